@@ -1,0 +1,71 @@
+"""ONNX Runtime as the reference: sessions, feeds and signal-to-noise ratios."""
+
+import math
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Tensors = dict[str, Array]
+
+EXACT_DB = 200.0  # what qtool's report gives for an exact result
+
+
+def open_session(model: Path, threads: int = 0, optimized: Path | None = None) -> Any:
+    """Load a model with the default optimizations, saving the result to `optimized` if given."""
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    if optimized:
+        options.optimized_model_filepath = str(optimized)
+    return ort.InferenceSession(str(model), options, providers=["CPUExecutionProvider"])
+
+
+def feed_files(folder: Path) -> list[Path]:
+    files = sorted(folder.glob("*.npz"))
+    if not files:
+        raise FileNotFoundError(f"{folder} holds no .npz feeds")
+    return files
+
+
+def read_tensors(path: Path) -> Tensors:
+    with np.load(path) as archive:
+        return dict(archive)
+
+
+def read_feeds(folder: Path) -> Iterator[Tensors]:
+    return map(read_tensors, feed_files(folder))
+
+
+def run(model: Path, feeds: Iterable[Tensors]) -> list[Tensors]:
+    """The model's outputs by name, for each feed."""
+    session = open_session(model)
+    names = [output.name for output in session.get_outputs()]
+    return [dict(zip(names, session.run(names, feed), strict=True)) for feed in feeds]
+
+
+def output_sqnr(name: str, expected: list[Tensors], actual: list[Tensors]) -> float:
+    """The signal-to-noise ratio of one output in dB, pooled over the feeds."""
+    signal = noise = 0.0
+    for wanted, found in zip(expected, actual, strict=True):
+        if name not in found:
+            raise ValueError(f"output {name} is missing")
+        want, got = wanted[name], found[name]
+        if (got.dtype, got.shape) != (want.dtype, want.shape):
+            raise ValueError(f"{name} is {got.dtype}{got.shape}, not {want.dtype}{want.shape}")
+        exact = want.astype(np.float64)
+        signal += float(np.square(exact).sum())
+        noise += float(np.square(exact - got).sum())
+    if not math.isfinite(noise):
+        raise ValueError(f"output {name} is not finite")
+    if noise == 0:
+        return EXACT_DB
+    return 10 * math.log10(signal / noise) if signal else -math.inf
+
+
+def worst_sqnr(expected: list[Tensors], actual: list[Tensors]) -> float:
+    return min(output_sqnr(name, expected, actual) for name in expected[0])
