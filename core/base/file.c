@@ -1,0 +1,148 @@
+#include "core/base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum {
+    MAX_PIPE_BYTES = 1 << 30
+};
+
+typedef struct mapping {
+    struct mapping *next;
+    struct mapping **link; /* what points here */
+    char *start;
+    size_t size;
+} mapping;
+
+/* Known so that eviction never touches the heap, which it would erase. */
+static mapping *mappings;
+static pthread_mutex_t mappings_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void unmap(void *object) {
+    mapping *map = object;
+    pthread_mutex_lock(&mappings_lock);
+    *map->link = map->next;
+    if (map->next) {
+        map->next->link = map->link;
+    }
+    pthread_mutex_unlock(&mappings_lock);
+    munmap(map->start, map->size);
+}
+
+static void remember(qt_arena *arena, void *start, size_t size) {
+    mapping *map = QT_NEW(arena, mapping);
+    pthread_mutex_lock(&mappings_lock);
+    *map = (mapping){mappings, &mappings, start, size};
+    if (mappings) {
+        mappings->link = &map->next;
+    }
+    mappings = map;
+    pthread_mutex_unlock(&mappings_lock);
+    qt_arena_defer(arena, unmap, map);
+}
+
+void qt_file_evict(const void *start, size_t size) {
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    if (size < page) {
+        return;
+    }
+    pthread_mutex_lock(&mappings_lock);
+    for (mapping *map = mappings; map; map = map->next) {
+        size_t offset = (uintptr_t)start - (uintptr_t)map->start;
+        if (offset < map->size && size <= map->size - offset) {
+            madvise(map->start + offset - offset % page, size + offset % page, MADV_DONTNEED);
+        }
+    }
+    pthread_mutex_unlock(&mappings_lock);
+}
+
+qt_status qt_file_read_failure(const char *path, qt_error *error) {
+    int cause = errno;
+    bool is_missing =
+        cause == ENOENT || cause == ENOTDIR || cause == ELOOP || cause == ENAMETOOLONG;
+    qt_error_set(error, "%s: cannot be read: %s%s", path, strerror(cause),
+                 is_missing ? "; check the path" : "");
+    return is_missing ? QT_BAD_INPUT : QT_SYSTEM_FAILED;
+}
+
+static qt_status read_stream(qt_arena *arena, const char *path, int descriptor, qt_bytes *contents,
+                             qt_error *error) {
+    qt_text text = {.arena = arena};
+    char piece[1 << 16];
+    for (ssize_t size = 0; (size = read(descriptor, piece, sizeof piece)) != 0;) {
+        if (size < 0) {
+            return qt_file_read_failure(path, error);
+        }
+        if (text.length + (size_t)size > MAX_PIPE_BYTES) {
+            return QT_FAIL(error, QT_UNSUPPORTED,
+                           "%s: more than 1 GiB through a pipe; save it to a file first", path);
+        }
+        qt_text_add(&text, piece, (size_t)size);
+    }
+    *contents = (qt_bytes){(const uint8_t *)qt_text_string(&text), text.length};
+    return QT_OK;
+}
+
+static qt_status map_open_file(qt_arena *arena, const char *path, int descriptor,
+                               qt_bytes *contents, qt_error *error) {
+    struct stat about;
+    if (fstat(descriptor, &about) != 0) {
+        return qt_file_read_failure(path, error);
+    }
+    if (S_ISDIR(about.st_mode)) {
+        return QT_FAIL(error, QT_BAD_INPUT, "%s: is a folder; name a file", path);
+    }
+    if (!S_ISREG(about.st_mode) || about.st_size == 0) {
+        return read_stream(arena, path, descriptor, contents, error);
+    }
+    void *start = mmap(NULL, (size_t)about.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    if (start == MAP_FAILED) {
+        return qt_file_read_failure(path, error);
+    }
+    remember(arena, start, (size_t)about.st_size);
+    *contents = (qt_bytes){start, (size_t)about.st_size};
+    return QT_OK;
+}
+
+qt_status qt_file_map(qt_arena *arena, const char *path, qt_bytes *contents, qt_error *error) {
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0) {
+        return qt_file_read_failure(path, error);
+    }
+    qt_status status = map_open_file(arena, path, descriptor, contents, error);
+    close(descriptor);
+    return status;
+}
+
+bool qt_path_exists(const char *path) {
+    return access(path, F_OK) == 0;
+}
+
+bool qt_path_is_folder(const char *path) {
+    struct stat about;
+    return stat(path, &about) == 0 && S_ISDIR(about.st_mode);
+}
+
+const char *qt_path_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+const char *qt_path_folder(qt_arena *arena, const char *path) {
+    const char *slash = strrchr(path, '/');
+    if (!slash) {
+        return ".";
+    }
+    return slash == path ? "/" : qt_copy_span(arena, path, (size_t)(slash - path));
+}
+
+const char *qt_path_join(qt_arena *arena, const char *folder, const char *name) {
+    if (name[0] == '/' || qt_equal(folder, ".")) {
+        return name;
+    }
+    return qt_format(arena, "%s%s%s", folder, qt_has_ending(folder, "/") ? "" : "/", name);
+}

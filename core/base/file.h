@@ -1,0 +1,26 @@
+/* Reading files, and paths. Messages name the file. */
+#ifndef QT_BASE_FILE_H
+#define QT_BASE_FILE_H
+
+#include "core/base/text.h"
+
+/* Maps the file read-only until the arena is freed. A pipe is read into the arena instead. */
+qt_status qt_file_map(qt_arena *arena, const char *path, qt_bytes *contents, qt_error *error);
+
+/* Drops pages that qt_file_map mapped from resident memory; they come back when next read.
+ * Does nothing to any other memory. */
+void qt_file_evict(const void *start, size_t size);
+
+/* Fails with errno's cause: a missing file is bad input, the rest is the system's fault. */
+qt_status qt_file_read_failure(const char *path, qt_error *error);
+
+bool qt_path_exists(const char *path);
+bool qt_path_is_folder(const char *path);
+/* The part after the last slash. */
+const char *qt_path_name(const char *path);
+/* The part before it: "." if there is none. */
+const char *qt_path_folder(qt_arena *arena, const char *path);
+/* `name` itself if it is absolute. */
+const char *qt_path_join(qt_arena *arena, const char *folder, const char *name);
+
+#endif

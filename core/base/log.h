@@ -1,0 +1,37 @@
+/* Warnings, notes and the progress bar, all on standard error. Safe from any thread. */
+#ifndef QT_BASE_LOG_H
+#define QT_BASE_LOG_H
+
+#include "core/base/text.h"
+
+#include <stdio.h>
+
+typedef enum {
+    QT_QUIET,
+    QT_NORMAL,
+    QT_VERBOSE,
+} qt_verbosity;
+
+void qt_log_set_verbosity(qt_verbosity verbosity);
+qt_verbosity qt_log_verbosity(void);
+
+/* True on a terminal, unless NO_COLOR is set. */
+bool qt_wants_colour(FILE *stream);
+
+/* Each prints one line, with control characters escaped. */
+void qt_log_error(const char *format, ...) QT_PRINTF(1, 2);
+/* Shown even when quiet. A warning or note is given once, however often it is raised. */
+void qt_warn(const char *format, ...) QT_PRINTF(1, 2);
+void qt_note(const char *format, ...) QT_PRINTF(1, 2);
+/* Shown when verbose. */
+void qt_log_detail(const char *format, ...) QT_PRINTF(1, 2);
+
+/* What has been raised so far, for the report. The log owns them. */
+const qt_strings *qt_log_warnings(void);
+const qt_strings *qt_log_notes(void);
+
+/* Draws a bar, on a terminal only. */
+void qt_progress(const char *label, size_t done, size_t total);
+void qt_progress_end(void);
+
+#endif

@@ -1,0 +1,123 @@
+#include "core/base/memory.h"
+
+#include <stdalign.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    BLOCK_BYTES = 16 * 1024
+};
+
+struct qt_arena_block {
+    struct qt_arena_block *next;
+    alignas(QT_ALIGNMENT) char bytes[];
+};
+
+struct qt_arena_cleanup {
+    struct qt_arena_cleanup *next;
+    void (*run)(void *);
+    void *object;
+};
+
+static void (*out_of_memory_handler)(void) = abort;
+
+void qt_on_out_of_memory(void (*handler)(void)) {
+    out_of_memory_handler = handler;
+}
+
+static _Noreturn void out_of_memory(void) {
+    out_of_memory_handler();
+    abort();
+}
+
+static void *or_give_up(void *memory) {
+    if (!memory) {
+        out_of_memory();
+    }
+    return memory;
+}
+
+/* Never 0, and with room to round up and add a header. */
+static size_t bytes_for(size_t count, size_t size) {
+    size_t bytes = 0;
+    if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX / 2) {
+        out_of_memory();
+    }
+    return bytes ? bytes : 1;
+}
+
+static size_t round_up(size_t bytes, size_t alignment) {
+    return (bytes + alignment - 1) / alignment * alignment;
+}
+
+void *qt_allocate(size_t count, size_t size) {
+    return or_give_up(calloc(1, bytes_for(count, size)));
+}
+
+void *qt_allocate_aligned(size_t count, size_t size) {
+    return or_give_up(aligned_alloc(QT_ALIGNMENT, round_up(bytes_for(count, size), QT_ALIGNMENT)));
+}
+
+void *qt_reallocate(void *memory, size_t count, size_t size) {
+    return or_give_up(realloc(memory, bytes_for(count, size)));
+}
+
+static char *add_block(qt_arena *arena, size_t bytes) {
+    struct qt_arena_block *block = qt_allocate_aligned(1, sizeof *block + bytes);
+    block->next = arena->blocks;
+    arena->blocks = block;
+    return block->bytes;
+}
+
+void *qt_arena_buffer(qt_arena *arena, size_t count, size_t size) {
+    return add_block(arena, bytes_for(count, size));
+}
+
+void *qt_arena_allocate(qt_arena *arena, size_t count, size_t size) {
+    size_t bytes = round_up(bytes_for(count, size), alignof(max_align_t));
+    if (bytes > BLOCK_BYTES / 4) {
+        return memset(add_block(arena, bytes), 0, bytes);
+    }
+    if (bytes > arena->left) {
+        arena->next = add_block(arena, BLOCK_BYTES);
+        arena->left = BLOCK_BYTES;
+    }
+    char *memory = arena->next;
+    arena->next += bytes;
+    arena->left -= bytes;
+    return memset(memory, 0, bytes);
+}
+
+void *qt_arena_copy(qt_arena *arena, const void *items, size_t count, size_t size) {
+    void *copy = qt_arena_allocate(arena, count, size);
+    return count ? memcpy(copy, items, count * size) : copy;
+}
+
+void *qt_arena_grow(qt_arena *arena, void *items, size_t count, size_t *capacity, size_t size) {
+    if (count < *capacity) {
+        return items;
+    }
+    *capacity = count ? 2 * count : 4;
+    void *grown = qt_arena_allocate(arena, *capacity, size);
+    return count ? memcpy(grown, items, count * size) : grown;
+}
+
+void qt_arena_defer(qt_arena *arena, void (*cleanup)(void *), void *object) {
+    struct qt_arena_cleanup *entry = QT_NEW(arena, struct qt_arena_cleanup);
+    *entry = (struct qt_arena_cleanup){arena->cleanups, cleanup, object};
+    arena->cleanups = entry;
+}
+
+void qt_arena_free(qt_arena *arena) {
+    qt_arena dying = *arena; /* the arena may live in one of its own blocks */
+    *arena = (qt_arena){0};
+    for (struct qt_arena_cleanup *entry = dying.cleanups; entry; entry = entry->next) {
+        entry->run(entry->object);
+    }
+    while (dying.blocks) {
+        struct qt_arena_block *block = dying.blocks;
+        dying.blocks = block->next;
+        free(block);
+    }
+}

@@ -1,0 +1,130 @@
+#include "core/base/threads.h"
+
+#include "core/base/checked.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <unistd.h>
+
+enum {
+    STACK_BYTES = 8 << 20
+};
+
+typedef struct {
+    qt_task *task;
+    void *context;
+    size_t count;
+    atomic_size_t next;
+    int joined;  /* helpers that have taken part, which numbers them */
+    int working; /* those of them that have not finished */
+} job;
+
+static struct {
+    pthread_mutex_t lock;
+    pthread_cond_t job_posted;
+    pthread_cond_t helper_finished;
+    job *current;
+    unsigned long jobs_posted;
+    int count;
+    int helpers;
+} pool = {.lock = PTHREAD_MUTEX_INITIALIZER,
+          .job_posted = PTHREAD_COND_INITIALIZER,
+          .helper_finished = PTHREAD_COND_INITIALIZER};
+
+static _Thread_local bool inside_job;
+
+static long usable_cpus(void) {
+#ifdef CPU_COUNT
+    cpu_set_t cpus;
+    if (sched_getaffinity(0, sizeof cpus, &cpus) == 0) {
+        return CPU_COUNT(&cpus);
+    }
+#endif
+    return sysconf(_SC_NPROCESSORS_ONLN);
+}
+
+void qt_threads_set_count(int count) {
+    pool.count = QT_CLAMP(count, 1, QT_MAX_THREADS);
+}
+
+int qt_thread_count(void) {
+    if (!pool.count) {
+        qt_threads_set_count((int)usable_cpus());
+    }
+    return pool.count;
+}
+
+int qt_threads_available(void) {
+    return inside_job ? 1 : qt_thread_count();
+}
+
+static void work_on(job *work, int worker) {
+    inside_job = true;
+    for (size_t index = work->next++; index < work->count; index = work->next++) {
+        work->task(work->context, index, worker);
+    }
+    inside_job = false;
+}
+
+static void *help(void *unused) {
+    (void)unused;
+    unsigned long seen = 0;
+    pthread_mutex_lock(&pool.lock);
+    for (;;) {
+        while (!pool.current || seen == pool.jobs_posted) {
+            pthread_cond_wait(&pool.job_posted, &pool.lock);
+        }
+        seen = pool.jobs_posted;
+        job *work = pool.current;
+        if (work->joined + 1 >= pool.count) {
+            continue;
+        }
+        int worker = ++work->joined;
+        work->working++;
+        pthread_mutex_unlock(&pool.lock);
+        work_on(work, worker);
+        pthread_mutex_lock(&pool.lock);
+        work->working--;
+        pthread_cond_signal(&pool.helper_finished);
+    }
+    return NULL;
+}
+
+/* If the system refuses a thread, the others do its share. */
+static void start_helpers(void) {
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    for (; pool.helpers < pool.count - 1; pool.helpers++) {
+        pthread_t thread;
+        pthread_create(&thread, &attributes, help, NULL);
+    }
+    pthread_attr_destroy(&attributes);
+}
+
+void qt_parallel_for(size_t count, qt_task *task, void *context) {
+    if (count < 2 || qt_threads_available() < 2) {
+        for (size_t index = 0; index < count; index++) {
+            task(context, index, 0);
+        }
+        return;
+    }
+    start_helpers();
+    job work = {.task = task, .context = context, .count = count};
+    pthread_mutex_lock(&pool.lock);
+    pool.current = &work;
+    pool.jobs_posted++;
+    pthread_cond_broadcast(&pool.job_posted);
+    pthread_mutex_unlock(&pool.lock);
+
+    work_on(&work, 0);
+
+    pthread_mutex_lock(&pool.lock);
+    pool.current = NULL;
+    while (work.working) {
+        pthread_cond_wait(&pool.helper_finished, &pool.lock);
+    }
+    pthread_mutex_unlock(&pool.lock);
+}

@@ -1,0 +1,26 @@
+/* One pool of threads for the process. */
+#ifndef QT_BASE_THREADS_H
+#define QT_BASE_THREADS_H
+
+#include <stddef.h>
+
+enum {
+    QT_MAX_THREADS = 256
+};
+
+/* Call before any parallel work. The default is the number of CPUs that the process may use. */
+void qt_threads_set_count(int count);
+int qt_thread_count(void);
+
+/* How many threads a qt_parallel_for started here would get: 1 inside another one. */
+int qt_threads_available(void);
+
+/* Calls task(context, index, worker) for each index below `count`, handing the indices out in
+ * order, and returns when all are done. `worker` is below qt_threads_available() and tells apart
+ * the tasks that run at the same time. A loop inside a loop runs on its own thread alone, so the
+ * outermost loop with several tasks gets the threads: feeds where there are many, else operators.
+ * Results must not depend on how the indices fall to workers. */
+typedef void qt_task(void *context, size_t index, int worker);
+void qt_parallel_for(size_t count, qt_task *task, void *context);
+
+#endif

@@ -1,0 +1,13 @@
+/* Floats of 16 bits and fewer, to and from their codes. */
+#ifndef QT_TENSOR_NARROW_H
+#define QT_TENSOR_NARROW_H
+
+#include "core/tensor/dtype.h"
+
+float qt_narrow_decode(qt_dtype dtype, uint32_t code);
+
+/* Rounds to nearest, ties to even. Past the largest value it saturates if asked, or if the format
+ * has nothing else; otherwise it gives infinity, or NaN where there is no infinity. */
+uint32_t qt_narrow_encode(qt_dtype dtype, float value, bool saturate);
+
+#endif
