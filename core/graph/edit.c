@@ -1,0 +1,219 @@
+#include "core/graph/edit.h"
+
+/* Each name maps to the last number that was tried behind it, so that clashes stay cheap. */
+static const char *claim_name(qt_model *model, qt_map *names, const char *name) {
+    const char *copy = qt_copy_text(&model->arena, name);
+    if (!qt_map_get(names, copy)) {
+        qt_map_put(names, &model->arena, copy, QT_NEW(&model->arena, size_t));
+    }
+    return copy;
+}
+
+static const char *fresh_name(qt_model *model, qt_map *names, const char *wanted) {
+    size_t *number = qt_map_get(names, wanted);
+    const char *name = wanted;
+    while (number && qt_map_get(names, name)) {
+        name = qt_format(&model->arena, "%s_%zu", wanted, ++*number);
+    }
+    return claim_name(model, names, name);
+}
+
+const char *qt_fresh_value_name(qt_model *model, const char *wanted) {
+    return fresh_name(model, &model->value_names, wanted);
+}
+
+const char *qt_fresh_node_name(qt_model *model, const char *wanted) {
+    return fresh_name(model, &model->node_names, wanted);
+}
+
+static void add_use(qt_value *value, qt_use use) {
+    if (value) {
+        QT_PUSH(&value->graph->model->arena, value->uses, use);
+    }
+}
+
+static void drop_use(qt_value *value, qt_use use) {
+    for (size_t index = value ? value->uses.count : 0; index-- > 0;) {
+        qt_use *found = &value->uses.items[index];
+        if (found->node == use.node && found->graph == use.graph && found->index == use.index) {
+            *found = value->uses.items[--value->uses.count];
+            return;
+        }
+    }
+}
+
+static qt_value **place_in(qt_model *model, qt_values *values, size_t index) {
+    while (values->count <= index) {
+        QT_PUSH(&model->arena, *values, NULL);
+    }
+    return &values->items[index];
+}
+
+static void set_use(qt_value **place, qt_use use, qt_value *value) {
+    drop_use(*place, use);
+    *place = value;
+    add_use(value, use);
+}
+
+qt_graph *qt_graph_create(qt_model *model, qt_node *owner) {
+    qt_graph *graph = QT_NEW(&model->arena, qt_graph);
+    *graph = (qt_graph){.name = "", .model = model, .owner = owner};
+    return graph;
+}
+
+void qt_graph_add_input(qt_graph *graph, qt_value *value) {
+    value->is_input = true;
+    QT_PUSH(&graph->model->arena, graph->inputs, value);
+}
+
+void qt_graph_set_output(qt_graph *graph, size_t index, qt_value *value) {
+    set_use(place_in(graph->model, &graph->outputs, index), (qt_use){NULL, graph, index}, value);
+}
+
+qt_value *qt_value_create(qt_graph *graph, const char *name) {
+    qt_model *model = graph->model;
+    qt_value *value = QT_NEW(&model->arena, qt_value);
+    *value = (qt_value){.id = model->values.count, .graph = graph, .type.rank = QT_UNKNOWN};
+    qt_value_rename(value, name);
+    QT_PUSH(&model->arena, model->values, value);
+    return value;
+}
+
+qt_value *qt_value_derive(qt_graph *graph, const char *name, const char *suffix) {
+    qt_model *model = graph->model;
+    const char *wanted = qt_format(&model->arena, "%s_%s", name, suffix);
+    return qt_value_create(graph, qt_fresh_value_name(model, wanted));
+}
+
+void qt_value_rename(qt_value *value, const char *name) {
+    qt_model *model = value->graph->model;
+    value->name = claim_name(model, &model->value_names, name);
+}
+
+void qt_value_set_constant(qt_value *value, qt_tensor tensor) {
+    if (value->constant.dtype == QT_UNDEFINED) {
+        QT_PUSH(&value->graph->model->arena, value->graph->constants, value);
+    }
+    qt_tensor_release(&value->constant);
+    value->constant = tensor;
+    bool has_declared_type = value->type.dtype == tensor.dtype && value->type.dims &&
+                             value->type.rank == tensor.shape.rank;
+    for (int axis = 0; has_declared_type && axis < tensor.shape.rank; axis++) {
+        int64_t size = value->type.dims[axis].size;
+        has_declared_type = size == QT_UNKNOWN || size == tensor.shape.dims[axis];
+    }
+    if (!has_declared_type && !value->is_input) {
+        value->type = (qt_type){.dtype = tensor.dtype, .rank = tensor.shape.rank};
+    }
+}
+
+qt_value *qt_constant_derive(qt_graph *graph, const char *name, const char *suffix,
+                             qt_tensor tensor) {
+    qt_value *value = qt_value_derive(graph, name, suffix);
+    qt_value_set_constant(value, tensor);
+    return value;
+}
+
+void qt_value_redirect_readers(qt_value *from, qt_value *to) {
+    for (size_t index = from->uses.count; index-- > 0;) {
+        qt_use use = from->uses.items[index];
+        if (use.node) {
+            qt_node_set_input(use.node, use.index, to);
+        }
+    }
+}
+
+static void link_node(qt_node *node, qt_graph *graph, qt_node *next) {
+    node->graph = graph;
+    node->next = next;
+    node->previous = next ? next->previous : graph->last;
+    *(node->previous ? &node->previous->next : &graph->first) = node;
+    *(next ? &next->previous : &graph->last) = node;
+}
+
+/* The node keeps its own links, so that a walk that stands on it can go on. */
+static void unlink_node(qt_node *node) {
+    *(node->previous ? &node->previous->next : &node->graph->first) = node->next;
+    *(node->next ? &node->next->previous : &node->graph->last) = node->previous;
+    node->graph = NULL;
+}
+
+qt_node *qt_node_create(qt_graph *graph, qt_node *next, const char *op_type, const char *name) {
+    qt_model *model = graph->model;
+    qt_node *node = QT_NEW(&model->arena, qt_node);
+    *node = (qt_node){.name = claim_name(model, &model->node_names, name),
+                      .op_type = qt_copy_text(&model->arena, op_type),
+                      .domain = "",
+                      .overload = "",
+                      .module = "",
+                      .id = model->node_count++};
+    link_node(node, graph, next);
+    return node;
+}
+
+void qt_node_set_input(qt_node *node, size_t index, qt_value *value) {
+    qt_value **place = place_in(node->graph->model, &node->inputs, index);
+    set_use(place, (qt_use){node, NULL, index}, value);
+}
+
+void qt_node_set_inputs(qt_node *node, qt_value *const *inputs, size_t count) {
+    for (size_t index = 0; index < count || index < node->inputs.count; index++) {
+        qt_node_set_input(node, index, index < count ? inputs[index] : NULL);
+    }
+    node->inputs.count = count;
+}
+
+void qt_node_set_output(qt_node *node, size_t index, qt_value *value) {
+    qt_value **place = place_in(node->graph->model, &node->outputs, index);
+    if (*place && (*place)->producer == node) {
+        (*place)->producer = NULL;
+    }
+    *place = value;
+    if (value) {
+        value->producer = node;
+        value->graph = node->graph;
+    }
+}
+
+void qt_node_move(qt_node *node, qt_graph *graph, qt_node *next) {
+    unlink_node(node);
+    link_node(node, graph, next);
+    for (size_t index = 0; index < node->outputs.count; index++) {
+        if (node->outputs.items[index]) {
+            node->outputs.items[index]->graph = graph;
+        }
+    }
+}
+
+static void empty_subgraph(qt_graph *graph) {
+    while (graph->last) {
+        qt_node_remove(graph->last);
+    }
+    for (size_t index = 0; index < graph->outputs.count; index++) {
+        qt_graph_set_output(graph, index, NULL);
+    }
+    graph->outputs.count = 0;
+}
+
+void qt_node_remove(qt_node *node) {
+    qt_node_set_inputs(node, NULL, 0);
+    for (size_t index = 0; index < node->outputs.count; index++) {
+        qt_node_set_output(node, index, NULL);
+    }
+    for (size_t index = 0; index < node->attributes.count; index++) {
+        if (node->attributes.items[index].graph) {
+            empty_subgraph(node->attributes.items[index].graph);
+        }
+    }
+    unlink_node(node);
+}
+
+qt_node *qt_node_emit(qt_node *next, const char *op_type, qt_value *output, qt_value *const *inputs,
+                      size_t count) {
+    qt_model *model = output->graph->model;
+    const char *name = qt_format(&model->arena, "%s_%s", output->name, op_type);
+    qt_node *node = qt_node_create(output->graph, next, op_type, qt_fresh_node_name(model, name));
+    qt_node_set_inputs(node, inputs, count);
+    qt_node_set_output(node, 0, output);
+    return node;
+}

@@ -1,0 +1,9 @@
+/* A hash of what a model computes and of its values' names, the same before and after saving. */
+#ifndef QT_GRAPH_FINGERPRINT_H
+#define QT_GRAPH_FINGERPRINT_H
+
+#include "core/graph/graph.h"
+
+uint64_t qt_model_fingerprint(const qt_model *model);
+
+#endif
