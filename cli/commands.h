@@ -1,0 +1,17 @@
+/* The commands, one file each. main() frees the arena and prints the error. */
+#ifndef QT_CLI_COMMANDS_H
+#define QT_CLI_COMMANDS_H
+
+#include "cli/arguments.h"
+
+typedef qt_status cli_handler(qt_arena *arena, const cli_arguments *arguments, qt_error *error);
+
+cli_handler cli_prepare;
+cli_handler cli_calibrate;
+cli_handler cli_convert;
+cli_handler cli_quantize;
+cli_handler cli_compare;
+cli_handler cli_inspect;
+cli_handler cli_run;
+
+#endif

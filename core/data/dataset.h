@@ -1,0 +1,62 @@
+/* Files to feeds, streamed. A feed is one tensor for each of the model's qt_graph_feed_inputs. */
+#ifndef QT_DATA_DATASET_H
+#define QT_DATA_DATASET_H
+
+#include "core/data/options.h"
+#include "core/graph/graph.h"
+
+typedef struct qt_dataset qt_dataset;
+
+/* Where a feed stands in the whole of the data, whatever the sharding or the thread count. */
+typedef struct {
+    uint64_t file;
+    uint64_t index; /* within the file */
+} qt_position;
+
+typedef struct {
+    const qt_tensor *inputs; /* aligned; each has a buffer, so it may be shared and kept */
+    size_t input_count;
+    qt_position position;
+    const char *origin; /* the file, and the sample if it holds several */
+    uint64_t hash;      /* of the inputs */
+} qt_feed;
+
+typedef struct {
+    qt_strings paths;
+    const qt_data_options *options;
+    int64_t batch_size; /* samples that a dynamic batch axis is split into; 0 leaves it whole */
+    bool skip_bad;
+    uint64_t shard; /* from 1; 0 for all */
+    uint64_t shard_count;
+    uint64_t max_feeds; /* the first so many of the whole data, before sharding; 0 for all */
+    /* Reads ONNX's .pb tensors, which core/ cannot. */
+    qt_status (*load_tensor)(qt_arena *arena, const char *path, const char **name,
+                             qt_tensor *tensor, qt_error *error);
+} qt_data_request;
+
+/* Lists the files. No data at all is an error. The arena owns the dataset. */
+qt_status qt_dataset_open(qt_arena *arena, const qt_graph *graph, const qt_data_request *request,
+                          qt_dataset **dataset, qt_error *error);
+
+/* Feeds that are already in memory, borrowed, as a dataset. */
+qt_dataset *qt_dataset_of(qt_arena *arena, const qt_graph *graph, const qt_feed *feeds,
+                          size_t count);
+
+typedef struct {
+    const char *label; /* of the progress bar */
+    void *context;
+    /* Called from several threads at once, which `worker` tells apart. It leaves the model's
+     * outputs in `outputs`, where recurrent state is taken from; the dataset releases them. */
+    qt_status (*visit)(void *context, const qt_feed *feed, qt_tensor *outputs, int worker,
+                       qt_error *error);
+    /* Optional. Called on the caller's thread between rounds of a bounded number of feeds, and at
+     * the end, while no visit runs. Every feed before `next` has been visited, and none after. */
+    qt_status (*pause)(void *context, qt_position next, qt_error *error);
+    qt_position start; /* zero, or a `next` of an earlier pass to go on from */
+} qt_visitor;
+
+/* One pass, with threads across feeds; a lone feed leaves them to the operators. If several feeds
+ * fail, the message is that of the first, and it names the feed. */
+qt_status qt_dataset_visit(qt_dataset *dataset, const qt_visitor *visitor, qt_error *error);
+
+#endif

@@ -1,0 +1,38 @@
+/* The interpreter. A program is a graph, or a slice of one, made ready to run: constant parts
+ * computed, weights packed, lifetimes known. It never changes, so threads share it; each run has
+ * its own workspace. Shapes are found as it runs. */
+#ifndef QT_INTERP_PROGRAM_H
+#define QT_INTERP_PROGRAM_H
+
+#include "core/graph/graph.h"
+
+typedef struct qt_program qt_program;
+
+/* The whole main graph, from its qt_graph_feed_inputs to its outputs. The model must be sorted,
+ * without functions, and stay unchanged while the arena, which owns the program, lives. */
+qt_status qt_program_create(qt_arena *arena, const qt_model *model, const qt_program **program,
+                            qt_error *error);
+
+/* Only what computes `wanted` from `given`, sharing the packed weights of `whole`. A given value
+ * may be any value, a weight included, which is then replaced. The wanted values lie in one graph,
+ * which may be a subgraph. Fails if they need an input that is not given. */
+qt_status qt_program_slice(qt_arena *arena, const qt_program *whole, qt_values given,
+                           qt_values wanted, const qt_program **slice, qt_error *error);
+
+qt_values qt_program_inputs(const qt_program *program);
+qt_values qt_program_outputs(const qt_program *program);
+
+/* Sees each input and each computed value as it appears, in subgraphs too, once for each trip of a
+ * loop. It does not see constants or what follows from them alone. It may share the tensor, or
+ * release it and put another in its place. */
+typedef struct {
+    qt_status (*see)(void *context, const qt_value *value, qt_tensor *tensor, qt_error *error);
+    void *context;
+} qt_tap;
+
+/* Borrows the inputs. The caller releases the outputs, which may also be NULL if it has no use for
+ * them; so may the tap. An output may borrow from the model, so keep that alive. */
+qt_status qt_program_run(const qt_program *program, const qt_tensor *inputs, qt_tensor *outputs,
+                         const qt_tap *tap, qt_error *error);
+
+#endif

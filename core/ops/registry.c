@@ -1,0 +1,119 @@
+#include "core/ops/registry.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+#define FAMILY(name) extern const qt_op name[];
+#include "op_families.h"
+#undef FAMILY
+
+static const qt_op *const families[] = {
+#define FAMILY(name) name,
+#include "op_families.h"
+    NULL};
+
+static qt_arena index_arena;
+static QT_VEC(const qt_op *) sorted;
+static pthread_once_t index_once = PTHREAD_ONCE_INIT;
+
+static int compare_ops(const void *left, const void *right) {
+    const qt_op *a = *(const qt_op *const *)left;
+    const qt_op *b = *(const qt_op *const *)right;
+    int order = strcmp(a->domain ? a->domain : "", b->domain ? b->domain : "");
+    return order ? order : strcmp(a->name, b->name);
+}
+
+static void build_index(void) {
+    for (size_t family = 0; families[family]; family++) {
+        for (const qt_op *op = families[family]; op->name; op++) {
+            QT_PUSH(&index_arena, sorted, op);
+        }
+    }
+    if (sorted.count) {
+        qsort(sorted.items, sorted.count, sizeof *sorted.items, compare_ops);
+    }
+}
+
+const qt_op *const *qt_op_list(size_t *count) {
+    pthread_once(&index_once, build_index);
+    *count = sorted.count;
+    return sorted.items;
+}
+
+const qt_op *qt_op_find(const char *domain, const char *name) {
+    size_t count = 0;
+    const qt_op *const *ops = qt_op_list(&count);
+    const qt_op *key = &(qt_op){.name = name, .domain = domain};
+    const qt_op *const *found = bsearch(&key, ops, count, sizeof *ops, compare_ops);
+    return found ? *found : NULL;
+}
+
+static qt_status check_inputs(const qt_node *node, const qt_op *op, qt_error *error) {
+    for (int index = 0; index < op->min_inputs; index++) {
+        if (!qt_node_input(node, (size_t)index)) {
+            return QT_FAIL(error, QT_BAD_INPUT, "input %d is missing", index);
+        }
+    }
+    for (size_t index = (size_t)op->max_inputs; index < node->inputs.count; index++) {
+        if (node->inputs.items[index]) {
+            return QT_FAIL(error, QT_BAD_INPUT, "has more than %d inputs", op->max_inputs);
+        }
+    }
+    return QT_OK;
+}
+
+qt_status qt_op_for_node(const qt_node *node, const qt_op **op, qt_error *error) {
+    int opset = qt_model_opset(node->graph->model, node->domain);
+    *op = qt_op_find(node->domain, node->op_type);
+    if (!*op) {
+        return QT_FAIL(error, QT_UNSUPPORTED, "not implemented");
+    }
+    if (!*node->domain && (opset < QT_OLDEST_OPSET || opset > QT_NEWEST_OPSET)) {
+        return QT_FAIL(error, QT_UNSUPPORTED, "opset %d is outside %d to %d", opset,
+                       QT_OLDEST_OPSET, QT_NEWEST_OPSET);
+    }
+    QT_TRY(check_inputs(node, *op, error));
+    return (*op)->check ? (*op)->check(node, opset, error) : QT_OK;
+}
+
+static qt_status list_unsupported(qt_arena *arena, const qt_model *model, qt_error *error) {
+    qt_nodes nodes = qt_graph_all_nodes(arena, model->graph);
+    qt_map seen = {0};
+    qt_strings names = {0};
+    qt_strings details = {0};
+    for (size_t index = 0; index < nodes.count; index++) {
+        qt_node *node = nodes.items[index];
+        const qt_op *op = NULL;
+        qt_status status = qt_op_for_node(node, &op, error);
+        if (status == QT_BAD_INPUT) {
+            qt_error_at_node(error, node);
+            return status;
+        }
+        if (status == QT_OK) {
+            continue;
+        }
+        const char *name =
+            qt_format(arena, "%s%s%s", node->domain, *node->domain ? "." : "", node->op_type);
+        if (!qt_map_get(&seen, name)) {
+            qt_map_put(&seen, arena, name, node);
+            QT_PUSH(arena, names, name);
+            QT_PUSH(arena, details,
+                    qt_format(arena, "%s (node '%s'%s%s)", name, qt_node_label(node),
+                              op ? ": " : "", op ? error->message : ""));
+        }
+    }
+    if (!names.count) {
+        return QT_OK;
+    }
+    const char *list = qt_join(arena, &details, ", ");
+    bool fits = strlen(list) < sizeof error->message * 3 / 4;
+    return QT_FAIL(error, QT_UNSUPPORTED, "cannot run %s",
+                   fits ? list : qt_join(arena, &names, ", "));
+}
+
+qt_status qt_check_operators(const qt_model *model, qt_error *error) {
+    qt_arena arena = {0};
+    qt_status status = list_unsupported(&arena, model, error);
+    qt_arena_free(&arena);
+    return status;
+}

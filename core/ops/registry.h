@@ -1,0 +1,25 @@
+/* Every operator that qtool can run. */
+#ifndef QT_OPS_REGISTRY_H
+#define QT_OPS_REGISTRY_H
+
+#include "core/ops/op.h"
+
+/* Of the default domain. */
+enum {
+    QT_OLDEST_OPSET = 7,
+    QT_NEWEST_OPSET = 26,
+};
+
+/* NULL if there is none. */
+const qt_op *qt_op_find(const char *domain, const char *name);
+
+/* All of them, ordered by domain and name. */
+const qt_op *const *qt_op_list(size_t *count);
+
+/* The operator of a node that can be run as it stands, or the reason why it cannot. */
+qt_status qt_op_for_node(const qt_node *node, const qt_op **op, qt_error *error);
+
+/* Names in one message everything in the model that cannot be run. */
+qt_status qt_check_operators(const qt_model *model, qt_error *error);
+
+#endif

@@ -1,0 +1,32 @@
+/* Rewrites that keep what a model computes. They reach into subgraphs, keep the graph sorted, and
+ * leave alone what they do not know. */
+#ifndef QT_PASSES_PASSES_H
+#define QT_PASSES_PASSES_H
+
+#include "core/graph/graph.h"
+
+/* Replaces each call of a local function with its body. */
+qt_status qt_inline_functions(qt_model *model, qt_error *error);
+
+/* Inlines, turns Constant nodes and initializers listed as inputs into plain weights, gives every
+ * node and value a name that is unique in the model, and infers types. */
+qt_status qt_normalize(qt_model *model, qt_error *error);
+
+/* Raises the default domain's opset, and the IR version with it, if it is lower. Nodes, and the
+ * names of their outputs, stay. */
+qt_status qt_upgrade_opset(qt_model *model, int opset, qt_error *error);
+
+/* One line for each kind of change made, such as "35 BatchNormalization folded into Conv". */
+typedef qt_strings qt_changes;
+
+/* Folds and fuses a normalized model until nothing changes. The lines live in the model's arena. */
+qt_status qt_simplify(qt_model *model, qt_changes *changes, qt_error *error);
+
+/* Removes nodes and constants that no output depends on. */
+void qt_remove_unused(qt_model *model);
+
+/* Fixes the dimensions of an input, and their symbols wherever else they stand. */
+qt_status qt_fix_input_shape(qt_model *model, const char *input, const qt_shape *shape,
+                             qt_error *error);
+
+#endif

@@ -1,0 +1,121 @@
+/* Which value is quantized how, and why: a plan beside the float graph, which it never changes.
+ * qt_plan_create places things; calib/ fills in scales and codes; lower/ writes them out. */
+#ifndef QT_PLAN_PLAN_H
+#define QT_PLAN_PLAN_H
+
+#include "core/kernels/quantize.h"
+#include "core/plan/scheme.h"
+
+typedef struct {
+    float min;
+    float max;
+} qt_range;
+
+/* The codes that a value may take. */
+typedef struct {
+    qt_dtype dtype;
+    double lowest;
+    double highest;
+    bool
+        symmetric; /* zero lies at the middle code, rounding up, and the range is -absmax..absmax */
+} qt_grid;
+
+/* The grid that a spec asks for. QT_REDUCE_IF_NEEDED counts as no reduction. */
+qt_grid qt_grid_of(const qt_spec *spec);
+
+/* One way of quantizing a computed value. Readers that want different ways get one each. */
+typedef struct qt_activation {
+    qt_value *value;
+    qt_spec spec;
+    const char *rule;
+    struct qt_activation *leader; /* whose scale it shares; itself if it has its own */
+    struct qt_activation *other;  /* the next way of quantizing the same value */
+    qt_range useful;              /* its readers treat everything beyond this alike */
+    qt_range seen;                /* in calibration */
+    qt_range range;               /* chosen */
+    float scale;                  /* 0 until chosen */
+    int32_t zero_point;
+    bool is_learned; /* the scale came with the model */
+} qt_activation;
+
+typedef struct {
+    qt_value *value;
+    qt_spec spec; /* as applied, after what the layer or the target ruled out */
+    qt_grid grid;
+    qt_encoding encoding; /* axis and block from the start; the rest once chosen */
+    qt_tensor codes;
+    bool stored_unsigned; /* int8 codes are written as uint8 around 128, which cannot saturate */
+    bool is_learned;
+} qt_weight;
+
+typedef enum {
+    QT_MODE_FLOAT,
+    QT_MODE_STATIC,
+    QT_MODE_DYNAMIC,
+    QT_MODE_WEIGHT_ONLY,
+} qt_mode;
+
+/* "float", "static", "dynamic" or "weight_only". */
+const char *qt_mode_name(qt_mode mode);
+
+/* A node that multiplies by stored weights or looks them up: Conv, ConvTranspose, Gemm, MatMul,
+ * LSTM, GRU, RNN, or Gather on an embedding table. */
+typedef struct {
+    qt_node *node;
+    size_t data_index; /* which of the node's inputs is computed, and which is the weight */
+    size_t weight_index;
+    int channel_axis;   /* of the weight: its output channels, or QT_NO_AXIS */
+    int reduction_axis; /* of the weight: the one that groups run along, or QT_NO_AXIS */
+    qt_value *bias;     /* constant, or NULL */
+    qt_node *bias_node; /* the Add that applies a MatMul's bias, or NULL */
+    int64_t parameters; /* elements of its weights and bias */
+    qt_value *result;   /* the output, after the bias */
+
+    const qt_scheme *scheme;
+    qt_mode mode;
+    const char *reason; /* why the mode or the weight is not what the rule asks; "" if it is */
+    qt_weight *weight;  /* NULL in float; shared by layers that use a weight in the same way */
+    qt_weight *recurrent_weight; /* an LSTM's second one, or NULL */
+    qt_activation *input;        /* NULL unless static */
+    qt_activation *output;       /* NULL if the result stays float; else of `result`, or of the
+                                    output of the Relu or Clip that was folded */
+    qt_weight *integer_bias;     /* NULL if the bias stays float */
+    bool has_integer_kernel;     /* the target will run it on integers */
+    const char *kernel_reason;   /* why not; "" if it will */
+} qt_layer;
+typedef QT_VEC(qt_layer) qt_layers;
+
+/* The layers of a float model in order, subgraphs included, with the fields down to `result`. */
+qt_layers qt_find_layers(qt_arena *arena, const qt_model *model);
+
+/* For one run of the layer's node, given the shapes of its computed input and its output. */
+int64_t qt_layer_multiply_adds(const qt_layer *layer, const qt_shape *input,
+                               const qt_shape *output);
+
+/* How one node, a layer or not, meets quantized values. */
+typedef struct {
+    qt_layer *layer;        /* or NULL */
+    bool is_integer;        /* it reads dequantized inputs */
+    qt_activation **inputs; /* for each input: how it is quantized, or NULL */
+    qt_activation **outputs;
+    qt_node *folded;  /* a Relu or Clip after it that the output's range stands in for, or NULL */
+    bool is_absorbed; /* it is some layer's bias_node, or folded */
+} qt_step;
+
+typedef struct {
+    qt_arena *arena;
+    const qt_model *model;
+    const qt_qconfig *qconfig;
+    const qt_scheme *schemes; /* by node id */
+    qt_step *steps;           /* by node id */
+    qt_layers layers;
+    QT_VEC(qt_activation *) activations;
+    QT_VEC(qt_weight *) weights;
+    int opset; /* the lowest that can express it */
+} qt_plan;
+
+/* For a prepared model. The arena owns the plan. */
+qt_status qt_plan_create(qt_arena *arena, const qt_model *model, const qt_qconfig *qconfig,
+                         qt_plan **plan, qt_error *error);
+
+#endif

@@ -1,0 +1,21 @@
+/* Which of a qconfig's rules win for each node. */
+#ifndef QT_PLAN_SCHEME_H
+#define QT_PLAN_SCHEME_H
+
+#include "core/graph/graph.h"
+#include "core/qconfig/qconfig.h"
+
+/* Without `weight.enabled` the node stays in float. */
+typedef struct {
+    qt_spec activation;
+    qt_spec weight;
+    const char *rule; /* the strongest that applies: "\"\"", "op_types.Conv" or a `modules` key */
+    int strength;     /* of that rule: 0 for "", 1 for op_types, more for modules by depth */
+} qt_scheme;
+
+/* A scheme for each node, by id. Fails on a key that matches nothing, and on a combination that
+ * makes no sense or that the target cannot run, naming the rule's file and line. */
+qt_status qt_resolve_schemes(qt_arena *arena, const qt_model *model, const qt_qconfig *qconfig,
+                             const qt_scheme **schemes, qt_error *error);
+
+#endif

@@ -1,0 +1,40 @@
+/* A qconfig with all that it extends merged in. It lives in the arena that it was loaded into. */
+#ifndef QT_QCONFIG_QCONFIG_H
+#define QT_QCONFIG_QCONFIG_H
+
+#include "core/data/options.h"
+#include "core/qconfig/spec.h"
+#include "core/qconfig/target.h"
+
+typedef enum {
+    QT_FORMAT_QDQ,
+    QT_FORMAT_QOPERATOR,
+} qt_output_format;
+
+typedef struct {
+    int64_t keep_feeds;
+    int64_t keep_bytes;
+    int64_t batch_size;
+} qt_calibration_options;
+
+typedef struct {
+    const char *name; /* the preset, or the file's name without its folder */
+    const char *base; /* the preset that it builds on, or is */
+    qt_target target;
+    qt_output_format format;
+    const struct qt_rules *rules;
+    qt_calibration_options calibration;
+    qt_data_options data;
+} qt_qconfig;
+
+/* `source` is a file, the name of a preset, or NULL for the default one. */
+qt_status qt_qconfig_load(qt_arena *arena, const char *source, const qt_qconfig **qconfig,
+                          qt_error *error);
+
+/* Text that depends on no file or preset, and that qt_qconfig_restore turns back into an equal
+ * qconfig. `origin` names where the text was kept, for messages. */
+const char *qt_qconfig_store(qt_arena *arena, const qt_qconfig *qconfig);
+qt_status qt_qconfig_restore(qt_arena *arena, const char *text, const char *origin,
+                             const qt_qconfig **qconfig, qt_error *error);
+
+#endif

@@ -1,0 +1,45 @@
+/* What a runtime needs from a quantized graph: a file in configs/targets/. */
+#ifndef QT_QCONFIG_TARGET_H
+#define QT_QCONFIG_TARGET_H
+
+#include "core/base/text.h"
+#include "core/tensor/dtype.h"
+
+typedef enum {
+    QT_PLACE_REGIONS, /* layers' inputs, and outputs and operators between them where it pays */
+    QT_PLACE_INPUTS,  /* layers' inputs and residual branches; never an output for its own sake */
+    QT_PLACE_EVERYWHERE, /* every operator */
+} qt_placement;
+
+/* Sets of types hold bit 1 << dtype. */
+typedef struct {
+    const char *name;
+    qt_placement placement;
+    uint32_t activation_types;
+    uint32_t weight_types; /* beside static activations */
+    uint32_t weight_only_types;
+    uint32_t kernel_activation_types; /* those that get an integer kernel; others run in float */
+    uint32_t kernel_weight_types;
+    qt_strings kernel_layers;  /* layer operators that have an integer kernel */
+    qt_strings needs_output;   /* those of them whose kernel needs a quantized output */
+    qt_strings any_scale_ops;  /* run on integers whatever their scales */
+    qt_strings same_scale_ops; /* run on integers if input and output share scales */
+    bool symmetric_only;       /* zero points must be 0 */
+    bool saturates;            /* uint8 x int8 products are summed in pairs in 16 bits */
+    bool integer_bias;
+    bool quantizes_float_layers; /* it would quantize a float layer between a DQ and a Q */
+    bool per_tensor_matmul;      /* MatMul weights cannot have a scale for each channel */
+    bool fixed_output_scales;    /* 16-bit Sigmoid and Tanh have set scales */
+    bool static_shapes;
+    bool dynamic; /* DynamicQuantizeLinear and MatMulInteger */
+    bool blocks;  /* blocked DequantizeLinear */
+    bool qoperator;
+    bool microsoft_ops; /* MatMulNBits, GatherBlockQuantized, DynamicQuantizeLSTM */
+    double min_range;
+} qt_target;
+
+static inline bool qt_type_in(uint32_t types, qt_dtype dtype) {
+    return types >> dtype & 1;
+}
+
+#endif

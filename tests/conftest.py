@@ -1,0 +1,13 @@
+import os
+from pathlib import Path
+
+import pytest
+from support.tool import Tool
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+@pytest.fixture
+def qtool(tmp_path):
+    """The built binary, run inside the test's own folder."""
+    return Tool(Path(os.environ.get("QTOOL", ROOT / "build/qtool")).resolve(), tmp_path)
