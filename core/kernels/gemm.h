@@ -3,6 +3,8 @@
 #ifndef QT_KERNELS_GEMM_H
 #define QT_KERNELS_GEMM_H
 
+#include "core/base/memory.h"
+
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -25,5 +27,32 @@ static inline qt_matrix qt_transposed(qt_matrix m) {
 
 /* result = a x b, or with `accumulate`, the chains start from what the result holds. */
 void qt_gemm(qt_matrix a, qt_matrix b, float *result, int64_t result_stride, bool accumulate);
+
+/* The right side of products. One that serves many is worth packing once. */
+typedef struct {
+    qt_matrix matrix;    /* without data once packed */
+    const float *panels; /* NULL if it is not; the layout is the same for every kernel set */
+} qt_factor;
+
+qt_factor qt_pack(qt_arena *arena, qt_matrix matrix);
+
+/* result = start + left x right. */
+typedef struct {
+    qt_matrix left;
+    /* Where given, these replace the strides of `left`: they hold the offset of each row and of
+     * each column. A convolution reads its windows in place that way. */
+    const int64_t *row_offsets;
+    const int64_t *column_offsets;
+    qt_factor right;
+    const void *start;    /* NULL for zeros; it may be the result, unless that is transposed */
+    int64_t start_stride; /* 0 repeats one row */
+    void *result;
+    int64_t result_stride;
+    bool transposes_result;
+    /* Both sides hold integers from -255 to 255; `start` and `result` are int32, and exact. */
+    bool integers;
+} qt_product;
+
+void qt_multiply(const qt_product *product);
 
 #endif

@@ -19,6 +19,7 @@ typedef struct {
                               tensor's shape, with that axis divided by the block, rounding up */
     qt_tensor scales;      /* float32, aligned */
     qt_tensor zero_points; /* of `dtype`, shaped like the scales; no tensor means zeros */
+    bool overflows;        /* narrow float codes go to infinity or NaN instead of saturating */
 } qt_encoding;
 
 /* `values` may be of any float type and unaligned. Both check that the encoding fits the shape. */

@@ -1,0 +1,29 @@
+/* Every kernel, and the table of them, for the set that includes this file. */
+#ifndef QT_KERNELS_GENERIC_KERNELS_H
+#define QT_KERNELS_GENERIC_KERNELS_H
+
+#include "core/kernels/generic/codes.h"
+#include "core/kernels/generic/functions.h"
+#include "core/kernels/generic/multiply.h"
+#include "core/kernels/generic/range.h"
+#include "core/kernels/generic/slide.h"
+#include "core/kernels/generic/transpose.h"
+
+static const qt_kernel_set kernels = {
+    .multiply = multiply,
+    .slide = slide_window,
+    .transpose = transpose,
+    .exp = map_exp,
+    .log = map_log,
+    .erf = map_erf,
+    .tanh = map_tanh,
+    .sigmoid = map_sigmoid,
+    .quantize = quantize,
+    .dequantize = dequantize,
+    .codes_to_bytes = codes_to_bytes,
+    .bytes_to_codes = bytes_to_codes,
+    .range = range,
+    .ranges = ranges,
+};
+
+#endif

@@ -1,0 +1,90 @@
+/* A window over one plane, with the vectors along its lines: depthwise Conv and pooling. */
+#ifndef QT_KERNELS_GENERIC_SLIDE_H
+#define QT_KERNELS_GENERIC_SLIDE_H
+
+#include "core/kernels/generic/vector.h"
+
+enum {
+    STRIPS = 8 /* vectors in flight, enough to hide the latency of their sums */
+};
+
+typedef struct {
+    const float *input;
+    float *output;
+    int64_t count;
+} strip;
+
+INLINE vector load_strided(const float *from, int64_t stride, int64_t count) {
+    if (stride == 1) {
+        return load(from);
+    }
+    if (stride == 2) {
+        return evens(load(from), load(from + LANES));
+    }
+    float lanes[LANES] = {0};
+    for (int64_t lane = 0; lane < count; lane++) {
+        lanes[lane] = from[lane * stride];
+    }
+    return load(lanes);
+}
+
+/* `count` and `weighted` are constants, and so is `stride` where it is 1 or 2. */
+INLINE void slide_strips(const qt_slide *slide, const strip *strips, int count, int64_t stride,
+                         bool weighted) {
+    vector results[STRIPS];
+    UNROLLED for (int index = 0; index < count; index++) {
+        results[index] = splat(slide->start);
+    }
+    for (int64_t tap = 0; tap < slide->taps; tap++) {
+        int64_t offset = slide->tap_offsets[tap];
+        vector weight = splat(weighted ? slide->weights[tap] : 0);
+        UNROLLED for (int index = 0; index < count; index++) {
+            vector value = load_strided(strips[index].input + offset, stride, strips[index].count);
+            results[index] =
+                weighted ? fused(value, weight, results[index]) : maximum(value, results[index]);
+        }
+    }
+    UNROLLED for (int index = 0; index < count; index++) {
+        store_up_to(strips[index].output, results[index], strips[index].count);
+    }
+}
+
+INLINE void slide_lines(const qt_slide *slide, int64_t stride, int at_once, bool weighted) {
+    strip strips[STRIPS];
+    int count = 0;
+    for (int64_t line = 0; line < slide->lines; line++) {
+        for (int64_t x = 0; x < slide->width; x += LANES) {
+            strips[count++] =
+                (strip){slide->input + slide->line_offsets[line] + x * stride,
+                        slide->output + line * slide->width + x, QT_MIN(slide->width - x, LANES)};
+            if (count == at_once) {
+                slide_strips(slide, strips, at_once, stride, weighted);
+                count = 0;
+            }
+        }
+    }
+    for (int index = 0; index < count; index++) {
+        slide_strips(slide, &strips[index], 1, stride, weighted);
+    }
+}
+
+INLINE void slide_any_stride(const qt_slide *slide, bool weighted) {
+    if (slide->stride == 1) {
+        slide_lines(slide, 1, STRIPS, weighted);
+    } else if (slide->stride == 2) {
+        slide_lines(slide, 2, STRIPS, weighted);
+    } else {
+        slide_lines(slide, slide->stride, 1, weighted);
+    }
+}
+
+KERNEL void slide_window(const qt_slide *slide) {
+    qt_slide own = *slide; /* so that stores to the output cannot be taken to change it */
+    if (own.weights) {
+        slide_any_stride(&own, true);
+    } else {
+        slide_any_stride(&own, false);
+    }
+}
+
+#endif

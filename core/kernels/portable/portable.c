@@ -1,0 +1,56 @@
+/* The reference set: each operation on vectors is spelled out in plain C, for any CPU. */
+#define LANES 4
+#define TILE_VECTORS 2
+#define TARGET
+
+#include "core/kernels/generic/vector.h"
+
+INLINE vector splat(float value) {
+    return (vector){value, value, value, value};
+}
+
+INLINE vector fused(vector a, vector b, vector c) {
+    return (vector){fmaf(a[0], b[0], c[0]), fmaf(a[1], b[1], c[1]), fmaf(a[2], b[2], c[2]),
+                    fmaf(a[3], b[3], c[3])};
+}
+
+INLINE vector if_less(vector a, vector b, vector then, vector otherwise) {
+    words is_less = (words)(a < b);
+    return (vector)((is_less & (words)then) | (~is_less & (words)otherwise));
+}
+
+INLINE vector minimum(vector a, vector b) {
+    return if_less(a, b, a, b);
+}
+
+INLINE vector maximum(vector a, vector b) {
+    return if_less(b, a, a, b);
+}
+
+INLINE vector zip_low(vector a, vector b) {
+    return (vector){a[0], b[0], a[1], b[1]};
+}
+
+INLINE vector zip_high(vector a, vector b) {
+    return (vector){a[2], b[2], a[3], b[3]};
+}
+
+INLINE vector evens(vector a, vector b) {
+    return (vector){a[0], a[2], b[0], b[2]};
+}
+
+INLINE vector load_few(const void *from, int count) {
+    vector value = {0};
+    memcpy(&value, from, (size_t)count % LANES * sizeof(float));
+    return value;
+}
+
+INLINE void store_few(void *to, vector value, int count) {
+    memcpy(to, &value, (size_t)count % LANES * sizeof(float));
+}
+
+#include "core/kernels/generic/kernels.h"
+
+const qt_kernel_set *qt_portable_kernels(void) {
+    return &kernels;
+}

@@ -1,0 +1,97 @@
+/* The table of kernels that each instruction set fills. Kernels work on plain arrays of any
+ * alignment, on the calling thread, and never allocate. */
+#ifndef QT_KERNELS_SET_H
+#define QT_KERNELS_SET_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum {
+    QT_PANEL = 16,     /* columns in a panel of a product's right side: a cache line */
+    QT_MAX_LANES = 16, /* floats in the widest vector */
+    /* A float holds any sum of this many products of two differences of 8-bit integers exactly. */
+    QT_EXACT_DEPTH = 256,
+};
+
+/* result(row, column) = start(row, column) + the sum over steps of left(row, step) x
+ * right(step, column). The left side is read in place through two tables of offsets, which is all
+ * that tells a convolution from a matrix product. */
+typedef struct {
+    int64_t rows;
+    int64_t columns;
+    int64_t depth;
+    const float *left; /* at [row_offsets[row] + step_offsets[step]] */
+    const int64_t *row_offsets;
+    const int64_t *step_offsets;
+    /* At [column / QT_PANEL * panel_stride + step * step_stride + column % QT_PANEL]. The last
+     * panel is read whole. */
+    const float *right;
+    int64_t panel_stride;
+    int64_t step_stride;
+    const float *upcoming; /* the next block's `right`, to be fetched meanwhile */
+    const void *start;     /* NULL for zeros */
+    int64_t start_stride;
+    void *result;
+    int64_t result_stride;
+    bool integers; /* `start` and `result` are int32, and the depth is at most QT_EXACT_DEPTH */
+} qt_block;
+
+/* A window sliding over one plane: output[line * width + x] combines, from `start` on, the values
+ * input[line_offsets[line] + x * stride + tap_offsets[tap]]. The input must stay readable for
+ * QT_SLIDE_OVERRUN floats past the last of those. */
+typedef struct {
+    const float *input;
+    const int64_t *line_offsets;
+    const int64_t *tap_offsets;
+    int64_t lines;
+    int64_t taps;
+    int64_t width;
+    int64_t stride;
+    const float *weights; /* one for each tap, for a weighted sum; NULL for the maximum */
+    float start;
+    float *output;
+} qt_slide;
+
+enum {
+    QT_SLIDE_OVERRUN = 2 * QT_MAX_LANES
+};
+
+/* The scales and zero points of a run of elements: one of each, or one for each element. */
+typedef struct {
+    const float *scales;
+    const float *zeros; /* NULL for zeros */
+    bool varies;
+} qt_scaling;
+
+typedef void qt_function_kernel(const float *x, float *y, int64_t count);
+
+typedef struct {
+    void (*multiply)(const qt_block *block);
+    void (*slide)(const qt_slide *slide);
+    /* to[column * to_stride + row] = from[row * from_stride + column], on 4-byte elements. */
+    void (*transpose)(const void *from, int64_t from_stride, int64_t rows, int64_t columns,
+                      void *to, int64_t to_stride);
+
+    qt_function_kernel *exp, *log, *erf, *tanh, *sigmoid;
+
+    /* From float32 to codes of up to 16 bits, which are held in floats, and back. */
+    void (*quantize)(const void *values, int64_t count, qt_scaling scaling, float lowest,
+                     float highest, float *codes);
+    void (*dequantize)(const float *codes, int64_t count, qt_scaling scaling, float *values);
+    void (*codes_to_bytes)(const float *codes, int64_t count, uint8_t *bytes);
+    void (*bytes_to_codes)(const uint8_t *bytes, int64_t count, bool is_signed, float *codes);
+
+    /* See range.h. The first returns how many it left out; the second takes one row. */
+    int64_t (*range)(const float *x, int64_t count, float floor, float *min, float *max);
+    void (*ranges)(const float *x, int64_t count, float floor, float *mins, float *maxes);
+} qt_kernel_set;
+
+/* The set in use. */
+const qt_kernel_set *qt_kernels(void);
+
+/* NULL where the CPU cannot run it. */
+const qt_kernel_set *qt_portable_kernels(void);
+const qt_kernel_set *qt_avx2_kernels(void);
+const qt_kernel_set *qt_avx512_kernels(void);
+
+#endif
