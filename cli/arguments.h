@@ -2,7 +2,7 @@
 #ifndef QT_CLI_ARGUMENTS_H
 #define QT_CLI_ARGUMENTS_H
 
-#include "core/base/text.h"
+#include "core/pipeline/prepare.h"
 
 typedef struct {
     bool given;
@@ -16,7 +16,7 @@ typedef struct {
     const char *output;
     qt_strings data;
     qt_strings stats;
-    qt_strings input_shapes;
+    qt_input_shapes input_shapes;
     uint64_t shard;
     uint64_t shard_count;
     uint64_t max_feeds;
@@ -42,5 +42,36 @@ typedef struct {
     bool help;
     bool version;
 } cli_arguments;
+
+/* Bits, so that an option can name the commands that take it. */
+enum {
+    CLI_PREPARE = 1 << 0,
+    CLI_CALIBRATE = 1 << 1,
+    CLI_CONVERT = 1 << 2,
+    CLI_QUANTIZE = 1 << 3,
+    CLI_COMPARE = 1 << 4,
+    CLI_INSPECT = 1 << 5,
+    CLI_RUN = 1 << 6,
+    CLI_ANY = (1 << 7) - 1,
+};
+
+typedef struct cli_option cli_option;
+struct cli_option {
+    const char *name;  /* NULL ends the table */
+    char letter;       /* or 0 */
+    const char *value; /* what the help calls it; NULL for a switch */
+    qt_status (*store)(qt_arena *arena, const char *text, void *field, qt_error *error);
+    size_t offset;
+    unsigned taken_by;
+    unsigned required_by;
+    const char *help;
+};
+
+extern const cli_option cli_options[];
+
+/* Options may stand anywhere, so the command is the first operand. `*given` gets a bit for each
+ * row of the table that was used. */
+qt_status cli_parse(qt_arena *arena, int count, char **words, cli_arguments *arguments,
+                    uint64_t *given, qt_error *error);
 
 #endif

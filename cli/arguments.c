@@ -1,0 +1,151 @@
+#include "cli/arguments.h"
+
+#include "cli/values.h"
+#include "core/base/checked.h"
+
+#define FIELD(kind, member) cli_store_##kind, offsetof(cli_arguments, member)
+
+enum {
+    CONVERTING = CLI_CONVERT | CLI_QUANTIZE,
+    REPORTING = CONVERTING | CLI_COMPARE,
+    NEEDING_DATA = CLI_CALIBRATE | CLI_COMPARE | CLI_RUN,
+    WRITING = CLI_PREPARE | CLI_CALIBRATE | CONVERTING | CLI_RUN,
+};
+
+const cli_option cli_options[] = {
+    {"config", 'c', "QCONFIG", FIELD(text, config), CLI_ANY, 0, "a YAML file or a preset's name"},
+    {"data", 'd', "DATA...", FIELD(list, data), NEEDING_DATA | CLI_QUANTIZE, NEEDING_DATA,
+     "files or folders of samples"},
+    {"stats", 's', "STATS...", FIELD(list, stats), CLI_CONVERT, 0, "files from qtool calibrate"},
+    {"output", 'o', "FILE", FIELD(text, output), WRITING, WRITING, "where to write the result"},
+    {"input-shape", 0, "NAME=SHAPE", FIELD(input_shape, input_shapes),
+     CLI_PREPARE | CLI_QUANTIZE | CLI_INSPECT, 0, "fix an input's shape, as in x=1x3x224x224"},
+    {"shard", 0, "I/N", cli_store_shard, 0, CLI_CALIBRATE, 0,
+     "take the Ith of N parts of the data"},
+    {"max-feeds", 0, "N", FIELD(count, max_feeds), CLI_CALIBRATE | CLI_QUANTIZE, 0,
+     "calibrate on the first N feeds only"},
+    {"skip-bad", 0, NULL, FIELD(switch, skip_bad), NEEDING_DATA | CONVERTING, 0,
+     "count samples that do not fit, and go on"},
+    {"resume", 0, NULL, FIELD(switch, resume), CLI_CALIBRATE, 0,
+     "go on from an interrupted run's checkpoint"},
+    {"eval", 0, "DATA...", FIELD(list, eval), CONVERTING, 0, "measure the error on these samples"},
+    {"report", 0, "FILE", FIELD(list, reports), REPORTING, 0,
+     "write a .json, .html, .md, .csv or .xml report"},
+    {"debug", 0, NULL, FIELD(switch, debug), CONVERTING, 0,
+     "keep float weights; expose each layer's result"},
+    {"labels", 0, "FILE", FIELD(text, labels), CLI_COMPARE, 0, "true classes, to give accuracies"},
+    {"min-sqnr", 0, "DB", FIELD(number, min_sqnr), REPORTING, 0, "exit 1 if an output is below it"},
+    {"min-cosine", 0, "X", FIELD(number, min_cosine), REPORTING, 0, "likewise for the cosine"},
+    {"min-agreement", 0, "X", FIELD(number, min_agreement), REPORTING, 0,
+     "likewise for top-1 agreement, from 0 to 1"},
+    {"max-size", 0, "BYTES", FIELD(size, max_size), REPORTING, 0, "exit 1 if the model is larger"},
+    {"baseline", 0, "REPORT", FIELD(text, baseline), REPORTING, 0,
+     "exit 1 if worse than an earlier JSON report"},
+    {"tolerance", 0, "DB", FIELD(number, tolerance), REPORTING, 0,
+     "how much worse than the baseline is allowed"},
+    {"json", 0, NULL, FIELD(switch, json), CLI_INSPECT, 0, "print JSON"},
+    {"list", 0, NULL, FIELD(switch, list), CLI_INSPECT, 0, "list the presets and targets"},
+    {"print", 0, "NAME", FIELD(text, print), CLI_INSPECT, 0, "print a preset or a target"},
+    {"schema", 0, NULL, FIELD(switch, schema), CLI_INSPECT, 0, "print the qconfig's JSON Schema"},
+    {"threads", 'j', "N", FIELD(count, threads), CLI_ANY, 0, "default: one for each CPU"},
+    {"quiet", 'q', NULL, FIELD(switch, quiet), CLI_ANY, 0, "print warnings and errors only"},
+    {"verbose", 'v', NULL, FIELD(switch, verbose), CLI_ANY, 0, "say what is being done"},
+    {"help", 'h', NULL, FIELD(switch, help), CLI_ANY, 0, "show this help"},
+    {"version", 0, NULL, FIELD(switch, version), CLI_ANY, 0, "show the version"},
+    {NULL},
+};
+
+typedef struct {
+    qt_arena *arena;
+    char **next;
+    char **end;
+    cli_arguments *arguments;
+    uint64_t given;
+    qt_error *error;
+} parser;
+
+static bool is_option(const char *word) {
+    return word[0] == '-' && word[1];
+}
+
+static qt_status unknown_option(parser *state, const char *word, const char *name) {
+    const char *names[QT_LENGTH(cli_options) - 1];
+    for (size_t index = 0; index < QT_LENGTH(names); index++) {
+        names[index] = cli_options[index].name;
+    }
+    return QT_FAIL(state->error, QT_BAD_USAGE, "unknown option '%s'; did you mean --%s?", word,
+                   qt_nearest(name, names, QT_LENGTH(names)));
+}
+
+/* `*attached` gets the value of --name=value or -xvalue, or NULL. */
+static qt_status find_option(parser *state, const char *word, const cli_option **found,
+                             const char **attached) {
+    bool is_long = word[1] == '-';
+    const char *start = word + 1 + is_long;
+    const char *name = qt_copy_span(state->arena, start, strcspn(start, "="));
+    const char *rest = start + (is_long ? strlen(name) : 1);
+    *attached = *rest ? rest + (*rest == '=') : NULL;
+    for (*found = cli_options; (*found)->name; (*found)++) {
+        bool is_named = qt_equal(name, (*found)->name);
+        if (!is_long && is_named) {
+            break; /* -config, which must not read as -c onfig */
+        }
+        if (is_long ? is_named : *start == (*found)->letter && ((*found)->value || !*attached)) {
+            return QT_OK;
+        }
+    }
+    return unknown_option(state, word, name);
+}
+
+static qt_status store(parser *state, const cli_option *option, const char *text) {
+    void *field = (char *)state->arguments + option->offset;
+    qt_status status = option->store(state->arena, text, field, state->error);
+    if (status != QT_OK) {
+        qt_error_prefix(state->error, "--%s", option->name);
+    }
+    return status;
+}
+
+static qt_status parse_option(parser *state, const char *word) {
+    const cli_option *option = NULL;
+    const char *text = NULL;
+    QT_TRY(find_option(state, word, &option, &text));
+    state->given |= (uint64_t)1 << (option - cli_options);
+    if (!option->value) {
+        return text ? QT_FAIL(state->error, QT_BAD_USAGE, "--%s takes no value", option->name)
+                    : store(state, option, NULL);
+    }
+    bool may_be_negative = option->store == cli_store_number;
+    if (!text && state->next < state->end && (may_be_negative || !is_option(*state->next))) {
+        text = *state->next++;
+    }
+    if (!text || !*text) {
+        return QT_FAIL(state->error, QT_BAD_USAGE, "--%s needs a value: %s", option->name,
+                       option->value);
+    }
+    QT_TRY(store(state, option, text));
+    /* As a shell's pattern gives them. Before the model has been named, a word may be the model. */
+    bool takes_many = qt_has_ending(option->value, "...") && state->arguments->operands.count > 1;
+    while (takes_many && state->next < state->end && !is_option(*state->next)) {
+        QT_TRY(store(state, option, *state->next++));
+    }
+    return QT_OK;
+}
+
+qt_status cli_parse(qt_arena *arena, int count, char **words, cli_arguments *arguments,
+                    uint64_t *given, qt_error *error) {
+    parser state = {arena, words, words + count, arguments, 0, error};
+    bool options_ended = false;
+    while (state.next < state.end) {
+        const char *word = *state.next++;
+        if (options_ended || !is_option(word)) {
+            QT_PUSH(arena, arguments->operands, word);
+        } else if (qt_equal(word, "--")) {
+            options_ended = true;
+        } else {
+            QT_TRY(parse_option(&state, word));
+        }
+    }
+    *given = state.given;
+    return QT_OK;
+}

@@ -1,0 +1,115 @@
+#include "cli/values.h"
+
+#include "cli/arguments.h"
+#include "core/base/checked.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <math.h>
+#include <stdlib.h>
+#include <strings.h>
+
+static qt_status expected(const char *what, const char *text, qt_error *error) {
+    return QT_FAIL(error, QT_BAD_USAGE, "expected %s, found '%s'", what, text);
+}
+
+/* Reads a whole number from 1 and steps past it; 0 if there is none. */
+static int64_t take_count(const char **text) {
+    if (!isdigit((unsigned char)**text)) {
+        return 0;
+    }
+    char *end = NULL;
+    errno = 0;
+    int64_t count = strtoll(*text, &end, 10);
+    *text = end;
+    return errno ? 0 : count;
+}
+
+qt_status cli_store_switch(qt_arena *arena, const char *text, void *field, qt_error *error) {
+    (void)arena, (void)text, (void)error;
+    *(bool *)field = true;
+    return QT_OK;
+}
+
+qt_status cli_store_text(qt_arena *arena, const char *text, void *field, qt_error *error) {
+    (void)arena;
+    const char **stored = field;
+    if (*stored) {
+        return QT_FAIL(error, QT_BAD_USAGE, "given twice, as '%s' and '%s'", *stored, text);
+    }
+    *stored = text;
+    return QT_OK;
+}
+
+qt_status cli_store_list(qt_arena *arena, const char *text, void *field, qt_error *error) {
+    (void)error;
+    QT_PUSH(arena, *(qt_strings *)field, text);
+    return QT_OK;
+}
+
+qt_status cli_store_count(qt_arena *arena, const char *text, void *field, qt_error *error) {
+    (void)arena;
+    const char *rest = text;
+    int64_t count = take_count(&rest);
+    *(uint64_t *)field = (uint64_t)count;
+    return count && !*rest ? QT_OK : expected("a whole number from 1", text, error);
+}
+
+qt_status cli_store_size(qt_arena *arena, const char *text, void *field, qt_error *error) {
+    static const struct {
+        const char *name;
+        double bytes;
+    } units[] = {{"", 1},     {"B", 1},        {"kB", 1e3},     {"MB", 1e6},
+                 {"GB", 1e9}, {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}};
+    (void)arena;
+    char *unit = NULL;
+    double amount = strtod(text, &unit);
+    unit += *unit == ' ';
+    for (size_t index = 0; index < QT_LENGTH(units); index++) {
+        double bytes = round(amount * units[index].bytes);
+        if (strcasecmp(unit, units[index].name) == 0 && bytes >= 1 && bytes < 0x1p63) {
+            *(uint64_t *)field = (uint64_t)bytes;
+            return QT_OK;
+        }
+    }
+    return expected("a size such as 12000000, 12MB or 12MiB", text, error);
+}
+
+qt_status cli_store_number(qt_arena *arena, const char *text, void *field, qt_error *error) {
+    (void)arena;
+    char *end = NULL;
+    double value = strtod(text, &end);
+    *(cli_number *)field = (cli_number){true, value};
+    bool is_valid = end != text && !*end && isfinite(value);
+    return is_valid ? QT_OK : expected("a number such as 0.95", text, error);
+}
+
+qt_status cli_store_shard(qt_arena *arena, const char *text, void *field, qt_error *error) {
+    (void)arena;
+    cli_arguments *arguments = field;
+    const char *rest = text;
+    arguments->shard = (uint64_t)take_count(&rest);
+    rest += *rest == '/';
+    arguments->shard_count = (uint64_t)take_count(&rest);
+    bool is_valid = !*rest && arguments->shard && arguments->shard <= arguments->shard_count;
+    return is_valid ? QT_OK : expected("I/N with I from 1 to N, such as 1/4", text, error);
+}
+
+qt_status cli_store_input_shape(qt_arena *arena, const char *text, void *field, qt_error *error) {
+    static const char form[] = "NAME=SHAPE, such as input=1x3x224x224";
+    const char *rest = strrchr(text, '=');
+    if (!rest || rest == text) {
+        return expected(form, text, error);
+    }
+    qt_input_shape input = {.name = qt_copy_span(arena, text, (size_t)(rest - text))};
+    do {
+        rest++;
+        int64_t size = take_count(&rest);
+        if (!size || input.shape.rank == QT_MAX_RANK || (*rest && !strchr("xX,", *rest))) {
+            return expected(form, text, error);
+        }
+        input.shape.dims[input.shape.rank++] = size;
+    } while (*rest);
+    QT_PUSH(arena, *(qt_input_shapes *)field, input);
+    return qt_shape_check(&input.shape, error);
+}

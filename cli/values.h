@@ -1,0 +1,18 @@
+/* The kinds of value that options take. Each parses `text` into a field of cli_arguments. */
+#ifndef QT_CLI_VALUES_H
+#define QT_CLI_VALUES_H
+
+#include "core/base/text.h"
+
+typedef qt_status cli_store(qt_arena *arena, const char *text, void *field, qt_error *error);
+
+cli_store cli_store_switch;      /* bool */
+cli_store cli_store_text;        /* const char *, once */
+cli_store cli_store_list;        /* qt_strings */
+cli_store cli_store_count;       /* uint64_t, from 1 */
+cli_store cli_store_size;        /* uint64_t, with a unit such as MB or MiB if wanted */
+cli_store cli_store_number;      /* cli_number */
+cli_store cli_store_shard;       /* I/N, into the whole cli_arguments */
+cli_store cli_store_input_shape; /* qt_input_shapes */
+
+#endif

@@ -1,0 +1,110 @@
+#include "core/interp/precompute.h"
+
+#include "core/base/file.h"
+#include "core/ops/invoke.h"
+#include "core/ops/registry.h"
+
+#include <limits.h>
+
+/* Nodes are taken in order and elements dropped after their last reader, so that weights are not
+ * all in memory twice, plain and packed. */
+typedef struct {
+    qt_arena *arena;
+    qt_precomputed *result;
+    size_t *finished_uses; /* by value id */
+} precomputer;
+
+bool qt_is_stored(const qt_value *value) {
+    return value->constant.dtype != QT_UNDEFINED && (!value->is_input || !value->graph->owner);
+}
+
+bool qt_is_consumed(const qt_preparation *preparation, size_t input) {
+    return input < CHAR_BIT * sizeof preparation->consumed && preparation->consumed >> input & 1;
+}
+
+static const qt_tensor *fixed_tensor(precomputer *work, const qt_value *value) {
+    qt_tensor *tensor = &work->result->fixed[value->id];
+    if (tensor->dtype == QT_UNDEFINED && qt_is_stored(value)) {
+        *tensor = qt_tensor_aligned(&value->constant);
+    }
+    return tensor->dtype == QT_UNDEFINED ? NULL : tensor;
+}
+
+static void finish_use(precomputer *work, const qt_value *value) {
+    if (++work->finished_uses[value->id] < value->uses.count) {
+        return;
+    }
+    qt_tensor *tensor = &work->result->fixed[value->id];
+    qt_tensor outline = {.dtype = tensor->dtype, .shape = tensor->shape};
+    qt_file_evict(tensor->data, qt_tensor_bytes(tensor));
+    qt_tensor_release(tensor);
+    *tensor = outline;
+}
+
+/* Returns whether all the inputs are fixed. */
+static bool supply_fixed_inputs(precomputer *work, qt_call *call) {
+    bool all_fixed = true;
+    for (size_t index = 0; index < call->input_count; index++) {
+        const qt_value *input = call->node->inputs.items[index];
+        call->inputs[index] = input ? fixed_tensor(work, input) : NULL;
+        all_fixed &= !input || call->inputs[index];
+    }
+    return all_fixed;
+}
+
+static bool fold(precomputer *work, qt_call *call) {
+    if (qt_node_has_subgraph(call->node) || qt_invoke(call) != QT_OK) {
+        return false;
+    }
+    for (size_t index = 0; index < call->output_count; index++) {
+        const qt_value *output = call->node->outputs.items[index];
+        if (output) {
+            work->result->fixed[output->id] = qt_tensor_share(&call->outputs[index]);
+        }
+    }
+    return true;
+}
+
+/* A failure is left for run time to report, for the node may be in a branch that is never taken. */
+static void precompute_node(precomputer *work, const qt_node *node) {
+    const qt_op *op = work->result->ops[node->id];
+    qt_preparation *preparation = &work->result->preparations[node->id];
+    qt_arena scratch = {0};
+    qt_error ignored;
+    qt_call call = qt_call_create(op, node, &scratch, &ignored);
+    bool folded = supply_fixed_inputs(work, &call) && fold(work, &call);
+    if (!folded && op->prepare) {
+        preparation->arena = work->arena;
+        if (qt_invoke_prepare(&call, preparation) != QT_OK) {
+            *preparation = (qt_preparation){0};
+        }
+    }
+    qt_arena_free(&scratch);
+    for (size_t index = 0; index < node->inputs.count; index++) {
+        if (node->inputs.items[index] && (folded || qt_is_consumed(preparation, index))) {
+            finish_use(work, node->inputs.items[index]);
+        }
+    }
+}
+
+qt_status qt_precompute(qt_arena *arena, const qt_model *model, qt_precomputed *result,
+                        qt_error *error) {
+    *result = (qt_precomputed){
+        .model = model,
+        .ops = QT_NEW_ARRAY(arena, const qt_op *, model->node_count),
+        .preparations = QT_NEW_ARRAY(arena, qt_preparation, model->node_count),
+        .fixed = qt_arena_tensors(arena, model->values.count),
+    };
+    precomputer work = {arena, result, QT_NEW_ARRAY(arena, size_t, model->values.count)};
+    qt_nodes nodes = qt_graph_all_nodes(arena, model->graph);
+    for (size_t index = 0; index < nodes.count; index++) {
+        const qt_node *node = nodes.items[index];
+        qt_status status = qt_op_for_node(node, &result->ops[node->id], error);
+        if (status != QT_OK) {
+            qt_error_at_node(error, node);
+            return status;
+        }
+        precompute_node(&work, node);
+    }
+    return QT_OK;
+}

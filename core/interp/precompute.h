@@ -1,0 +1,23 @@
+/* The part of a program that is done once: whatever follows from constants alone. */
+#ifndef QT_INTERP_PRECOMPUTE_H
+#define QT_INTERP_PRECOMPUTE_H
+
+#include "core/ops/op.h"
+
+typedef struct {
+    const qt_model *model;
+    const qt_op **ops;            /* by node id */
+    qt_preparation *preparations; /* by node id */
+    /* By value id: no tensor for a value that depends on the feed, and one with NULL data where
+     * nothing reads the elements any more. */
+    qt_tensor *fixed;
+} qt_precomputed;
+
+qt_status qt_precompute(qt_arena *arena, const qt_model *model, qt_precomputed *result,
+                        qt_error *error);
+
+/* An initializer, also one that the main graph lists as an input. */
+bool qt_is_stored(const qt_value *value);
+bool qt_is_consumed(const qt_preparation *preparation, size_t input);
+
+#endif

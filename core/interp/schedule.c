@@ -1,0 +1,231 @@
+/* Walks back from the wanted values. The first reader met is the last to run, which gives each
+ * value's lifetime along with the nodes that are needed. */
+#include "core/interp/schedule.h"
+
+typedef struct {
+    size_t slot;
+    bool is_given;
+    bool is_replaced; /* fixed in the whole program, but here given, or made from what is */
+    bool is_defined;  /* something will fill its slot */
+    const qt_tensor *aligned;
+} value_notes;
+
+/* A block that is being scheduled, and the list that its values join when they are first met. */
+typedef struct frame {
+    const struct frame *outer;
+    const qt_graph *graph;
+    qt_slots *dying;
+} frame;
+
+typedef struct {
+    qt_arena *arena;
+    qt_arena scratch;
+    const qt_precomputed *precomputed;
+    value_notes *notes; /* by value id */
+    qt_values slotted;
+} scheduler;
+
+static bool is_fixed(const scheduler *work, const qt_value *value) {
+    return work->precomputed->fixed[value->id].dtype != QT_UNDEFINED || qt_is_stored(value);
+}
+
+static bool reads_replaced(const scheduler *work, const qt_node *node) {
+    for (size_t index = 0; index < node->inputs.count; index++) {
+        const qt_value *input = node->inputs.items[index];
+        if (input && work->notes[input->id].is_replaced) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void mark_given(scheduler *work, qt_values given) {
+    bool replaces_any = false;
+    for (size_t index = 0; index < given.count; index++) {
+        value_notes *notes = &work->notes[given.items[index]->id];
+        notes->is_given = true;
+        notes->is_replaced = is_fixed(work, given.items[index]);
+        replaces_any |= notes->is_replaced;
+    }
+    if (!replaces_any) {
+        return;
+    }
+    qt_nodes nodes = qt_graph_all_nodes(&work->scratch, work->precomputed->model->graph);
+    for (size_t position = 0; position < nodes.count; position++) {
+        const qt_node *node = nodes.items[position];
+        for (size_t index = 0; index < node->outputs.count; index++) {
+            const qt_value *output = node->outputs.items[index];
+            if (output && is_fixed(work, output) && reads_replaced(work, node)) {
+                work->notes[output->id].is_replaced = true;
+            }
+        }
+    }
+}
+
+/* NULL if the value has to be computed. */
+static const qt_tensor *constant_for(scheduler *work, const qt_value *value) {
+    value_notes *notes = &work->notes[value->id];
+    const qt_tensor *fixed = &work->precomputed->fixed[value->id];
+    if (notes->is_replaced) {
+        return NULL;
+    }
+    if (!fixed->data && !notes->aligned && qt_is_stored(value)) {
+        qt_tensor *aligned = qt_arena_tensors(work->arena, 1);
+        *aligned = qt_tensor_aligned(&value->constant);
+        notes->aligned = aligned;
+    }
+    return fixed->data ? fixed : notes->aligned;
+}
+
+static qt_operand need(scheduler *work, const frame *place, qt_value *value) {
+    const qt_tensor *constant = constant_for(work, value);
+    value_notes *notes = &work->notes[value->id];
+    if (!constant && !notes->slot) {
+        QT_PUSH(&work->scratch, work->slotted, value);
+        notes->slot = work->slotted.count;
+        /* A body may run many times: what comes from outside it dies with its owner. */
+        while (place->outer && (notes->is_given || place->graph != value->graph)) {
+            place = place->outer;
+        }
+        QT_PUSH(work->arena, *place->dying, notes->slot);
+    }
+    return (qt_operand){constant, notes->slot};
+}
+
+static size_t define(scheduler *work, const qt_value *value) {
+    work->notes[value->id].is_defined = true;
+    return work->notes[value->id].slot;
+}
+
+static bool is_needed(const scheduler *work, const qt_value *output) {
+    return output && work->notes[output->id].slot && !work->notes[output->id].is_given;
+}
+
+static bool has_needed_output(const scheduler *work, const qt_node *node) {
+    for (size_t index = 0; index < node->outputs.count; index++) {
+        if (is_needed(work, node->outputs.items[index])) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static qt_block *schedule_block(scheduler *work, const frame *outer, const qt_graph *graph,
+                                qt_values inputs, qt_values outputs);
+
+static qt_instruction *schedule_node(scheduler *work, frame *place, const qt_node *node) {
+    const qt_precomputed *precomputed = work->precomputed;
+    qt_preparation preparation = {0};
+    if (!reads_replaced(work, node)) {
+        preparation = precomputed->preparations[node->id];
+    }
+    qt_instruction *instruction = QT_NEW(work->arena, qt_instruction);
+    *instruction = (qt_instruction){
+        .node = node,
+        .op = precomputed->ops[node->id],
+        .state = preparation.state,
+        .inputs = QT_NEW_ARRAY(work->arena, qt_operand, node->inputs.count),
+        .outputs = QT_NEW_ARRAY(work->arena, size_t, node->outputs.count),
+    };
+    place->dying = &instruction->dying;
+    for (size_t index = 0; index < node->outputs.count; index++) {
+        if (is_needed(work, node->outputs.items[index])) {
+            instruction->outputs[index] = define(work, node->outputs.items[index]);
+        }
+    }
+    for (size_t index = 0; index < node->inputs.count; index++) {
+        qt_value *input = node->inputs.items[index];
+        if (input && qt_is_consumed(&preparation, index)) {
+            instruction->inputs[index].constant = &precomputed->fixed[input->id];
+        } else if (input) {
+            instruction->inputs[index] = need(work, place, input);
+        }
+    }
+    for (size_t index = 0; index < node->attributes.count; index++) {
+        const qt_graph *body = node->attributes.items[index].graph;
+        if (body) {
+            QT_PUSH(work->arena, instruction->bodies,
+                    schedule_block(work, place, body, body->inputs, body->outputs));
+        }
+    }
+    return instruction;
+}
+
+static qt_values copy_values(qt_arena *arena, qt_values values) {
+    return (qt_values){qt_arena_copy(arena, values.items, values.count, sizeof *values.items),
+                       values.count, values.count};
+}
+
+static qt_block *schedule_block(scheduler *work, const frame *outer, const qt_graph *graph,
+                                qt_values inputs, qt_values outputs) {
+    qt_block *block = QT_NEW(work->arena, qt_block);
+    *block = (qt_block){
+        .graph = graph,
+        .inputs = copy_values(work->arena, inputs),
+        .outputs = copy_values(work->arena, outputs),
+        .input_slots = QT_NEW_ARRAY(work->arena, size_t, inputs.count),
+        .results = QT_NEW_ARRAY(work->arena, qt_operand, outputs.count),
+    };
+    frame place = {outer, graph, &block->dying};
+    for (size_t index = 0; index < outputs.count; index++) {
+        block->results[index] = need(work, &place, outputs.items[index]);
+    }
+    for (const qt_node *node = graph->last; node; node = node->previous) {
+        if (has_needed_output(work, node)) {
+            QT_PUSH(work->arena, block->reversed, schedule_node(work, &place, node));
+        }
+    }
+    for (size_t index = 0; index < inputs.count; index++) {
+        block->input_slots[index] = define(work, inputs.items[index]);
+    }
+    return block;
+}
+
+static qt_status check_defined(const scheduler *work, qt_error *error) {
+    for (size_t index = 0; index < work->slotted.count; index++) {
+        const qt_value *value = work->slotted.items[index];
+        if (!work->notes[value->id].is_defined) {
+            return QT_FAIL(error, QT_BAD_INPUT, "'%s' is needed but not given", value->name);
+        }
+    }
+    return QT_OK;
+}
+
+static qt_status schedule(qt_arena *arena, const qt_precomputed *precomputed, const qt_graph *graph,
+                          qt_values given, qt_values wanted, const qt_program **result,
+                          qt_error *error) {
+    scheduler work = {.arena = arena, .precomputed = precomputed};
+    work.notes = QT_NEW_ARRAY(&work.scratch, value_notes, precomputed->model->values.count);
+    mark_given(&work, given);
+    qt_program *program = QT_NEW(arena, qt_program);
+    program->precomputed = precomputed;
+    program->block = schedule_block(&work, NULL, graph, given, wanted);
+    program->slot_count = work.slotted.count + 1;
+    *result = program;
+    qt_status status = check_defined(&work, error);
+    qt_arena_free(&work.scratch);
+    return status;
+}
+
+qt_status qt_program_create(qt_arena *arena, const qt_model *model, const qt_program **program,
+                            qt_error *error) {
+    qt_precomputed *precomputed = QT_NEW(arena, qt_precomputed);
+    QT_TRY(qt_precompute(arena, model, precomputed, error));
+    const qt_graph *graph = model->graph;
+    return schedule(arena, precomputed, graph, qt_graph_feed_inputs(arena, graph), graph->outputs,
+                    program, error);
+}
+
+qt_status qt_program_slice(qt_arena *arena, const qt_program *whole, qt_values given,
+                           qt_values wanted, const qt_program **slice, qt_error *error) {
+    const qt_graph *graph = wanted.count ? wanted.items[0]->graph : whole->block->graph;
+    return schedule(arena, whole->precomputed, graph, given, wanted, slice, error);
+}
+
+qt_values qt_program_inputs(const qt_program *program) {
+    return program->block->inputs;
+}
+
+qt_values qt_program_outputs(const qt_program *program) {
+    return program->block->outputs;
+}

@@ -1,0 +1,44 @@
+/* The inside of a program: what schedule.c builds and run.c follows. */
+#ifndef QT_INTERP_SCHEDULE_H
+#define QT_INTERP_SCHEDULE_H
+
+#include "core/interp/precompute.h"
+#include "core/interp/program.h"
+
+/* A workspace is an array of tensors. Slot 0 is never filled: it stands for "not needed". */
+typedef QT_VEC(size_t) qt_slots;
+
+typedef struct {
+    const qt_tensor *constant; /* or NULL, and then the slot holds it */
+    size_t slot;
+} qt_operand;
+
+typedef struct qt_block qt_block;
+
+typedef struct {
+    const qt_node *node;
+    const qt_op *op;
+    const void *state;
+    qt_operand *inputs;
+    size_t *outputs;
+    qt_slots dying; /* read here for the last time */
+    QT_VEC(qt_block *) bodies;
+} qt_instruction;
+
+struct qt_block {
+    const qt_graph *graph;
+    qt_values inputs;
+    qt_values outputs;
+    size_t *input_slots;
+    qt_operand *results;
+    QT_VEC(qt_instruction *) reversed; /* the last instruction first, as they were found */
+    qt_slots dying;                    /* needed until the end */
+};
+
+struct qt_program {
+    const qt_precomputed *precomputed;
+    qt_block *block;
+    size_t slot_count;
+};
+
+#endif
