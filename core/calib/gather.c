@@ -1,0 +1,140 @@
+#include "core/calib/gather.h"
+
+#include "core/calib/methods.h"
+#include "core/calib/oddities.h"
+#include "core/graph/attribute.h"
+#include "core/interp/program.h"
+
+/* The axis that a layer sums over, and the one along which its output channels lie. */
+static void channel_axes(const qt_layer *layer, int *input_axis, int *result_axis) {
+    const qt_node *node = layer->node;
+    bool weight_is_first = layer->weight_index < layer->data_index;
+    *input_axis = *result_axis = -1;
+    if (qt_node_is(node, "Conv") || qt_node_is(node, "ConvTranspose")) {
+        *input_axis = *result_axis = 1;
+    } else if (qt_node_is(node, "Gemm")) {
+        bool is_transposed = qt_attribute_int(node, weight_is_first ? "transB" : "transA", 0);
+        *input_axis = weight_is_first == is_transposed;
+        *result_axis = !weight_is_first;
+    } else if (qt_node_is(node, "MatMul") && weight_is_first) {
+        *input_axis = *result_axis = -2;
+    }
+}
+
+static void watch_channels(qt_stats *stats, const qt_value *value, int axis) {
+    qt_value_stats *watched = value ? qt_map_get(&stats->by_name, value->name) : NULL;
+    if (watched && !(watched->watches & QT_WATCH_CHANNELS)) {
+        watched->watches |= QT_WATCH_CHANNELS;
+        watched->channel_axis = axis;
+    }
+}
+
+static void watch_each(qt_stats *stats, const qt_values *values) {
+    for (size_t index = 0; index < values->count; index++) {
+        if (values->items[index]) {
+            qt_stats_watch(stats, values->items[index]->name,
+                           QT_WATCH_HISTOGRAM | QT_WATCH_FEED_RANGES);
+        }
+    }
+}
+
+void qt_stats_watch_all(qt_stats *stats, const qt_model *model) {
+    qt_arena scratch = {0};
+    watch_each(stats, &model->graph->inputs);
+    qt_nodes nodes = qt_graph_all_nodes(&scratch, model->graph);
+    for (size_t index = 0; index < nodes.count; index++) {
+        const qt_node *node = nodes.items[index];
+        watch_each(stats, &node->outputs);
+        for (size_t attribute = 0; attribute < node->attributes.count; attribute++) {
+            const qt_graph *subgraph = node->attributes.items[attribute].graph;
+            if (subgraph) {
+                watch_each(stats, &subgraph->inputs);
+            }
+        }
+    }
+    qt_layers layers = qt_find_layers(&scratch, model);
+    for (size_t index = 0; index < layers.count; index++) {
+        const qt_layer *layer = &layers.items[index];
+        int input_axis = 0;
+        int result_axis = 0;
+        channel_axes(layer, &input_axis, &result_axis);
+        watch_channels(stats, qt_node_input(layer->node, layer->data_index), input_axis);
+        watch_channels(stats, layer->result, result_axis);
+    }
+    qt_arena_free(&scratch);
+}
+
+typedef struct {
+    qt_stats *stats;
+    const qt_gathering *gathering;
+    const qt_program *program;
+    qt_value_stats **watched; /* by value id */
+    pthread_mutex_t feeds_lock;
+} gatherer;
+
+typedef struct {
+    qt_value_stats **watched;
+    size_t feed;
+} feed_tap;
+
+static qt_status see(void *context, const qt_value *value, qt_tensor *tensor, qt_error *error) {
+    const feed_tap *tap = context;
+    qt_value_stats *watched = tap->watched[value->id];
+    return watched ? qt_value_stats_see(watched, tensor, tap->feed, error) : QT_OK;
+}
+
+static qt_status visit(void *context, const qt_feed *feed, qt_tensor *outputs, int worker,
+                       qt_error *error) {
+    (void)worker;
+    gatherer *self = context;
+    unsigned oddities = qt_feed_oddities(feed);
+    pthread_mutex_lock(&self->feeds_lock);
+    size_t index = qt_stats_add_feed(self->stats, self->gathering->source, feed, oddities);
+    pthread_mutex_unlock(&self->feeds_lock);
+    feed_tap tap = {self->watched, index};
+    return qt_program_run(self->program, feed->inputs, outputs, &(qt_tap){see, &tap}, error);
+}
+
+static qt_status pause_gathering(void *context, qt_position next, qt_error *error) {
+    const qt_gathering *gathering = ((const gatherer *)context)->gathering;
+    return gathering->pause(gathering->context, next, error);
+}
+
+qt_status qt_stats_gather(qt_stats *stats, const qt_model *model, qt_dataset *dataset,
+                          const qt_gathering *gathering, qt_error *error) {
+    qt_arena scratch = {0}; /* the packed weights are not needed afterwards */
+    gatherer self = {stats, gathering, .feeds_lock = PTHREAD_MUTEX_INITIALIZER};
+    self.watched = QT_NEW_ARRAY(&scratch, qt_value_stats *, model->values.count);
+    for (size_t id = 0; id < model->values.count; id++) {
+        self.watched[id] = qt_map_get(&stats->by_name, model->values.items[id]->name);
+    }
+    qt_status status = qt_program_create(&scratch, model, &self.program, error);
+    if (status == QT_OK) {
+        qt_visitor visitor = {.label = "calibrating",
+                              .context = &self,
+                              .visit = visit,
+                              .pause = gathering->pause ? pause_gathering : NULL,
+                              .start = gathering->start};
+        status = qt_dataset_visit(dataset, &visitor, error);
+    }
+    qt_arena_free(&scratch);
+    return status;
+}
+
+qt_status qt_calibrate_for_plan(qt_arena *arena, const qt_plan *plan, qt_dataset *dataset,
+                                const qt_stats **stats, qt_error *error) {
+    const qt_calibration_options *options = &plan->qconfig->calibration;
+    qt_stats *gathered =
+        qt_stats_create(arena, (uint64_t)options->keep_feeds, (uint64_t)options->keep_bytes);
+    for (size_t index = 0; index < plan->activations.count; index++) {
+        const qt_activation *activation = plan->activations.items[index];
+        qt_stats_watch(gathered, activation->value->name,
+                       qt_method_of(&activation->spec)->watches |
+                           qt_method_of(&activation->leader->spec)->watches);
+    }
+    QT_TRY(qt_stats_gather(gathered, plan->model, dataset, &(qt_gathering){0}, error));
+    qt_stats_finish(gathered);
+    qt_warn_of_odd_feeds(gathered, true);
+    *stats = gathered;
+    return QT_OK;
+}

@@ -1,0 +1,21 @@
+/* Running feeds through a model into statistics. */
+#ifndef QT_CALIB_GATHER_H
+#define QT_CALIB_GATHER_H
+
+#include "core/calib/state.h"
+
+/* Watches every computed value with all that any qconfig could ask for. */
+void qt_stats_watch_all(qt_stats *stats, const qt_model *model);
+
+typedef struct {
+    uint64_t source; /* the data's fingerprint */
+    qt_position start;
+    /* Optional: as in qt_visitor. */
+    qt_status (*pause)(void *context, qt_position next, qt_error *error);
+    void *context;
+} qt_gathering;
+
+qt_status qt_stats_gather(qt_stats *stats, const qt_model *model, qt_dataset *dataset,
+                          const qt_gathering *gathering, qt_error *error);
+
+#endif

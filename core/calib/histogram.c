@@ -1,0 +1,85 @@
+#include "core/calib/histogram.h"
+
+enum {
+    CHUNK = 256
+};
+
+qt_histogram *qt_histogram_create(void) {
+    qt_histogram *histogram = qt_allocate(1, sizeof *histogram);
+    histogram->sides[0].window = histogram->sides[1].window = 1;
+    return histogram;
+}
+
+float qt_histogram_edge(int32_t window, int32_t bin) {
+    int32_t key = bin < window ? bin * QT_FINE_BINS : bin + window * (QT_FINE_BINS - 1);
+    return qt_float_from_bits((uint32_t)key << (23 - QT_FINE_BITS));
+}
+
+/* Every count moves to a bin at or below its own, so one pass upwards does it in place. */
+static void raise_window(qt_histogram_side *side, int32_t window) {
+    if (window <= side->window) {
+        return;
+    }
+    for (int32_t bin = side->window; bin < qt_histogram_bin_count(side->window); bin++) {
+        uint64_t count = side->counts[bin];
+        if (count) {
+            uint32_t edge = qt_float_bits(qt_histogram_edge(side->window, bin));
+            side->counts[bin] = 0;
+            side->counts[qt_histogram_bin(window, edge)] += count;
+        }
+    }
+    side->window = window;
+}
+
+void qt_histogram_cover(qt_histogram *histogram, qt_range range) {
+    range = qt_range_with_zero(range);
+    const float ends[2] = {range.max, range.min};
+    for (int sign = 0; sign < 2; sign++) {
+        int32_t exponent = (int32_t)(qt_float_bits(ends[sign]) >> 23 & 0xff);
+        raise_window(&histogram->sides[sign], exponent + 1 - QT_FINE_OCTAVES);
+    }
+}
+
+/* Finding the bins first, in a loop of fixed length without branches, lets it be vectorized. */
+static void count_chunk(qt_histogram *histogram, const float *numbers) {
+    enum {
+        SIDE_STRIDE = sizeof(qt_histogram_side)
+    };
+    const int32_t positive = histogram->sides[0].window;
+    const int32_t negative = histogram->sides[1].window;
+    int32_t offsets[CHUNK];
+    for (int index = 0; index < CHUNK; index++) {
+        uint32_t bits = qt_float_bits(numbers[index]);
+        int32_t sign = -(int32_t)(bits >> 31);
+        int32_t bin = qt_histogram_bin(positive ^ (sign & (positive ^ negative)), bits);
+        offsets[index] = bin * (int32_t)sizeof(uint64_t) + (sign & SIDE_STRIDE);
+    }
+    char *counts = (char *)histogram + offsetof(qt_histogram_side, counts);
+    for (int index = 0; index < CHUNK; index++) {
+        (*(uint64_t *)(counts + offsets[index]))++;
+    }
+}
+
+void qt_histogram_count(qt_histogram *histogram, const float *numbers, int64_t count) {
+    int64_t done = 0;
+    for (; done + CHUNK <= count; done += CHUNK) {
+        count_chunk(histogram, numbers + done);
+    }
+    for (; done < count; done++) {
+        uint32_t bits = qt_float_bits(numbers[done]);
+        qt_histogram_side *side = &histogram->sides[bits >> 31];
+        side->counts[qt_histogram_bin(side->window, bits)]++;
+    }
+}
+
+void qt_histogram_merge(qt_histogram *histogram, qt_histogram *other) {
+    for (int sign = 0; sign < 2; sign++) {
+        qt_histogram_side *side = &histogram->sides[sign];
+        qt_histogram_side *added = &other->sides[sign];
+        raise_window(side, added->window);
+        raise_window(added, side->window);
+        for (int32_t bin = 0; bin < qt_histogram_bin_count(side->window); bin++) {
+            side->counts[bin] += added->counts[bin];
+        }
+    }
+}

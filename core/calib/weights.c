@@ -1,0 +1,153 @@
+/* Observing a weight: a range for each slice that shares a scale, and then the scales. */
+#include "core/base/threads.h"
+#include "core/calib/methods.h"
+#include "core/calib/observer.h"
+#include "core/tensor/cast.h"
+
+#include <stdlib.h>
+
+typedef struct {
+    const qt_spec *spec;
+    const qt_grid *grid;
+    const float *numbers;
+    qt_channel_layout layout;
+    int64_t block;
+    int64_t blocks; /* along the axis */
+    qt_range *ranges;
+} slicing;
+
+/* The elements that share a scale: `runs` runs of `length` neighbours, `stride` apart. */
+typedef struct {
+    const float *first;
+    int64_t runs;
+    int64_t length;
+    int64_t stride;
+} slice;
+
+static slice slice_at(const slicing *self, int64_t index) {
+    qt_channel_layout layout = self->layout;
+    if (!self->block) {
+        return (slice){self->numbers + index * layout.inner, layout.outer, layout.inner,
+                       layout.channels * layout.inner};
+    }
+    int64_t outer = index / layout.inner / self->blocks;
+    int64_t start = index / layout.inner % self->blocks * self->block;
+    int64_t offset = (outer * layout.channels + start) * layout.inner + index % layout.inner;
+    return (slice){self->numbers + offset, QT_MIN(self->block, layout.channels - start), 1,
+                   layout.inner};
+}
+
+static void find_extremes(const slicing *self, int64_t count) {
+    if (!self->block) {
+        qt_channel_ranges(self->numbers, self->layout, -INFINITY, self->ranges);
+        return;
+    }
+    for (int64_t index = 0; index < count; index += self->layout.inner) {
+        slice group = slice_at(self, index);
+        qt_channel_ranges(group.first, (qt_channel_layout){group.runs, self->layout.inner, 1},
+                          -INFINITY, self->ranges + index);
+    }
+}
+
+static const float *gather(qt_arena *arena, slice part) {
+    if (part.runs == 1 || part.stride == part.length) {
+        return part.first;
+    }
+    float *numbers = qt_arena_buffer(arena, (size_t)(part.runs * part.length), sizeof *numbers);
+    for (int64_t run = 0; run < part.runs; run++) {
+        for (int64_t index = 0; index < part.length; index++) {
+            numbers[run * part.length + index] = part.first[run * part.stride + index];
+        }
+    }
+    return numbers;
+}
+
+static qt_population binned(qt_arena *arena, const float *numbers, int64_t count, qt_range range) {
+    qt_histogram *histogram = qt_histogram_create();
+    qt_histogram_cover(histogram, range);
+    qt_histogram_count(histogram, numbers, count);
+    qt_population population = qt_population_of_histogram(arena, histogram, range);
+    free(histogram);
+    return population;
+}
+
+static void search_slice(void *context, size_t index, int worker) {
+    (void)worker;
+    const slicing *self = context;
+    slice part = slice_at(self, (int64_t)index);
+    int64_t count = part.runs * part.length;
+    int64_t binned_from = qt_method_of(self->spec)->binned_from;
+    if (count < binned_from) {
+        return;
+    }
+    qt_arena scratch = {0};
+    const float *numbers = gather(&scratch, part);
+    qt_range *range = &self->ranges[index];
+    qt_population population = binned_from ? binned(&scratch, numbers, count, *range)
+                                           : qt_population_of_numbers(numbers, count, *range);
+    *range = qt_search_range(self->spec, self->grid, &population);
+    qt_arena_free(&scratch);
+}
+
+static qt_status find_ranges(slicing *self, const qt_tensor *weight, int64_t count,
+                             qt_error *error) {
+    bool is_fixed = self->spec->observer == QT_OBSERVER_FIXED;
+    if (is_fixed || !qt_tensor_count(weight)) {
+        qt_range given = {(float)self->spec->min, (float)self->spec->max};
+        for (int64_t index = 0; index < count; index++) {
+            self->ranges[index] = is_fixed ? given : QT_EMPTY_RANGE;
+        }
+        return QT_OK;
+    }
+    qt_tensor floats = {0};
+    QT_TRY(qt_tensor_cast(weight, QT_FLOAT32, &floats, error));
+    self->numbers = floats.data;
+    find_extremes(self, count);
+    if (qt_method_of(self->spec)->search) {
+        qt_parallel_for((size_t)count, search_slice, self);
+    }
+    qt_tensor_release(&floats);
+    return QT_OK;
+}
+
+/* A slice of zeros takes the range of the whole weight, so that its bias is stored as finely as
+ * the others are, and cannot overflow. */
+static void set_scales(const slicing *self, int64_t count, qt_encoding *encoding) {
+    qt_range whole = QT_EMPTY_RANGE;
+    for (int64_t index = 0; index < count; index++) {
+        whole = qt_range_join(whole, self->ranges[index]);
+    }
+    for (int64_t index = 0; index < count; index++) {
+        qt_range range = self->ranges[index];
+        qt_scale scale = qt_scale_for(self->grid, qt_range_reach(range) > 0 ? range : whole);
+        ((float *)encoding->scales.data)[index] = scale.scale;
+        qt_store_integers(&encoding->zero_points, index, 1, &(int64_t){scale.zero_point});
+    }
+}
+
+qt_status qt_observe_weight(const qt_spec *spec, const qt_grid *grid, const qt_tensor *weight,
+                            qt_encoding *encoding, qt_error *error) {
+    slicing self = {spec, grid, .layout = qt_channel_layout_of(&weight->shape, encoding->axis)};
+    qt_shape shape = QT_SCALAR;
+    if (encoding->axis != QT_NO_AXIS && encoding->block) {
+        self.block = encoding->block;
+        self.blocks = qt_divide_up(self.layout.channels, self.block);
+        shape = weight->shape;
+        shape.dims[encoding->axis] = self.blocks;
+    } else if (encoding->axis != QT_NO_AXIS) {
+        shape = QT_SHAPE(self.layout.channels);
+    }
+    encoding->dtype = grid->dtype;
+    encoding->lowest = grid->lowest;
+    encoding->highest = grid->highest;
+    QT_TRY(qt_tensor_create(&encoding->scales, QT_FLOAT32, shape, error));
+    QT_TRY(qt_tensor_create(&encoding->zero_points, grid->dtype, shape, error));
+    int64_t count = qt_tensor_count(&encoding->scales);
+    self.ranges = qt_allocate((size_t)count, sizeof *self.ranges);
+    qt_status status = find_ranges(&self, weight, count, error);
+    if (status == QT_OK) {
+        set_scales(&self, count, encoding);
+    }
+    free(self.ranges);
+    return status;
+}
