@@ -45,6 +45,7 @@ typedef struct {
     int rank;           /* or QT_UNKNOWN */
     qt_dimension *dims; /* `rank` of them, or NULL when only the rank is known */
     qt_bytes extra;     /* the whole type, if it is not a tensor's */
+    qt_bytes tensor_extra;
 } qt_type;
 
 /* One reading of a value: by a node, which may sit in a subgraph, or as an output of a graph. */

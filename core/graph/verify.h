@@ -4,6 +4,10 @@
 
 #include "core/graph/graph.h"
 
+enum {
+    QT_MAX_NESTING = 30 /* of subgraphs; protobuf's own readers stop just above it */
+};
+
 /* Puts producers before readers, keeping the order where it is right already. Fails on a cycle. */
 qt_status qt_model_sort(qt_model *model, qt_error *error);
 

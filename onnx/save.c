@@ -1,0 +1,75 @@
+#include "onnx/onnx.h"
+
+#include "core/base/checked.h"
+#include "core/base/file.h"
+#include "onnx/export.h"
+
+#include <signal.h>
+
+enum {
+    MAX_FILE_BYTES = 2000 * 1000 * 1000 /* other protobuf readers stop at 2 GiB */
+};
+
+static void write_pieces(const qt_export *contents, qt_output *output) {
+    static const uint8_t zeros[QT_ALIGNMENT];
+    for (size_t index = 0; index < contents->pieces.count; index++) {
+        const qt_external_piece *piece = &contents->pieces.items[index];
+        while (qt_output_size(output) < piece->offset) {
+            qt_output_write(output, zeros,
+                            QT_MIN(sizeof zeros, piece->offset - qt_output_size(output)));
+        }
+        qt_stream_bytes(output, piece->bytes);
+    }
+}
+
+/* An interruption waits for both, so that an earlier model never stands beside the new data. */
+static qt_status commit_pair(qt_output *data, qt_output *model, qt_error *error) {
+    QT_TRY(qt_output_finish(data, error));
+    QT_TRY(qt_output_finish(model, error));
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &before);
+    qt_status status = qt_output_commit(data, error);
+    if (status == QT_OK) {
+        status = qt_output_commit(model, error);
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return status;
+}
+
+static qt_status save(qt_arena *arena, const qt_model *model, const char *path, uint64_t *bytes,
+                      qt_error *error) {
+    const char *data_path = qt_format(arena, "%s.data", path);
+    const char *location = qt_path_name(data_path);
+    qt_export contents = qt_onnx_export(arena, model, model->has_external_data ? location : NULL);
+    if (qt_writer_size(contents.writer) > MAX_FILE_BYTES) {
+        contents = qt_onnx_export(arena, model, location);
+    }
+    if (qt_writer_size(contents.writer) > MAX_FILE_BYTES) {
+        return QT_FAIL(error, QT_UNSUPPORTED,
+                       "%s: would pass ONNX's limit of 2 GB even without its weights", path);
+    }
+    *bytes = qt_writer_size(contents.writer) + contents.external_bytes;
+    qt_output *output = NULL;
+    QT_TRY(qt_output_open(arena, path, &output, error));
+    qt_writer_flush(contents.writer, output);
+    if (!contents.pieces.count) {
+        return qt_output_commit(output, error);
+    }
+    qt_output *data = NULL;
+    QT_TRY(qt_output_open(arena, data_path, &data, error));
+    write_pieces(&contents, data);
+    return commit_pair(data, output, error);
+}
+
+qt_status qt_onnx_save(const qt_model *model, const char *path, uint64_t *bytes, qt_error *error) {
+    qt_arena arena = {0};
+    uint64_t written = 0;
+    qt_status status = save(&arena, model, path, &written, error);
+    qt_arena_free(&arena);
+    if (bytes) {
+        *bytes = written;
+    }
+    return status;
+}
