@@ -19,6 +19,14 @@ typedef struct {
     qt_position position;
     const char *origin; /* the file, and the sample if it holds several */
     uint64_t hash;      /* of the inputs */
+    const char *path;   /* the file alone */
+    uint64_t ordinal;   /* among the feeds of the whole data, from 0 */
+    /* The samples that it holds, and the ordinal of the first in the whole data. A row, a record
+     * and a file that cannot be opened count as one each. Rows past `samples` in a fixed batch
+     * are copies that fill it. */
+    uint64_t samples;
+    uint64_t first_sample;
+    bool is_alone; /* the pass has no other feed */
 } qt_feed;
 
 typedef struct {
@@ -50,7 +58,8 @@ typedef struct {
     qt_status (*visit)(void *context, const qt_feed *feed, qt_tensor *outputs, int worker,
                        qt_error *error);
     /* Optional. Called on the caller's thread between rounds of a bounded number of feeds, and at
-     * the end, while no visit runs. Every feed before `next` has been visited, and none after. */
+     * the end, while no visit runs. Every feed before `next` has been visited, and none after.
+     * With recurrent state a round ends only between files. */
     qt_status (*pause)(void *context, qt_position next, qt_error *error);
     qt_position start; /* zero, or a `next` of an earlier pass to go on from */
 } qt_visitor;

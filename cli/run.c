@@ -1,0 +1,83 @@
+#include "cli/commands.h"
+#include "cli/load.h"
+#include "core/base/file.h"
+#include "core/data/numpy.h"
+#include "core/interp/program.h"
+#include "core/ops/registry.h"
+#include "core/passes/passes.h"
+#include "onnx/onnx.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <sys/stat.h>
+
+typedef struct {
+    const qt_program *program;
+    qt_strings names; /* of the outputs */
+    const char *path;
+    pthread_mutex_t writing;
+} run_state;
+
+static qt_status name_outputs(qt_arena *arena, const qt_model *model, qt_strings *names,
+                              qt_error *error) {
+    for (size_t index = 0; index < model->graph->outputs.count; index++) {
+        const qt_value *output = model->graph->outputs.items[index];
+        const qt_type *type = &output->type;
+        if (type->dtype == QT_SEQUENCE || (!type->dtype && type->extra.size)) {
+            return QT_FAIL(error, QT_UNSUPPORTED,
+                           "%s: output '%s' is not a tensor, so an .npz cannot hold it",
+                           model->path, output->name);
+        }
+        QT_PUSH(arena, *names, output->name);
+    }
+    return QT_OK;
+}
+
+static qt_status write_outputs(qt_arena *arena, const run_state *run, const qt_feed *feed,
+                               const qt_tensor *outputs, qt_error *error) {
+    const char *path = run->path;
+    if (!feed->is_alone || qt_path_is_folder(path)) {
+        if (!qt_path_is_folder(path) && mkdir(path, 0777) != 0) {
+            return QT_FAIL(error, errno == EEXIST ? QT_BAD_USAGE : QT_SYSTEM_FAILED,
+                           "the data has several feeds, but the folder %s for their outputs "
+                           "cannot be made: %s",
+                           path, strerror(errno));
+        }
+        path = qt_path_join(arena, path, qt_format(arena, "%06" PRIu64 ".npz", feed->ordinal));
+    }
+    return qt_write_npz(path, run->names.items, outputs, run->names.count, error);
+}
+
+static qt_status run_feed(void *context, const qt_feed *feed, qt_tensor *outputs, int worker,
+                          qt_error *error) {
+    (void)worker;
+    run_state *run = context;
+    QT_TRY(qt_program_run(run->program, feed->inputs, outputs, NULL, error));
+    qt_arena arena = {0};
+    pthread_mutex_lock(&run->writing);
+    qt_status status = write_outputs(&arena, run, feed, outputs, error);
+    pthread_mutex_unlock(&run->writing);
+    qt_arena_free(&arena);
+    return status;
+}
+
+qt_status cli_run(qt_arena *arena, const cli_arguments *arguments, qt_error *error) {
+    const qt_qconfig *qconfig = &(qt_qconfig){0};
+    if (arguments->config) {
+        QT_TRY(qt_qconfig_load(arena, arguments->config, &qconfig, error));
+    }
+    run_state run = {.path = arguments->output, .writing = PTHREAD_MUTEX_INITIALIZER};
+    qt_model *model = NULL;
+    QT_TRY(qt_onnx_load(arena, arguments->operands.items[0], &model, error));
+    QT_TRY(qt_inline_functions(model, error));
+    QT_TRY(qt_check_operators(model, error));
+    QT_TRY(name_outputs(arena, model, &run.names, error));
+
+    qt_data_request request = cli_data_request(arguments, qconfig, arguments->data);
+    request.batch_size = 0;
+    qt_dataset *dataset = NULL;
+    QT_TRY(qt_dataset_open(arena, model->graph, &request, &dataset, error));
+    QT_TRY(qt_program_create(arena, model, &run.program, error));
+    return qt_dataset_visit(dataset, &(qt_visitor){"Running", &run, run_feed}, error);
+}

@@ -1,0 +1,44 @@
+#include "core/base/checked.h"
+#include "core/base/file.h"
+#include "core/data/source.h"
+
+static const qt_data_format formats[] = {
+    {{".npz"}, QT_DATA_TENSORS, qt_open_npz},
+    {{".npy"}, QT_DATA_TENSORS, qt_open_npy},
+    {{".pb"}, QT_DATA_TENSORS, qt_open_pb},
+    {{".bin", ".raw"}, QT_DATA_RAW, qt_open_raw},
+};
+
+const qt_data_format *qt_format_of(const char *path) {
+    for (const qt_data_format *format = formats; format < formats + QT_LENGTH(formats); format++) {
+        for (const char *const *ending = format->endings; *ending; ending++) {
+            if (qt_has_ending(path, *ending)) {
+                return format;
+            }
+        }
+    }
+    return NULL;
+}
+
+qt_status qt_open_source(qt_source *source, qt_error *error) {
+    if (qt_path_is_folder(source->path)) {
+        return qt_open_pb(source, error);
+    }
+    if (!qt_path_exists(source->path)) {
+        return qt_file_read_failure(source->path, error);
+    }
+    const qt_data_format *format = qt_format_of(source->path);
+    if (format) {
+        return format->open(source, error);
+    }
+    qt_strings endings = {0};
+    for (size_t index = 0; index < QT_LENGTH(formats); index++) {
+        for (const char *const *ending = formats[index].endings; *ending; ending++) {
+            QT_PUSH(&source->arena, endings, *ending);
+        }
+    }
+    return QT_FAIL(
+        error, QT_BAD_INPUT,
+        "is not a kind of data that qtool reads; use %s, or a .txt that lists such files",
+        qt_join(&source->arena, &endings, " "));
+}

@@ -1,0 +1,237 @@
+#include "core/data/listing.h"
+
+#include "core/base/checked.h"
+#include "core/base/file.h"
+#include "core/base/log.h"
+#include "core/data/encoding.h"
+#include "core/data/source.h"
+
+#include <dirent.h>
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+enum {
+    MAX_LIST_BYTES = 1 << 28,
+    STRAY = QT_DATA_KIND_COUNT,
+};
+
+typedef struct {
+    const char *path;
+    int kind;
+} found_file;
+
+typedef struct {
+    qt_arena *arena;
+    QT_VEC(found_file) files;
+    size_t counts[STRAY + 1];
+    qt_map folders; /* those seen, so that links lead into none twice */
+} search;
+
+static int kind_of(const char *name) {
+    static const char *const beside_data[] = {
+        "labels.*",       "label.*",           "metadata.*",         "*config.json",
+        "tokenizer.json", "dataset_info.json", "vocab.json",         "state.json",
+        "*report.json",   "output_*.pb",       "pytorch_model*.bin",
+    };
+    const qt_data_format *format = qt_format_of(name);
+    for (size_t index = 0; format && index < QT_LENGTH(beside_data); index++) {
+        if (fnmatch(beside_data[index], name, FNM_CASEFOLD) == 0) {
+            return STRAY;
+        }
+    }
+    return format ? (int)format->kind : STRAY;
+}
+
+static void add(search *found, const char *path, int kind) {
+    QT_PUSH(found->arena, found->files, (found_file){path, kind});
+    found->counts[kind]++;
+}
+
+/* By bytes, but ONNX's test_data_set_10 comes after test_data_set_9. */
+static int compare_names(const void *a, const void *b) {
+    const char *first = *(const char *const *)a;
+    const char *second = *(const char *const *)b;
+    const char *stem = "test_data_set_";
+    bool are_sets = qt_starts_with(first, stem) && qt_starts_with(second, stem);
+    return are_sets ? strverscmp(first, second) : strcmp(first, second);
+}
+
+static qt_status read_names(qt_arena *arena, const char *folder, qt_strings *names,
+                            qt_error *error) {
+    DIR *stream = opendir(folder);
+    if (!stream) {
+        return qt_file_read_failure(folder, error);
+    }
+    for (const struct dirent *entry = NULL; (entry = readdir(stream));) {
+        const char *name = entry->d_name;
+        if (name[0] != '.' && !qt_starts_with(name, "~$") && !qt_equal(name, "__MACOSX")) {
+            QT_PUSH(arena, *names, qt_copy_text(arena, name));
+        }
+    }
+    closedir(stream);
+    if (names->count) {
+        qsort(names->items, names->count, sizeof *names->items, compare_names);
+    }
+    return QT_OK;
+}
+
+static qt_status search_path(search *found, const char *path, qt_error *error) {
+    qt_arena *arena = found->arena;
+    struct stat about;
+    if (stat(path, &about) != 0 || S_ISREG(about.st_mode)) {
+        add(found, path, kind_of(qt_path_name(path))); /* a broken link fails when it is read */
+        return QT_OK;
+    }
+    char *key = qt_format(arena, "%jx:%jx", (uintmax_t)about.st_dev, (uintmax_t)about.st_ino);
+    if (!S_ISDIR(about.st_mode) || qt_map_get(&found->folders, key)) {
+        return QT_OK;
+    }
+    qt_map_put(&found->folders, arena, key, key);
+    if (qt_path_exists(qt_path_join(arena, path, "input_0.pb"))) {
+        add(found, path, QT_DATA_TENSORS);
+        return QT_OK;
+    }
+    qt_strings names = {0};
+    QT_TRY(read_names(arena, path, &names, error));
+    for (size_t index = 0; index < names.count; index++) {
+        QT_TRY(search_path(found, qt_path_join(arena, path, names.items[index]), error));
+    }
+    return QT_OK;
+}
+
+static int main_kind(const search *found) {
+    int best = 0;
+    for (int kind = 1; kind < QT_DATA_TEXT; kind++) {
+        best = found->counts[kind] > found->counts[best] ? kind : best;
+    }
+    return found->counts[best] ? best : QT_DATA_TEXT;
+}
+
+static qt_status list_folder(qt_arena *arena, const char *folder, qt_strings *files,
+                             qt_error *error) {
+    search found = {.arena = arena};
+    QT_TRY(search_path(&found, folder, error));
+    int kind = main_kind(&found);
+    const char *stray = NULL;
+    for (size_t index = 0; index < found.files.count; index++) {
+        const found_file *file = &found.files.items[index];
+        if (file->kind == kind) {
+            QT_PUSH(arena, *files, file->path);
+        } else {
+            qt_log_detail("%s: passed over", file->path);
+            stray = stray ? stray : file->path;
+        }
+    }
+    if (!found.counts[kind]) {
+        return QT_FAIL(error, QT_BAD_INPUT,
+                       "%s: holds no data%s%s; give tensors (.npz, .npy), photos, audio, JSON or "
+                       "tables",
+                       folder, stray ? ", only files such as " : "", stray ? stray : "");
+    }
+    size_t strays = found.files.count - found.counts[kind];
+    if (stray) {
+        qt_note("%s: passed over %zu stray file%s, such as %s", folder, strays,
+                strays == 1 ? "" : "s", qt_path_name(stray));
+    }
+    return QT_OK;
+}
+
+static bool is_list(const char *path) {
+    return qt_has_ending(path, ".txt") || qt_has_ending(path, ".lst") ||
+           qt_has_ending(path, ".list");
+}
+
+/* Without the spaces around it, also those that do not break, or its quotes. */
+static char *trim(char *line) {
+    static const char *const blanks[] = {" ", "\t", "\xc2\xa0", "\xef\xbb\xbf"};
+    for (size_t length = 0; length != strlen(line);) {
+        length = strlen(line);
+        for (size_t index = 0; index < QT_LENGTH(blanks); index++) {
+            size_t size = strlen(blanks[index]);
+            line += qt_starts_with(line, blanks[index]) ? size : 0;
+            if (qt_has_ending(line, blanks[index])) {
+                line[strlen(line) - size] = '\0';
+            }
+        }
+    }
+    size_t length = strlen(line);
+    if (length >= 2 && strchr("\"'", line[0]) && line[length - 1] == line[0]) {
+        line[length - 1] = '\0';
+        line++;
+    }
+    return line;
+}
+
+/* Beside the list, or else in the working folder. NULL if it is in neither. */
+static const char *locate(qt_arena *arena, const char *folder, const char *name) {
+    const char *beside = qt_path_join(arena, folder, name);
+    if (qt_path_exists(beside)) {
+        return qt_copy_text(arena, beside);
+    }
+    return qt_path_exists(name) ? qt_copy_text(arena, name) : NULL;
+}
+
+/* The line as it stands, or with Windows' slashes turned, or without a label after the path. */
+static const char *resolve(qt_arena *arena, const char *folder, const char *line) {
+    const char *path = locate(arena, folder, line);
+    char *name = qt_copy_text(arena, line);
+    for (char *slash = name; !path && (slash = strchr(slash, '\\'));) {
+        *slash = '/';
+    }
+    path = path ? path : locate(arena, folder, name);
+    for (size_t end = strlen(name); !path && end-- > 1;) {
+        if (strchr(" \t,;", name[end])) {
+            name[end] = '\0';
+            path = qt_format_of(name) ? locate(arena, folder, name) : NULL;
+        }
+    }
+    return path ? path : qt_path_join(arena, folder, line);
+}
+
+static qt_status list_lines(qt_arena *arena, const char *list, qt_strings *files, qt_error *error) {
+    const char *text = NULL;
+    QT_TRY(qt_read_text(arena, list, MAX_LIST_BYTES, &text, error));
+    const char *folder = qt_path_folder(arena, list);
+    size_t before = files->count;
+    for (size_t number = 1; *text; number++) {
+        size_t length = strcspn(text, "\n");
+        if (length >= PATH_MAX) {
+            return QT_FAIL(error, QT_BAD_INPUT, "%s:%zu: is too long; list one path on each line",
+                           list, number);
+        }
+        const char *line = length ? trim(qt_copy_span(arena, text, length)) : "";
+        text += length + (text[length] != '\0');
+        if (!*line || *line == '#') {
+            continue;
+        }
+        const char *path = resolve(arena, folder, line);
+        if (qt_path_is_folder(path)) {
+            QT_TRY(list_folder(arena, path, files, error));
+        } else if (qt_format_of(path)) {
+            QT_PUSH(arena, *files, path);
+        } else {
+            return QT_FAIL(error, QT_BAD_INPUT,
+                           "%s:%zu: '%.80s' is not a data file or folder; list one path on each "
+                           "line, start other lines with #, and name a table .csv",
+                           list, number, line);
+        }
+    }
+    return files->count > before
+               ? QT_OK
+               : QT_FAIL(error, QT_BAD_INPUT, "%s: lists no data; put one path on each line", list);
+}
+
+qt_status qt_list_data(qt_arena *arena, const char *path, qt_strings *files, qt_error *error) {
+    if (!qt_path_exists(path)) {
+        return qt_file_read_failure(path, error);
+    }
+    if (qt_path_is_folder(path)) {
+        return list_folder(arena, path, files, error);
+    }
+    if (is_list(path)) {
+        return list_lines(arena, path, files, error);
+    }
+    QT_PUSH(arena, *files, path);
+    return QT_OK;
+}

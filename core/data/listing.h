@@ -1,0 +1,11 @@
+/* From the paths that the user gave to the data files behind them, in order. */
+#ifndef QT_DATA_LISTING_H
+#define QT_DATA_LISTING_H
+
+#include "core/base/text.h"
+
+/* Appends the file, what the folder holds at any depth, or what the list names. A folder of ONNX's
+ * input_N.pb files stands as one file. Finding nothing is an error. */
+qt_status qt_list_data(qt_arena *arena, const char *path, qt_strings *files, qt_error *error);
+
+#endif

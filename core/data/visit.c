@@ -1,0 +1,243 @@
+/* One pass over a dataset. Each thread takes the next job, decodes it and visits it, so only as
+ * many feeds are in memory as there are threads. */
+#include "core/base/checked.h"
+#include "core/base/log.h"
+#include "core/base/threads.h"
+#include "core/data/fill.h"
+#include "core/data/walk.h"
+
+#include <inttypes.h>
+
+enum {
+    LEAST_ROUND = 64,
+    ROUND_PER_THREAD = 16, /* threads idle at the end of a round */
+    PROGRESS_STEPS = 1000,
+};
+
+/* The earliest of its kind, whatever the order in which the threads met them. */
+typedef struct {
+    uint64_t count;
+    qt_position position;
+    qt_status status;
+    qt_error error;
+} first_failure;
+
+typedef struct {
+    const qt_inputs *inputs;
+    const qt_visitor *visitor;
+    bool has_one_feed;
+    pthread_mutex_t queue_lock;
+    qt_walk walk;
+    qt_job queue[2]; /* the second shows whether the first is alone */
+    uint64_t round_left;
+    pthread_mutex_t failure_lock;
+    first_failure failed;
+    first_failure skipped;
+    atomic_bool has_failed;
+    atomic_bool has_visited;
+} data_pass;
+
+static void record(data_pass *pass, first_failure *first, qt_position position, qt_status status,
+                   const qt_error *error) {
+    pthread_mutex_lock(&pass->failure_lock);
+    if (!first->count || qt_is_before(position, first->position)) {
+        *first = (first_failure){first->count, position, status, *error};
+    }
+    first->count++;
+    pass->has_failed = pass->failed.count > 0;
+    pthread_mutex_unlock(&pass->failure_lock);
+}
+
+static const char *origin_of(const qt_source *source, const qt_draft *draft) {
+    if (draft->line) {
+        return qt_format(draft->arena, "%s:%zu", source->path, draft->line);
+    }
+    if (source->feed_count == 1) {
+        return source->path;
+    }
+    return qt_format(draft->arena, "%s, sample %" PRIu64, source->path, draft->first_sample + 1);
+}
+
+static void name_feed(qt_error *error, const qt_feed *feed) {
+    if (feed->origin && !(feed->path && qt_starts_with(error->message, feed->path) &&
+                          strchr(":/", error->message[strlen(feed->path)]))) {
+        qt_error_prefix(error, "%s", feed->origin);
+    }
+}
+
+static qt_status feed_back(const qt_inputs *inputs, const qt_tensor *outputs, qt_draft *draft,
+                           qt_error *error) {
+    for (const qt_input *input = inputs->items; input < inputs->items + inputs->count; input++) {
+        const qt_tensor *output = &outputs[input->state_index];
+        if (!input->state || !output->dtype) {
+            continue;
+        }
+        if (output->dtype != input->type.dtype || !qt_input_fits(input, &output->shape)) {
+            qt_misfit(input, qt_dtype_name(output->dtype), &output->shape, error);
+            qt_error_prefix(error, "data.state feeds output '%s' back", input->state->name);
+            return QT_BAD_USAGE;
+        }
+        qt_tensor *tensor = &draft->tensors[input->index];
+        qt_tensor_release(tensor);
+        *tensor = output->buffer ? qt_tensor_share(output)
+                                 : qt_tensor_from(output->dtype, output->shape, output->data);
+    }
+    return QT_OK;
+}
+
+/* Called with the file locked. It unlocks it after the job's last read. */
+static qt_status read_feed(qt_arena *arena, const qt_job *job, uint64_t step,
+                           const qt_tensor *outputs, qt_feed *feed, qt_error *error) {
+    qt_open_file *file = job->file;
+    qt_source *source = &file->source;
+    const qt_inputs *inputs = source->inputs;
+    uint64_t index = job->position.index + step;
+    qt_draft draft = {arena, qt_arena_tensors(arena, inputs->count), index, 1};
+    qt_status status = file->status;
+    if (status == QT_OK) {
+        status = source->read(source, index, &draft, error);
+    } else {
+        *error = file->error;
+    }
+    if (!inputs->has_state) {
+        pthread_mutex_unlock(&file->reading);
+    }
+    *feed = (qt_feed){.inputs = draft.tensors,
+                      .input_count = inputs->count,
+                      .position = {job->position.file, index},
+                      .origin = origin_of(source, &draft),
+                      .path = source->path,
+                      .ordinal = file->first_ordinal + index,
+                      .samples = draft.samples,
+                      .first_sample = file->first_sample + draft.first_sample};
+    QT_TRY(status);
+    QT_TRY(feed_back(inputs, outputs, &draft, error));
+    QT_TRY(qt_fill_draft(inputs, &draft, error));
+    for (size_t input = 0; input < inputs->count; input++) {
+        feed->hash = qt_tensor_hash(feed->hash, &draft.tensors[input]);
+    }
+    return QT_OK;
+}
+
+/* `outputs` holds those of the job's previous feed, and then this one's. False on failure. */
+static bool do_feed(data_pass *pass, qt_arena *arena, const qt_job *job, uint64_t step,
+                    qt_tensor *outputs, int worker) {
+    qt_error error;
+    qt_feed feed = job->feed ? *job->feed : (qt_feed){0};
+    qt_status status = job->feed ? QT_OK : read_feed(arena, job, step, outputs, &feed, &error);
+    bool is_skipped =
+        pass->inputs->request.skip_bad && (status == QT_BAD_INPUT || status == QT_UNSUPPORTED);
+    if (status == QT_OK) {
+        for (size_t index = 0; index < pass->inputs->output_count; index++) {
+            qt_tensor_release(&outputs[index]);
+        }
+        feed.is_alone = pass->has_one_feed;
+        pass->has_visited = true;
+        status = pass->visitor->visit(pass->visitor->context, &feed, outputs, worker, &error);
+    }
+    if (status != QT_OK) {
+        name_feed(&error, &feed);
+        record(pass, is_skipped ? &pass->skipped : &pass->failed, feed.position, status, &error);
+    }
+    if (is_skipped) {
+        qt_log_detail("skipped %s", error.message);
+    }
+    return status == QT_OK || is_skipped;
+}
+
+static void do_job(data_pass *pass, const qt_job *job, int worker) {
+    qt_arena arena = {0};
+    qt_tensor *outputs = qt_arena_tensors(&arena, pass->inputs->output_count);
+    bool goes_on = true;
+    for (uint64_t step = 0; goes_on && step < job->count; step++) {
+        qt_arena scratch = {0};
+        goes_on = do_feed(pass, &scratch, job, step, outputs, worker);
+        qt_arena_free(&scratch);
+    }
+    qt_arena_free(&arena);
+    qt_open_file_release(job->file);
+}
+
+/* The file is locked before the queue is unlocked, so that its reads come in order. With state,
+ * a file has only one job and needs no lock. */
+static bool take_job(data_pass *pass, qt_job *job) {
+    pthread_mutex_lock(&pass->queue_lock);
+    *job = pass->queue[0];
+    bool is_taken = job->count && pass->round_left && !pass->has_failed;
+    if (is_taken) {
+        pass->round_left -= QT_MIN(pass->round_left, job->count);
+        pass->queue[0] = pass->queue[1];
+        pass->queue[1] = qt_walk_next(&pass->walk);
+        if (pass->visitor->label) {
+            double share = qt_job_progress(pass->walk.dataset, job);
+            qt_progress(pass->visitor->label, (size_t)(share * PROGRESS_STEPS), PROGRESS_STEPS);
+        }
+        if (job->file && !pass->inputs->has_state) {
+            pthread_mutex_lock(&job->file->reading);
+        }
+    }
+    pthread_mutex_unlock(&pass->queue_lock);
+    return is_taken;
+}
+
+static void work(void *context, size_t index, int worker) {
+    (void)index;
+    for (qt_job job; take_job(context, &job);) {
+        do_job(context, &job, worker);
+    }
+}
+
+static qt_status report_skipped(const data_pass *pass, qt_error *error) {
+    const first_failure *skipped = &pass->skipped;
+    bool is_whole =
+        !pass->inputs->request.shard && !qt_is_before((qt_position){0}, pass->walk.start);
+    if (skipped->count && !pass->has_visited && is_whole) {
+        return QT_FAIL(error, skipped->status, "no data is left after skipping %" PRIu64 ": %s",
+                       skipped->count, skipped->error.message);
+    }
+    if (skipped->count) {
+        qt_warn("skipped %" PRIu64 " bad sample%s (-v lists all); the first: %s", skipped->count,
+                skipped->count == 1 ? "" : "s", skipped->error.message);
+    }
+    return QT_OK;
+}
+
+static qt_status run_rounds(data_pass *pass, qt_error *error) {
+    const qt_visitor *visitor = pass->visitor;
+    size_t threads = (size_t)qt_threads_available();
+    uint64_t round = QT_MAX(LEAST_ROUND, ROUND_PER_THREAD * threads);
+    do {
+        /* A round of long files still needs one for each thread. */
+        round = QT_MAX(round, pass->queue[0].count * threads * 2);
+        pass->round_left = visitor->pause ? round : UINT64_MAX;
+        qt_parallel_for(pass->queue[1].count ? threads : 1, work, pass);
+        if (pass->failed.count) {
+            *error = pass->failed.error;
+            return pass->failed.status;
+        }
+        if (!pass->queue[0].count) {
+            QT_TRY(report_skipped(pass, error));
+        }
+        if (visitor->pause) {
+            QT_TRY(visitor->pause(visitor->context, pass->queue[0].position, error));
+        }
+    } while (pass->queue[0].count);
+    return QT_OK;
+}
+
+qt_status qt_dataset_visit(qt_dataset *dataset, const qt_visitor *visitor, qt_error *error) {
+    data_pass pass = {.inputs = &dataset->inputs,
+                      .visitor = visitor,
+                      .queue_lock = PTHREAD_MUTEX_INITIALIZER,
+                      .failure_lock = PTHREAD_MUTEX_INITIALIZER,
+                      .walk = {dataset, visitor->start}};
+    pass.queue[0] = qt_walk_next(&pass.walk);
+    pass.queue[1] = qt_walk_next(&pass.walk);
+    pass.has_one_feed = pass.queue[0].count == 1 && !pass.queue[1].count;
+    qt_status status = run_rounds(&pass, error);
+    qt_progress_end();
+    qt_open_file_release(pass.queue[0].file);
+    qt_open_file_release(pass.queue[1].file);
+    qt_open_file_release(pass.walk.file);
+    return status;
+}
