@@ -55,6 +55,16 @@ qt_factor qt_pack(qt_arena *arena, qt_matrix matrix) {
     return (qt_factor){qt_dense_matrix(NULL, matrix.rows, matrix.columns), panels};
 }
 
+qt_factor qt_factor_columns(qt_factor factor, int64_t first, int64_t count) {
+    factor.matrix.columns = count;
+    if (factor.panels) {
+        factor.panels += first * factor.matrix.rows;
+    } else {
+        factor.matrix.data += first * factor.matrix.column_stride;
+    }
+    return factor;
+}
+
 /* Points the block at its slice of the right side, packing that into `room` if need be. */
 static void set_right(qt_block *block, const qt_factor *right, int64_t step, int64_t column,
                       float *room) {

@@ -35,6 +35,8 @@ typedef struct {
 } qt_factor;
 
 qt_factor qt_pack(qt_arena *arena, qt_matrix matrix);
+/* Some of its columns, from a multiple of QT_PANEL on. */
+qt_factor qt_factor_columns(qt_factor factor, int64_t first, int64_t count);
 
 /* result = start + left x right. */
 typedef struct {

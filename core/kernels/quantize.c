@@ -234,6 +234,12 @@ static qt_status convert(job *work, qt_dtype dtype, qt_error *error) {
     return QT_OK;
 }
 
+qt_encoding qt_unit_encoding(qt_dtype dtype) {
+    static const float one = 1;
+    return (qt_encoding){dtype, qt_traits(dtype)->lowest, qt_traits(dtype)->highest, QT_NO_AXIS,
+                         .scales = {QT_FLOAT32, .data = (void *)&one}};
+}
+
 qt_status qt_quantize(const qt_tensor *values, const qt_encoding *encoding, qt_tensor *codes,
                       qt_error *error) {
     qt_dtype dtype = encoding->dtype;

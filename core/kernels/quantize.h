@@ -22,6 +22,9 @@ typedef struct {
     bool overflows;        /* narrow float codes go to infinity or NaN instead of saturating */
 } qt_encoding;
 
+/* The type's whole range, a scale of 1 and no zero point. It owns nothing. */
+qt_encoding qt_unit_encoding(qt_dtype dtype);
+
 /* `values` may be of any float type and unaligned. Both check that the encoding fits the shape. */
 qt_status qt_quantize(const qt_tensor *values, const qt_encoding *encoding, qt_tensor *codes,
                       qt_error *error);
