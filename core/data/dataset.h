@@ -61,6 +61,8 @@ typedef struct {
      * the end, while no visit runs. Every feed before `next` has been visited, and none after.
      * With recurrent state a round ends only between files. */
     qt_status (*pause)(void *context, qt_position next, qt_error *error);
+    /* Optional. Asked before each feed, by one thread at a time: true ends the round there. */
+    bool (*wants_pause)(void *context);
     qt_position start; /* zero, or a `next` of an earlier pass to go on from */
 } qt_visitor;
 

@@ -163,6 +163,9 @@ static void do_job(data_pass *pass, const qt_job *job, int worker) {
 static bool take_job(data_pass *pass, qt_job *job) {
     pthread_mutex_lock(&pass->queue_lock);
     *job = pass->queue[0];
+    if (pass->visitor->wants_pause && pass->visitor->wants_pause(pass->visitor->context)) {
+        pass->round_left = 0;
+    }
     bool is_taken = job->count && pass->round_left && !pass->has_failed;
     if (is_taken) {
         pass->round_left -= QT_MIN(pass->round_left, job->count);

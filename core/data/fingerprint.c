@@ -1,0 +1,94 @@
+#include "core/data/fingerprint.h"
+
+#include "core/base/checked.h"
+#include "core/base/file.h"
+#include "core/base/hash.h"
+#include "core/data/walk.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum {
+    MOST_SAMPLED_FILES = 1024,
+    PIECES = 8,
+    PIECE_BYTES = 4096,
+};
+
+/* The pieces run from the start to the very end, where an .npz keeps the checksums of all that it
+ * holds. A file that cannot be read is reported when its feeds are. */
+static uint64_t hash_pieces(uint64_t state, const char *path, off_t size) {
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0) {
+        return state;
+    }
+    off_t last = QT_MAX(size - PIECE_BYTES, 0);
+    for (int piece = 0; piece < (last ? PIECES : 1); piece++) {
+        char bytes[PIECE_BYTES];
+        ssize_t length = pread(descriptor, bytes, sizeof bytes, last * piece / (PIECES - 1));
+        state = qt_hash_bytes(state, bytes, (size_t)QT_MAX(length, 0));
+    }
+    close(descriptor);
+    return state;
+}
+
+static uint64_t hash_file(uint64_t state, const char *path, bool is_sampled) {
+    struct stat about;
+    if (stat(path, &about) != 0 || !S_ISREG(about.st_mode)) {
+        return qt_hash_number(state, 0);
+    }
+    state = qt_hash_number(state, (uint64_t)about.st_size);
+    return is_sampled ? hash_pieces(state, path, about.st_size) : state;
+}
+
+uint64_t qt_dataset_fingerprint(const qt_dataset *dataset) {
+    size_t stride = dataset->files.count / MOST_SAMPLED_FILES + 1;
+    uint64_t state = 0;
+    for (size_t index = 0; index < dataset->files.count; index++) {
+        qt_arena scratch = {0};
+        const char *path = dataset->files.items[index];
+        if (qt_path_is_folder(path)) {
+            path = qt_path_join(&scratch, path, "input_0.pb");
+        }
+        state = hash_file(state, path, index % stride == 0);
+        qt_arena_free(&scratch);
+    }
+    return state;
+}
+
+static uint64_t hash_texts(uint64_t state, const char *const *texts, size_t count) {
+    for (size_t index = 0; index < count; index++) {
+        state = qt_hash_text(state, texts[index] ? texts[index] : "");
+    }
+    return qt_hash_number(state, count);
+}
+
+static uint64_t hash_rules(uint64_t state, const qt_input_rules *rules) {
+    for (size_t index = 0; index < rules->count; index++) {
+        state = qt_hash_text(state, rules->items[index].input);
+        state = qt_hash_text(state, rules->items[index].value);
+    }
+    return qt_hash_number(state, rules->count);
+}
+
+uint64_t qt_data_settings_fingerprint(const qt_data_request *request) {
+    const qt_data_options *options = request->options;
+    const qt_image_options *image = &options->image;
+    const int64_t integers[] = {request->batch_size,        image->letterbox,
+                                options->audio.sample_rate, options->audio.length,
+                                options->audio.normalize,   options->tokens.length,
+                                options->tokens.pad_id};
+    const qt_numbers *lists[] = {&image->resize, &image->crop, &image->pad_color,  &image->scale,
+                                 &image->mean,   &image->std,  &options->raw.shape};
+    const char *texts[] = {image->input,           image->interpolation, image->channels,
+                           image->layout,          options->audio.input, options->table.separator,
+                           options->table.decimal, options->raw.dtype};
+    uint64_t state = qt_hash_bytes(0, integers, sizeof integers);
+    for (size_t index = 0; index < QT_LENGTH(lists); index++) {
+        const qt_numbers *list = lists[index];
+        state = qt_hash_bytes(state, list->items, (size_t)list->count * sizeof *list->items);
+    }
+    state = hash_texts(state, texts, QT_LENGTH(texts));
+    state = hash_texts(state, options->table.columns.items, options->table.columns.count);
+    return hash_rules(hash_rules(state, &options->fill), &options->state);
+}

@@ -1,0 +1,14 @@
+/* Hashes that tell whether two runs read the same data in the same way. */
+#ifndef QT_DATA_FINGERPRINT_H
+#define QT_DATA_FINGERPRINT_H
+
+#include "core/data/dataset.h"
+
+/* Of the files' order and sizes and a bounded sample of their bytes. Names and dates play no part,
+ * so a copy on another machine has the same one. */
+uint64_t qt_dataset_fingerprint(const qt_dataset *dataset);
+
+/* Of what turns files into feeds: the options and the batch size. */
+uint64_t qt_data_settings_fingerprint(const qt_data_request *request);
+
+#endif
