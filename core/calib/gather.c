@@ -90,9 +90,15 @@ static qt_status visit(void *context, const qt_feed *feed, qt_tensor *outputs, i
     unsigned oddities = qt_feed_oddities(feed);
     pthread_mutex_lock(&self->feeds_lock);
     size_t index = qt_stats_add_feed(self->stats, self->gathering->source, feed, oddities);
+    qt_kept_offer(&self->stats->kept, self->gathering->source, feed);
     pthread_mutex_unlock(&self->feeds_lock);
     feed_tap tap = {self->watched, index};
     return qt_program_run(self->program, feed->inputs, outputs, &(qt_tap){see, &tap}, error);
+}
+
+static bool wants_pause(void *context) {
+    const qt_gathering *gathering = ((const gatherer *)context)->gathering;
+    return gathering->wants_pause(gathering->context);
 }
 
 static qt_status pause_gathering(void *context, qt_position next, qt_error *error) {
@@ -114,6 +120,7 @@ qt_status qt_stats_gather(qt_stats *stats, const qt_model *model, qt_dataset *da
                               .context = &self,
                               .visit = visit,
                               .pause = gathering->pause ? pause_gathering : NULL,
+                              .wants_pause = gathering->pause ? wants_pause : NULL,
                               .start = gathering->start};
         status = qt_dataset_visit(dataset, &visitor, error);
     }

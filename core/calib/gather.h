@@ -10,7 +10,8 @@ void qt_stats_watch_all(qt_stats *stats, const qt_model *model);
 typedef struct {
     uint64_t source; /* the data's fingerprint */
     qt_position start;
-    /* Optional: as in qt_visitor. */
+    /* Both or neither: as in qt_visitor. */
+    bool (*wants_pause)(void *context);
     qt_status (*pause)(void *context, qt_position next, qt_error *error);
     void *context;
 } qt_gathering;

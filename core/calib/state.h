@@ -32,8 +32,11 @@ qt_stats *qt_stats_create(qt_arena *arena, uint64_t keep_feeds, uint64_t keep_by
 /* Adds to what is gathered of the value of that name, which is copied. */
 qt_value_stats *qt_stats_watch(qt_stats *stats, const char *name, unsigned watches);
 
-/* Records a feed, offers it to the sample, and returns its index. */
+/* Records a feed, without its tensors, and returns its index. */
 size_t qt_stats_add_feed(qt_stats *stats, uint64_t source, const qt_feed *feed, unsigned oddities);
+
+/* How many values have held an element. */
+size_t qt_stats_reached_count(const qt_stats *stats);
 
 /* Puts the feeds, and each value's ranges with them, in order of place. */
 void qt_stats_sort(qt_stats *stats);

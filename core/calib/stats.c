@@ -29,8 +29,15 @@ size_t qt_stats_add_feed(qt_stats *stats, uint64_t source, const qt_feed *feed, 
     const char *origin = oddities ? qt_copy_text(stats->arena, feed->origin) : "";
     QT_PUSH(stats->arena, stats->feeds,
             (qt_feed_record){{source, feed->position}, feed->hash, oddities, origin});
-    qt_kept_offer(&stats->kept, source, feed);
     return stats->feeds.count - 1;
+}
+
+size_t qt_stats_reached_count(const qt_stats *stats) {
+    size_t count = 0;
+    for (size_t index = 0; index < stats->values.count; index++) {
+        count += stats->values.items[index]->elements > 0;
+    }
+    return count;
 }
 
 typedef struct {
