@@ -1,0 +1,179 @@
+#include "core/ops/recurrent_weights.h"
+
+#include "core/kernels/quantize.h"
+#include "core/kernels/range.h"
+#include "core/kernels/rows.h"
+#include "core/ops/operands.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+enum {
+    GRU_GATES = 3
+};
+
+static bool is_quantized(const qt_call *call) {
+    return call->op->max_inputs == QT_RNN_INPUT_COUNT;
+}
+
+bool qt_has_recurrent_weights(const qt_call *call) {
+    bool has_all = call->inputs[QT_RNN_W] && call->inputs[QT_RNN_R];
+    for (size_t index = QT_RNN_W_SCALE; is_quantized(call) && index < QT_RNN_INPUT_COUNT; index++) {
+        has_all &= qt_call_input(call, index) != NULL;
+    }
+    return has_all;
+}
+
+/* One direction of codes shaped [directions, depth, columns]. */
+static qt_status pack_codes(qt_call *call, qt_arena *arena, size_t index, int direction,
+                            qt_projection *projection) {
+    const qt_tensor *codes = call->inputs[index];
+    if (codes->dtype != QT_INT8 && codes->dtype != QT_UINT8) {
+        return QT_INVALID(call, "input %zu must be int8 or uint8", index);
+    }
+    size_t scale_index = index == QT_RNN_W ? QT_RNN_W_SCALE : QT_RNN_R_SCALE;
+    int64_t depth = codes->shape.dims[1];
+    int64_t columns = codes->shape.dims[2];
+    bool per_column = call->inputs[scale_index]->shape.rank == 2;
+    qt_shape each = {per_column ? 2 : 1, {codes->shape.dims[0], columns}};
+    const qt_dtype_traits *traits = qt_traits(codes->dtype);
+    const float *scales = NULL;
+    const int64_t *zero_points = NULL;
+    float *centered = NULL;
+    QT_TRY(qt_shaped_operand(call, scale_index, each, &scales));
+    QT_TRY(qt_index_operand(call, scale_index + 1, each, (int64_t)traits->lowest,
+                            (int64_t)traits->highest, &zero_points));
+    QT_TRY(qt_float_scratch(call, QT_SHAPE(depth, columns), &centered));
+    float *column_scales = QT_NEW_ARRAY(arena, float, (size_t)columns);
+    float *offsets = QT_NEW_ARRAY(call->scratch, float, (size_t)columns);
+    for (int64_t column = 0; column < columns; column++) {
+        int64_t at = per_column ? direction * columns + column : direction;
+        column_scales[column] = scales[at];
+        offsets[column] = (float)zero_points[at];
+    }
+    qt_load_floats(codes, direction * depth * columns, depth * columns, centered);
+    for (int64_t row = 0; row < depth; row++) {
+        qt_row_add(offsets, -1, centered + row * columns, columns);
+    }
+    *projection =
+        (qt_projection){qt_pack(arena, qt_dense_matrix(centered, depth, columns)), column_scales};
+    return QT_OK;
+}
+
+/* Rows `first` to `first + count` of one direction of floats shaped [directions, rows, depth]. */
+static qt_status pack_floats(qt_call *call, qt_arena *arena, size_t index, int direction,
+                             int64_t first, int64_t count, qt_projection *projection) {
+    const int64_t *dims = call->inputs[index]->shape.dims;
+    const float *values = NULL;
+    QT_TRY(qt_float_operand(call, index, &values));
+    values += (direction * dims[1] + first) * dims[2];
+    projection->factor = qt_pack(arena, qt_transposed(qt_dense_matrix(values, count, dims[2])));
+    return QT_OK;
+}
+
+static qt_status read_sizes(qt_call *call, int directions, int gates,
+                            qt_recurrent_weights *weights) {
+    QT_TRY(qt_expect_rank(call, QT_RNN_W, 3, 3));
+    QT_TRY(qt_expect_rank(call, QT_RNN_R, 3, 3));
+    int depth_axis = is_quantized(call) ? 1 : 2;
+    weights->input_size = call->inputs[QT_RNN_W]->shape.dims[depth_axis];
+    weights->hidden_size = call->inputs[QT_RNN_R]->shape.dims[depth_axis];
+    int64_t declared = qt_attribute_int(call->node, "hidden_size", weights->hidden_size);
+    if (declared != weights->hidden_size || declared == 0) {
+        return QT_INVALID(call, "hidden_size %" PRId64 " does not fit recurrence weights of %s",
+                          declared, qt_shape_text(&call->inputs[QT_RNN_R]->shape).text);
+    }
+    for (size_t index = QT_RNN_W; index <= QT_RNN_R; index++) {
+        qt_shape shape = QT_SHAPE(directions, gates * declared, gates * declared);
+        shape.dims[depth_axis] = call->inputs[index]->shape.dims[depth_axis];
+        QT_TRY(qt_expect_shape(call, index, shape));
+    }
+    return QT_OK;
+}
+
+qt_status qt_pack_recurrent_weights(qt_call *call, qt_arena *arena, int directions, int gates,
+                                    const qt_recurrent_weights **weights) {
+    qt_recurrent_weights *packed = QT_NEW(arena, qt_recurrent_weights);
+    *weights = packed;
+    if (!qt_has_recurrent_weights(call)) {
+        return QT_INVALID(call, "the weights need their scales and zero points");
+    }
+    QT_TRY(read_sizes(call, directions, gates, packed));
+    int64_t columns = gates * packed->hidden_size;
+    int64_t apart = gates == GRU_GATES ? packed->hidden_size : 0;
+    for (int direction = 0; direction < directions; direction++) {
+        qt_projection *input = &packed->directions[direction].input;
+        qt_projection *hidden = &packed->directions[direction].hidden;
+        if (is_quantized(call)) {
+            QT_TRY(pack_codes(call, arena, QT_RNN_W, direction, input));
+            QT_TRY(pack_codes(call, arena, QT_RNN_R, direction, hidden));
+            continue;
+        }
+        QT_TRY(pack_floats(call, arena, QT_RNN_W, direction, 0, columns, input));
+        QT_TRY(pack_floats(call, arena, QT_RNN_R, direction, 0, columns - apart, hidden));
+        QT_TRY(pack_floats(call, arena, QT_RNN_R, direction, columns - apart, apart,
+                           &packed->directions[direction].candidate));
+    }
+    return QT_OK;
+}
+
+/* Quantizes as DynamicQuantizeLinear does, and gives the codes less their zero point. */
+static qt_status quantize_rows(qt_arena *arena, const float *x, int64_t count, float *centered,
+                               float *scale, qt_error *error) {
+    float min = 0;
+    float max = 0;
+    int64_t left_out = 0;
+    qt_finite_range(x, count, -INFINITY, &min, &max, &left_out);
+    *scale = max == min ? 1 : (max - min) / UINT8_MAX;
+    uint8_t zero_point = (uint8_t)nearbyintf(fminf(-min / *scale, UINT8_MAX));
+    qt_encoding encoding = {QT_UINT8, 0, UINT8_MAX, QT_NO_AXIS,
+                            .scales = {QT_FLOAT32, .data = scale},
+                            .zero_points = {QT_UINT8, .data = &zero_point}};
+    qt_tensor values = {QT_FLOAT32, QT_SHAPE(count), .data = (void *)x};
+    qt_tensor *codes = qt_arena_tensors(arena, 1);
+    QT_TRY(qt_quantize(&values, &encoding, codes, error));
+    qt_load_floats(codes, 0, count, centered);
+    qt_row_affine(centered, zero_point, 1, 0, centered, count);
+    return QT_OK;
+}
+
+static qt_status project_codes(qt_arena *arena, const qt_projection *projection, qt_product product,
+                               qt_error *error) {
+    int64_t rows = product.left.rows;
+    int64_t depth = product.left.columns;
+    int64_t columns = projection->factor.matrix.columns;
+    float *centered = qt_arena_buffer(arena, (size_t)(rows * depth), sizeof *centered);
+    int32_t *sums = qt_arena_buffer(arena, (size_t)(rows * columns), sizeof *sums);
+    float scale = 0;
+    QT_TRY(quantize_rows(arena, product.left.data, rows * depth, centered, &scale, error));
+    qt_multiply(&(qt_product){.left = qt_dense_matrix(centered, rows, depth),
+                              .right = projection->factor,
+                              .result = sums,
+                              .result_stride = columns,
+                              .integers = true});
+    for (int64_t row = 0; row < rows; row++, sums += columns) {
+        float *result = (float *)product.result + row * product.result_stride;
+        for (int64_t column = 0; column < columns; column++) {
+            result[column] += (float)sums[column] * (scale * projection->scales[column]);
+        }
+    }
+    return QT_OK;
+}
+
+qt_status qt_project(const qt_projection *projection, const float *x, int64_t rows, float *result,
+                     int64_t stride, qt_error *error) {
+    qt_product product = {.left = qt_dense_matrix(x, rows, projection->factor.matrix.rows),
+                          .right = projection->factor,
+                          .start = result,
+                          .start_stride = stride,
+                          .result = result,
+                          .result_stride = stride};
+    if (!projection->scales) {
+        qt_multiply(&product);
+        return QT_OK;
+    }
+    qt_arena arena = {0};
+    qt_status status = project_codes(&arena, projection, product, error);
+    qt_arena_free(&arena);
+    return status;
+}
