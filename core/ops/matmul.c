@@ -187,15 +187,19 @@ qt_status qt_matmul(qt_call *call, const qt_matmul_operands *operands, qt_tensor
     return qt_tensor_cast(&wide[2], dtype, result, call->error);
 }
 
-qt_status qt_walk_beside(qt_call *call, const qt_tensor *tensor, const qt_tensor *other,
+qt_status qt_walk_beside(qt_call *call, const qt_tensor *const *tensors, int count,
                          const char *name, qt_walk *walk) {
+    const qt_shape *whole = &tensors[0]->shape;
     qt_shape shape;
-    if (qt_broadcast_walk((const qt_tensor *[]){tensor, other}, 2, &shape, walk, call->error) ||
-        !qt_shape_equal(&shape, &tensor->shape)) {
-        return QT_INVALID(call, "the %s of shape %s does not fit %s", name,
-                          qt_shape_text(&other->shape).text, qt_shape_text(&tensor->shape).text);
+    for (int index = 1; index < count; index++) {
+        if (qt_broadcast_shapes(whole, &tensors[index]->shape, &shape, call->error) ||
+            !qt_shape_equal(&shape, whole)) {
+            return QT_INVALID(call, "the %s of shape %s does not fit %s", name,
+                              qt_shape_text(&tensors[index]->shape).text,
+                              qt_shape_text(whole).text);
+        }
     }
-    return QT_OK;
+    return qt_broadcast_walk(tensors, count, &shape, walk, call->error);
 }
 
 qt_status qt_add_into(qt_call *call, qt_tensor *result, float weight, const qt_tensor *addend,
@@ -205,7 +209,7 @@ qt_status qt_add_into(qt_call *call, qt_tensor *result, float weight, const qt_t
                           qt_dtype_name(addend->dtype));
     }
     qt_walk walk;
-    QT_TRY(qt_walk_beside(call, result, addend, name, &walk));
+    QT_TRY(qt_walk_beside(call, (const qt_tensor *[]){result, addend}, 2, name, &walk));
     for (; walk.rows; qt_walk_next(&walk)) {
         int64_t step = walk.steps[1];
         if (result->dtype == QT_FLOAT32) {

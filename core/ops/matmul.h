@@ -24,8 +24,8 @@ qt_status qt_matmul(qt_call *call, const qt_matmul_operands *operands, qt_tensor
  * its shape. Integers take no weight. `name` is the addend's, for messages. */
 qt_status qt_add_into(qt_call *call, qt_tensor *result, float weight, const qt_tensor *addend,
                       const char *name);
-/* Starts a walk over `tensor`, whose second operand is `other` broadcast to it. */
-qt_status qt_walk_beside(qt_call *call, const qt_tensor *tensor, const qt_tensor *other,
+/* Starts a walk over the first tensor, to whose shape the others must broadcast. */
+qt_status qt_walk_beside(qt_call *call, const qt_tensor *const *tensors, int count,
                          const char *name, qt_walk *walk);
 
 /* QT_UNKNOWN if either is. */
