@@ -37,4 +37,7 @@ const char *qt_qconfig_store(qt_arena *arena, const qt_qconfig *qconfig);
 qt_status qt_qconfig_restore(qt_arena *arena, const char *text, const char *origin,
                              const qt_qconfig **qconfig, qt_error *error);
 
+/* The JSON Schema of a qconfig, for editors. */
+const char *qt_qconfig_schema(qt_arena *arena);
+
 #endif

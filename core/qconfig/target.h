@@ -15,6 +15,7 @@ typedef enum {
 typedef struct {
     const char *name;
     qt_placement placement;
+    qt_dtype default_activation_type; /* where no rule names one */
     uint32_t activation_types;
     uint32_t weight_types; /* beside static activations */
     uint32_t weight_only_types;

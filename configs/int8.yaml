@@ -1,0 +1,6 @@
+# The default: static 8-bit with the ranges of least squared error
+extends: minmax
+modules:
+  "":
+    activation: {observer: histogram}
+calibration: {keep_feeds: 8}

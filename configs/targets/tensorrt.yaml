@@ -1,0 +1,11 @@
+# TensorRT: symmetric int8 or float8 on the inputs of layers, with float biases
+placement: inputs
+default_activation_type: int8
+activation_types: [int8, float8e4m3fn]
+weight_types: [int8, float8e4m3fn]
+weight_only_types: [int8, int4, float8e4m3fn]
+kernel_activation_types: [int8, float8e4m3fn]
+kernel_weight_types: [int8, float8e4m3fn]
+kernel_layers: [Conv, ConvTranspose, Gemm, MatMul]
+symmetric_only: true
+blocks: true

@@ -1,0 +1,5 @@
+# Weights only: 8 bits with a scale for each channel; needs no data
+extends: minmax
+modules:
+  "":
+    activation: null

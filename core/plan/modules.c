@@ -1,0 +1,241 @@
+#include "core/plan/modules.h"
+
+#include "core/base/checked.h"
+
+#include <ctype.h>
+
+enum {
+    LONGEST_NAME = 1024 /* a longer one tells nothing */
+};
+
+typedef struct {
+    qt_arena *arena; /* scratch */
+    qt_map scopes;   /* every TorchScript scope so far */
+    qt_map owners;   /* those that brought a weight of their own */
+} recovery;
+
+static const char *before_last(qt_arena *arena, const char *text, char separator) {
+    const char *last = strrchr(text, separator);
+    return qt_copy_span(arena, text, last ? (size_t)(last - text) : 0);
+}
+
+static bool is_within(const char *path, const char *ancestor) {
+    return qt_starts_with(path, ancestor) && (!*ancestor || path[strlen(ancestor)] == '.');
+}
+
+const char *qt_module_of_scope(qt_arena *arena, const char *scope) {
+    qt_text path = {.arena = arena};
+    const char *previous = "";
+    for (scope += strspn(scope, "/"); *scope; scope += strspn(scope, "/")) {
+        const char *part = qt_copy_span(arena, scope, strcspn(scope, "/"));
+        /* TorchScript repeats the name of a container in front of an index into it. */
+        size_t repeated = strlen(previous) + 1;
+        bool is_index = *previous && is_within(part, previous) && isdigit((uint8_t)part[repeated]);
+        qt_text_print(&path, "%s%s", path.length ? "." : "", is_index ? part + repeated : part);
+        previous = part;
+        scope += strlen(part);
+    }
+    return qt_text_string(&path);
+}
+
+/* The stored floats that an input is, perhaps after a change of layout or type; or NULL. */
+static const qt_value *weight_behind(const qt_value *value) {
+    static const char *const movers[] = {"Transpose", "Reshape",        "Unsqueeze",        "Cast",
+                                         "Identity",  "QuantizeLinear", "DequantizeLinear", NULL};
+    for (int step = 0; step < 4 && value && value->producer; step++) {
+        bool moves = qt_is_one_of(value->producer->op_type, movers);
+        value = moves ? qt_node_input(value->producer, 0) : NULL;
+    }
+    const qt_tensor *tensor = qt_value_constant(value);
+    bool is_weight = tensor && tensor->shape.rank > 0 && tensor->dtype != QT_INT64;
+    return is_weight && strlen(value->name) <= LONGEST_NAME ? value : NULL;
+}
+
+/* "layer1.conv.weight", "linear_0.w_0" and "fire2/squeeze_w_0" name their modules. Else "". */
+static const char *module_of_parameter(qt_arena *arena, const char *name) {
+    static const char *const endings[] = {".weight", ".bias",   ".in_proj_", ".w_",
+                                          ".b_",     "_w_",     "_b_",       "/kernel",
+                                          "/bias",   "_weight", "_bias"};
+    for (size_t index = 0; index < QT_LENGTH(endings); index++) {
+        const char *last = NULL;
+        for (const char *at = name; (at = strstr(at, endings[index])); at++) {
+            last = at;
+        }
+        const char *rest = last ? last + strlen(endings[index]) : NULL;
+        bool needs_number = qt_has_ending(endings[index], "_") && strlen(endings[index]) == 3;
+        if (rest && !strpbrk(rest, "./") && (!needs_number || isdigit((uint8_t)*rest))) {
+            return qt_module_of_scope(arena, qt_copy_span(arena, name, (size_t)(last - name)));
+        }
+    }
+    return "";
+}
+
+static const char *module_of_inputs(qt_arena *arena, const qt_node *node) {
+    for (size_t index = 0; index < node->inputs.count; index++) {
+        const qt_value *weight = weight_behind(node->inputs.items[index]);
+        const char *module = weight ? module_of_parameter(arena, weight->name) : "";
+        if (*module) {
+            return module;
+        }
+    }
+    return "";
+}
+
+/* A MatMul's weight loses its name when it is transposed, but the bias after it does not. */
+static const char *module_of_weights(qt_arena *arena, const qt_node *node) {
+    const char *module = module_of_inputs(arena, node);
+    const qt_value *output = qt_node_output(node, 0);
+    const qt_node *reader = output ? qt_value_only_reader(output) : NULL;
+    if (!*module && qt_node_is(node, "MatMul") && qt_node_is(reader, "Add")) {
+        return module_of_inputs(arena, reader);
+    }
+    return module;
+}
+
+/* PyTorch's dynamo exporter lists the scopes, and last the operator: ['', 'fc', 'linear']. */
+static const char *module_of_metadata(qt_arena *arena, const qt_node *node) {
+    const char *list = qt_property_get(&node->metadata, "pkg.torch.onnx.name_scopes");
+    const char *scope = "";
+    const char *operation = "";
+    for (const char *at = list ? strchr(list, '\'') : NULL; at; at = strchr(at + 1, '\'')) {
+        size_t length = strcspn(++at, "'");
+        scope = operation;
+        operation = qt_copy_span(arena, at, length);
+        at += length - !at[length];
+    }
+    /* A layer into which a BatchNorm was folded has the BatchNorm's scope. */
+    const char *own = strstr(operation, "batch_norm") ? module_of_weights(arena, node) : "";
+    return *own ? own : scope;
+}
+
+/* TensorFlow Lite joins the names of fused operators with semicolons, the last one's first. */
+static const char *unfused_name(qt_arena *arena, const qt_node *node) {
+    const char *first = qt_copy_span(arena, node->name, strcspn(node->name, ";"));
+    for (const char *at = node->name; *at; at += *at == ';') {
+        const char *part = qt_copy_span(arena, at, strcspn(at, ";"));
+        const char *slash = strrchr(part, '/');
+        if (slash && strcasestr(slash, node->op_type)) {
+            return part;
+        }
+        at += strlen(part);
+    }
+    return first;
+}
+
+static const char *module_of_name(qt_arena *arena, const qt_node *node) {
+    if (strlen(node->name) > LONGEST_NAME) {
+        return "";
+    }
+    return qt_module_of_scope(arena, before_last(arena, unfused_name(arena, node), '/'));
+}
+
+/* Notes the modules in which a weight is used for the first time. */
+static void find_owners(recovery *r, const qt_model *model, qt_nodes nodes) {
+    bool *is_seen = QT_NEW_ARRAY(r->arena, bool, model->values.count);
+    for (size_t index = 0; index < nodes.count; index++) {
+        qt_node *node = nodes.items[index];
+        const qt_value *weight = weight_behind(qt_node_input(node, 1));
+        if (node->name[0] != '/' || !weight || is_seen[weight->id] || weight->name[0] == '/') {
+            continue;
+        }
+        is_seen[weight->id] = true;
+        for (const char *path = module_of_name(r->arena, node);
+             *path && !qt_map_get(&r->owners, path); path = before_last(r->arena, path, '.')) {
+            qt_map_put(&r->owners, r->arena, path, node);
+        }
+    }
+}
+
+/* TorchScript calls the second use of "relu" "relu_1". A module that is really named so has no
+ * "relu" before it, or has weights of its own. */
+static const char *without_reuse(recovery *r, const char *path) {
+    if (!*path) {
+        return path;
+    }
+    const char *known = qt_map_get(&r->scopes, path);
+    if (known) {
+        return known;
+    }
+    const char *parent = before_last(r->arena, path, '.');
+    const char *module =
+        qt_format(r->arena, "%s%s", without_reuse(r, parent), path + strlen(parent));
+    const char *stem = before_last(r->arena, module, '_');
+    const char *number = module + strlen(stem) + 1;
+    if (*stem && *number && !number[strspn(number, "0123456789")] && qt_map_get(&r->scopes, stem) &&
+        !qt_map_get(&r->owners, path)) {
+        module = stem;
+    }
+    qt_map_put(&r->scopes, r->arena, path, (void *)module);
+    return module;
+}
+
+/* Such as "encoder.0.fc"; but Paddle's "p2o.Conv.3" and "Conv.3" only count the operators. */
+static bool is_dotted_path(const qt_node *node) {
+    const char *counter = strstr(node->name, node->op_type);
+    bool is_counter = counter && counter[strlen(node->op_type)] == '.';
+    return strchr(node->name, '.') && !is_counter && !qt_starts_with(node->name, "p2o.") &&
+           !strchr(node->name, '/') && strlen(node->name) <= LONGEST_NAME;
+}
+
+/* Sets `has_scope` if the exporter recorded the module, as opposed to a weight giving it away. */
+static const char *find_module(recovery *r, const qt_node *node, bool *has_scope) {
+    const char *scope = module_of_metadata(r->arena, node);
+    if (!*scope && node->name[0] == '/') {
+        scope = without_reuse(r, module_of_name(r->arena, node));
+    }
+    if (*scope) {
+        *has_scope = true;
+        return scope;
+    }
+    scope = module_of_name(r->arena, node);
+    const char *owner = module_of_weights(r->arena, node);
+    if (*owner && is_within(owner, scope)) {
+        return owner;
+    }
+    return is_dotted_path(node) ? node->name : scope;
+}
+
+/* Without scopes, a node that has no weights joins the module around the latest layer before it.
+ * The Add after "block.conv" and "block.shortcut.0" joins "block". */
+static void adopt_by_neighbours(qt_arena *arena, const qt_model *model, qt_nodes nodes) {
+    const char **around = QT_NEW_ARRAY(arena, const char *, model->node_count);
+    size_t *position = QT_NEW_ARRAY(arena, size_t, model->node_count);
+    for (size_t index = 0; index < nodes.count; index++) {
+        qt_node *node = nodes.items[index];
+        const char *chosen = "";
+        size_t latest = 0;
+        for (size_t input = 0; input < node->inputs.count && !*node->module; input++) {
+            const qt_node *source =
+                qt_node_input(node, input) ? node->inputs.items[input]->producer : NULL;
+            const char *module = source ? around[source->id] : NULL;
+            if (!module || !*module || (*chosen && is_within(module, chosen))) {
+                continue;
+            }
+            if (position[source->id] >= latest || is_within(chosen, module)) {
+                chosen = module;
+                latest = QT_MAX(latest, position[source->id]);
+            }
+        }
+        position[node->id] = *node->module ? index : latest;
+        around[node->id] = *node->module ? before_last(arena, node->module, '.') : chosen;
+        node->module = *node->module ? node->module : chosen;
+    }
+}
+
+void qt_recover_modules(qt_model *model) {
+    qt_arena scratch = {0};
+    recovery r = {.arena = &scratch};
+    qt_nodes nodes = qt_graph_all_nodes(&scratch, model->graph);
+    find_owners(&r, model, nodes);
+    bool has_scope = false;
+    for (size_t index = 0; index < nodes.count; index++) {
+        nodes.items[index]->module = find_module(&r, nodes.items[index], &has_scope);
+    }
+    if (!has_scope) {
+        adopt_by_neighbours(&scratch, model, nodes);
+    }
+    for (size_t index = 0; index < nodes.count; index++) {
+        nodes.items[index]->module = qt_copy_text(&model->arena, nodes.items[index]->module);
+    }
+    qt_arena_free(&scratch);
+}

@@ -1,0 +1,239 @@
+#include "core/plan/scheme.h"
+
+#include "core/base/log.h"
+#include "core/plan/modules.h"
+#include "core/plan/plan.h"
+#include "core/plan/tree.h"
+#include "core/qconfig/rules.h"
+
+/* The `modules` rules that cover a module or node, the strongest first. */
+typedef struct match {
+    const qt_rule *rule;
+    int depth;
+    const struct match *weaker;
+} match;
+
+typedef struct {
+    qt_arena *arena; /* scratch */
+    const struct qt_rules *rules;
+    QT_VEC(const qt_rule *) patterns;
+    qt_map scopes; /* rules for "block/conv", under the module path "block.conv" */
+    qt_module_tree tree;
+    QT_VEC(const match *) by_module;
+    bool *module_rule_used;
+    bool *op_rule_used;
+} matcher;
+
+static const match *add_match(matcher *m, const match *weaker, const qt_rule *rule, int depth) {
+    if (!rule) {
+        return weaker;
+    }
+    m->module_rule_used[rule->index] = true;
+    match *added = QT_NEW(m->arena, match);
+    *added = (match){rule, depth, weaker};
+    return added;
+}
+
+static bool matches_any(const qt_pattern *pattern, const qt_strings *names) {
+    for (size_t index = 0; index < names->count; index++) {
+        if (qt_pattern_matches(pattern, names->items[index])) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Adds the rules for something with these names. A pattern counts only where it first matches, or
+ * "layer*" would beat "layer1.0" by also matching "layer1.0.conv1". */
+static const match *match_names(matcher *m, const match *above, const qt_strings *names,
+                                int depth) {
+    const match *found = above;
+    for (size_t index = 0; index < m->patterns.count; index++) {
+        const qt_rule *rule = m->patterns.items[index];
+        const match *earlier = above;
+        while (earlier && earlier->rule != rule) {
+            earlier = earlier->weaker;
+        }
+        if (!earlier && matches_any(rule->pattern, names)) {
+            found = add_match(m, found, rule, depth);
+        }
+    }
+    for (size_t index = 0; index < names->count; index++) {
+        const char *name = names->items[index];
+        found = add_match(m, found, qt_map_get(&m->scopes, name), depth);
+        found = add_match(m, found, qt_map_get(&m->rules->modules.by_key, name), depth);
+    }
+    return found;
+}
+
+static const match *match_node(matcher *m, const qt_node *node) {
+    const qt_module *module = qt_module_at(m->arena, &m->tree, node->module);
+    while (m->by_module.count < m->tree.modules.count) {
+        qt_module *next = m->tree.modules.items[m->by_module.count];
+        const match *found = NULL;
+        if (next->parent) {
+            found = match_names(m, m->by_module.items[next->parent->index],
+                                &(qt_strings){&next->path, 1}, next->depth);
+        }
+        QT_PUSH(m->arena, m->by_module, found);
+    }
+    qt_strings names = {0};
+    for (size_t index = 0; index <= node->fused.count; index++) {
+        const char *name = index < node->fused.count ? node->fused.items[index] : node->name;
+        if (*name) {
+            QT_PUSH(m->arena, names, name);
+        }
+    }
+    return match_names(m, m->by_module.items[module->index], &names, module->depth + 1);
+}
+
+/* What PyTorch and Paddle call a layer, folded. */
+static const char *framework_type(qt_arena *arena, const qt_layer *layer) {
+    const qt_node *node = layer->node;
+    if (qt_node_is(node, "Gemm") || qt_node_is(node, "MatMul")) {
+        return "linear";
+    }
+    if (qt_node_is(node, "Gather")) {
+        return "embedding";
+    }
+    int rank = node->inputs.items[layer->weight_index]->type.rank;
+    return qt_format(arena, "%s%dd", qt_fold(arena, node->op_type), rank - 2);
+}
+
+static void apply_op_rule(matcher *m, const char *type, qt_settings *settings,
+                          const qt_rule **applied) {
+    const qt_rule *rule = qt_map_get(&m->rules->op_types.by_key, type);
+    if (rule) {
+        m->op_rule_used[rule->index] = true;
+        qt_settings_overlay(settings, &rule->settings);
+        *applied = rule;
+    }
+}
+
+static void apply_matches(const match *strongest, qt_settings *settings) {
+    if (strongest) {
+        apply_matches(strongest->weaker, settings);
+        qt_settings_overlay(settings, &strongest->rule->settings);
+    }
+}
+
+/* Lays the node's rules over one another, and names the strongest in the scheme. */
+static qt_settings settle_node(qt_arena *arena, matcher *m, const qt_node *node,
+                               const qt_layer *layer, qt_scheme *scheme) {
+    const qt_rule *whole = qt_map_get(&m->rules->modules.by_key, "");
+    qt_settings settings = whole ? whole->settings : (qt_settings){0};
+    *scheme = (qt_scheme){.rule = "\"\""};
+
+    const qt_rule *op_rule = NULL;
+    if (layer) {
+        apply_op_rule(m, framework_type(m->arena, layer), &settings, &op_rule);
+    }
+    const qt_rule *framework_rule = op_rule;
+    apply_op_rule(m, qt_fold(m->arena, node->op_type), &settings, &op_rule);
+    if (op_rule) {
+        const char *type = op_rule == framework_rule ? op_rule->key : node->op_type;
+        *scheme = (qt_scheme){.rule = qt_format(arena, "op_types.%s", type), .strength = 1};
+    }
+
+    const match *strongest = match_node(m, node);
+    apply_matches(strongest, &settings);
+    if (strongest) {
+        *scheme = (qt_scheme){.rule = strongest->rule->key, .strength = 1 + strongest->depth};
+    }
+    return settings;
+}
+
+static qt_status unmatched(matcher *m, qt_nodes nodes, const qt_rule *rule, qt_error *error) {
+    qt_strings names = {0};
+    for (size_t index = 1; index < m->tree.modules.count; index++) {
+        QT_PUSH(m->arena, names, m->tree.modules.items[index]->path);
+    }
+    for (size_t index = 0; index < nodes.count; index++) {
+        QT_PUSH(m->arena, names, nodes.items[index]->name);
+    }
+    const char *nearest = qt_nearest(rule->key, names.items, names.count);
+    return QT_FAIL_AT(error, rule->mark,
+                      "'%.200s' matches no module or node; the nearest name is '%.200s'%s, and "
+                      "`qtool inspect` lists them",
+                      rule->key, nearest ? nearest : "",
+                      rule->pattern ? ", a pattern must match a whole name" : "");
+}
+
+static void warn_of_absent_type(matcher *m, qt_nodes nodes, const qt_rule *rule) {
+    qt_strings types = {0};
+    qt_map seen = {0};
+    for (size_t index = 0; index < nodes.count; index++) {
+        qt_node *node = nodes.items[index];
+        if (!qt_map_get(&seen, node->op_type)) {
+            qt_map_put(&seen, m->arena, node->op_type, node);
+            QT_PUSH(m->arena, types, node->op_type);
+        }
+    }
+    const char *nearest = qt_nearest(rule->key, types.items, types.count);
+    qt_warn("%s: the model has no '%.200s' operator; the nearest is '%.200s'",
+            qt_mark_text(m->arena, rule->mark), rule->key, nearest ? nearest : "");
+}
+
+static qt_status check_all_used(matcher *m, qt_nodes nodes, qt_error *error) {
+    enum {
+        MOST_WARNINGS = 20
+    };
+    for (size_t index = 0; index < m->rules->modules.list.count; index++) {
+        const qt_rule *rule = m->rules->modules.list.items[index];
+        if (!m->module_rule_used[index] && *rule->key) {
+            return unmatched(m, nodes, rule, error);
+        }
+    }
+    int warnings = 0;
+    for (size_t index = 0; index < m->rules->op_types.list.count; index++) {
+        if (!m->op_rule_used[index] && warnings++ < MOST_WARNINGS) {
+            warn_of_absent_type(m, nodes, m->rules->op_types.list.items[index]);
+        }
+    }
+    return QT_OK;
+}
+
+static matcher create_matcher(qt_arena *arena, const struct qt_rules *rules) {
+    matcher m = {.arena = arena, .rules = rules};
+    m.module_rule_used = QT_NEW_ARRAY(arena, bool, rules->modules.list.count);
+    m.op_rule_used = QT_NEW_ARRAY(arena, bool, rules->op_types.list.count);
+    for (size_t index = 0; index < rules->modules.list.count; index++) {
+        qt_rule *rule = rules->modules.list.items[index];
+        if (rule->pattern) {
+            QT_PUSH(arena, m.patterns, rule);
+        } else if (strchr(rule->key, '/')) {
+            qt_map_put(&m.scopes, arena, qt_module_of_scope(arena, rule->key), rule);
+        }
+    }
+    return m;
+}
+
+static qt_status resolve(qt_arena *arena, matcher *m, const qt_model *model,
+                         const qt_qconfig *qconfig, qt_scheme *schemes, qt_error *error) {
+    qt_layers layers = qt_find_layers(m->arena, model);
+    const qt_layer **layer_of = QT_NEW_ARRAY(m->arena, const qt_layer *, model->node_count);
+    for (size_t index = 0; index < layers.count; index++) {
+        layer_of[layers.items[index].node->id] = &layers.items[index];
+    }
+    qt_nodes nodes = qt_graph_all_nodes(m->arena, model->graph);
+    for (size_t index = 0; index < nodes.count; index++) {
+        const qt_node *node = nodes.items[index];
+        const qt_layer *layer = layer_of[node->id];
+        qt_scheme *scheme = &schemes[node->id];
+        qt_settings settings = settle_node(arena, m, node, layer, scheme);
+        QT_TRY(qt_check_settings(qconfig, &settings, layer != NULL, error));
+        qt_complete_settings(qconfig, &settings, &scheme->activation, &scheme->weight);
+    }
+    return check_all_used(m, nodes, error);
+}
+
+qt_status qt_resolve_schemes(qt_arena *arena, const qt_model *model, const qt_qconfig *qconfig,
+                             const qt_scheme **schemes, qt_error *error) {
+    qt_scheme *resolved = QT_NEW_ARRAY(arena, qt_scheme, model->node_count);
+    qt_arena scratch = {0};
+    matcher m = create_matcher(&scratch, qconfig->rules);
+    qt_status status = resolve(arena, &m, model, qconfig, resolved, error);
+    qt_arena_free(&scratch);
+    *schemes = resolved;
+    return status;
+}

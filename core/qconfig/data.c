@@ -1,0 +1,131 @@
+/* The keys of the `data:` section. What they mean for a model is checked when the data is read. */
+#include "core/base/map.h"
+#include "core/data/options.h"
+#include "core/qconfig/sections.h"
+#include "core/qconfig/source.h"
+
+#define LARGE 1e9
+
+static qt_status read_preprocessor(const qt_reader *reader, const qt_key *key, const qt_yaml *node,
+                                   void *field) {
+    QT_TRY(qt_expect(reader, key, node, QT_YAML_SCALAR, "the path of a preprocessor_config.json"));
+    const char *path = qt_source_path(reader, node->text);
+    qt_status status = qt_read_preprocessor_config(reader->arena, path, field, reader->error);
+    if (status != QT_OK) {
+        qt_error_at_mark(reader->error, node->mark);
+    }
+    return status;
+}
+
+/* They go before those of the base, because the first that matches an input holds. */
+static qt_status read_input_rules(const qt_reader *reader, const qt_key *key, const qt_yaml *node,
+                                  void *field) {
+    QT_TRY(qt_expect(reader, key, node, QT_YAML_MAP, "a mapping from inputs"));
+    qt_input_rules *base = field;
+    qt_input_rules rules = {0};
+    qt_map named = {0};
+    for (size_t index = 0; index < node->entries.count; index++) {
+        qt_yaml_entry entry = node->entries.items[index];
+        qt_input_rule rule = {.input = entry.key->text};
+        QT_TRY(qt_text_kind.read(reader, &(qt_key){rule.input}, entry.value, &rule.value));
+        QT_PUSH(reader->arena, rules, rule);
+        qt_map_put(&named, reader->arena, rule.input, base);
+    }
+    for (size_t index = 0; index < base->count; index++) {
+        if (!qt_map_get(&named, base->items[index].input)) {
+            QT_PUSH(reader->arena, rules, base->items[index]);
+        }
+    }
+    *base = rules;
+    return QT_OK;
+}
+
+static void write_input_rules(qt_text *out, const qt_key *key, const void *field) {
+    (void)key;
+    const qt_input_rules *rules = field;
+    qt_text_print(out, "{");
+    for (size_t index = 0; index < rules->count; index++) {
+        qt_text_print(out, "%s? ", index ? ", " : "");
+        qt_yaml_quote(out, rules->items[index].input);
+        qt_text_print(out, " : ");
+        qt_yaml_quote(out, rules->items[index].value);
+    }
+    qt_text_print(out, "}");
+}
+
+static const qt_kind preprocessor_kind = {read_preprocessor, NULL, "\"type\": \"string\""};
+static const qt_kind input_rules_kind = {
+    read_input_rules, write_input_rules,
+    "\"type\": \"object\", \"additionalProperties\": {\"type\": [\"string\", \"number\"]}"};
+
+static const qt_word interpolations[] = {{"bilinear", 0, "linear"}, {"bicubic", 0, "cubic"}, {0}};
+static const qt_word channel_orders[] = {{"rgb"}, {"bgr"}, {"gray", 0, "grey grayscale"}, {0}};
+static const qt_word layouts[] = {{"nchw", 0, "chw"}, {"nhwc", 0, "hwc"}, {0}};
+
+#define IMAGE(member, kind) #member, &qt_##kind##_kind, QT_FIELD(qt_image_options, member)
+
+static const qt_key image_keys[] = {
+    {IMAGE(input, text), "The model input that takes the photos."},
+    {IMAGE(resize, numbers), "The short side, or height and width.", NULL, 1, 65536, 2},
+    {IMAGE(crop, numbers), "The side of a central square, or height and width.", NULL, 1, 65536, 2},
+    {IMAGE(letterbox, flag), "Fit the whole photo and pad the rest."},
+    {IMAGE(pad_color, numbers), "The letterbox's colour.", "pad_colour", 0, 255, 3},
+    {IMAGE(interpolation, word), "How to resize.", .words = interpolations},
+    {IMAGE(channels, word), "The order of the channels.", .words = channel_orders},
+    {IMAGE(layout, word), "The order of the axes.", .words = layouts},
+    {IMAGE(scale, numbers), "A pixel of 0 to 255 becomes (pixel x scale - mean) / std.", .most = 1},
+    {IMAGE(mean, numbers), "One number, or one for each channel.", .most = 3},
+    {IMAGE(std, numbers), "One number, or one for each channel.", .most = 3},
+    {"preprocessor", &preprocessor_kind,
+     .help = "A Hugging Face preprocessor_config.json, for what the other keys leave open."},
+    {0},
+};
+
+#define AUDIO(member, kind) #member, &qt_##kind##_kind, QT_FIELD(qt_audio_options, member)
+
+static const qt_key audio_keys[] = {
+    {AUDIO(input, text), "The model input that takes the sound."},
+    {AUDIO(sample_rate, integer), "The rate that the model expects, in Hz.", NULL, 1, 1e6},
+    {AUDIO(length, integer), "Cut or pad each clip to this many samples.", NULL, 1, LARGE},
+    {AUDIO(normalize, flag), "Bring each clip to mean 0 and variance 1."},
+    {0},
+};
+
+static const qt_key token_keys[] = {
+    {"length", &qt_integer_kind, QT_FIELD(qt_token_options, length),
+     "Cut or pad each row to this many tokens.", NULL, 1, LARGE},
+    {"pad_id", &qt_integer_kind, QT_FIELD(qt_token_options, pad_id), "The token that pads.", NULL,
+     -LARGE, LARGE},
+    {0},
+};
+
+#define TABLE(member, kind) #member, &qt_##kind##_kind, QT_FIELD(qt_table_options, member)
+
+static const qt_key table_keys[] = {
+    {TABLE(separator, text), "What divides the columns."},
+    {TABLE(decimal, text), "The decimal mark: a point or a comma."},
+    {TABLE(columns, texts), "The columns that feed the model, in order."},
+    {0},
+};
+
+static const qt_key raw_keys[] = {
+    {"dtype", &qt_text_kind, QT_FIELD(qt_raw_options, dtype), "The type of the elements."},
+    {"shape", &qt_numbers_kind, QT_FIELD(qt_raw_options, shape), "The shape of one sample.", NULL,
+     0, LARGE, QT_MAX_RANK},
+    {0},
+};
+
+#define SECTION(member) #member, &qt_section_kind, QT_FIELD(qt_data_options, member)
+
+const qt_key qt_data_keys[] = {
+    {SECTION(image), "JPEG and PNG photos.", .keys = image_keys},
+    {SECTION(audio), "Sound files.", .keys = audio_keys},
+    {SECTION(tokens), "Rows of token ids.", .keys = token_keys},
+    {SECTION(table), "CSV and TSV files.", .keys = table_keys},
+    {SECTION(raw), "Binary files without a header.", .keys = raw_keys},
+    {"fill", &input_rules_kind, QT_FIELD(qt_data_options, fill),
+     "For inputs that the data lacks: zeros, ones, range, empty or a number."},
+    {"state", &input_rules_kind, QT_FIELD(qt_data_options, state),
+     "For recurrent inputs: the output that feeds each."},
+    {0},
+};

@@ -1,0 +1,194 @@
+#include "core/qconfig/qconfig.h"
+
+#include "core/base/checked.h"
+#include "core/qconfig/rules.h"
+#include "core/qconfig/sections.h"
+#include "core/qconfig/source.h"
+
+#include <cJSON.h>
+#include <stdlib.h>
+
+/* Each file of an `extends` chain is read over what its base left here. */
+typedef struct {
+    qt_qconfig qconfig;
+    struct qt_rules rules;
+} document;
+
+static const char default_preset[] = "int8";
+static const char plain_preset[] = "minmax";
+
+static qt_status read_source(const qt_reader *parent, const qt_yaml *name, document *result);
+
+static qt_status read_extends(const qt_reader *reader, const qt_key *key, const qt_yaml *node,
+                              void *field) {
+    QT_TRY(qt_expect(reader, key, node, QT_YAML_SCALAR, "the name of a preset, or a file"));
+    return read_source(reader, node, field);
+}
+
+/* For a key whose feature is missing: only the value that asks for nothing passes. */
+static qt_status read_nothing(const qt_reader *reader, const qt_key *key, const qt_yaml *node,
+                              void *field) {
+    (void)field;
+    if (node->type == QT_YAML_NULL || (node->type == QT_YAML_LIST && !node->entries.count)) {
+        return QT_OK;
+    }
+    if (node->type == QT_YAML_EMPTY) {
+        return qt_mismatch(reader, key, node, "null");
+    }
+    qt_error_set(reader->error, "this version does not support '%s'; remove it", key->name);
+    qt_error_at_mark(reader->error, node->mark);
+    return QT_UNSUPPORTED;
+}
+
+static qt_status read_remark(const qt_reader *reader, const qt_key *key, const qt_yaml *node,
+                             void *field) {
+    (void)field;
+    return qt_expect(reader, key, node, QT_YAML_SCALAR, "text");
+}
+
+static const qt_kind extends_kind = {read_extends, NULL, "\"type\": \"string\""};
+static const qt_kind remark_kind = {read_remark, NULL, "\"type\": \"string\""};
+static const qt_kind nothing_kind = {read_nothing, NULL,
+                                     "\"type\": [\"null\", \"array\"], \"maxItems\": 0"};
+
+static const qt_word formats[] = {{"qdq", QT_FORMAT_QDQ}, {"qoperator", QT_FORMAT_QOPERATOR}, {0}};
+
+static const qt_key calibration_keys[] = {
+    {"keep_feeds", &qt_integer_kind, QT_FIELD(qt_calibration_options, keep_feeds),
+     "How many feeds the statistics keep, to measure errors on.", NULL, 0, 1e6},
+    {"keep_bytes", &qt_size_kind, QT_FIELD(qt_calibration_options, keep_bytes),
+     "The most that the kept feeds may take together.", NULL, 0, 1e12},
+    {"batch_size", &qt_integer_kind, QT_FIELD(qt_calibration_options, batch_size),
+     "Samples in a feed, where the batch axis is dynamic.", NULL, 1, 1e6},
+    {0},
+};
+
+enum {
+    EXTENDS,
+    TARGET,
+    FORMAT,
+    MODULES,
+};
+
+static const qt_key keys[] = {
+    [EXTENDS] = {"extends", &extends_kind, .help = "The preset or file that this one changes."},
+    [TARGET] = {"target", &qt_target_kind, QT_FIELD(document, qconfig.target),
+                "The runtime: a built-in target, a file or a mapping."},
+    [FORMAT] = {"format", &qt_choice_kind, QT_FIELD(document, qconfig.format),
+                "Q/DQ pairs, or the QLinear operators.", .words = formats},
+    [MODULES] = {"modules", &qt_modules_kind, QT_FIELD(document, rules.modules),
+                 "Rules by module name, node name, glob or re:expression; \"\" is the whole model.",
+                 "module_name"},
+    {"op_types", &qt_op_types_kind, QT_FIELD(document, rules.op_types), "Rules by operator type.",
+     "object_type"},
+    {"algorithms", &nothing_kind, .help = "Accuracy algorithms: none yet."},
+    {"tune", &nothing_kind, .help = "An accuracy budget: only null yet."},
+    {"calibration", &qt_section_kind, QT_FIELD(document, qconfig.calibration),
+     "How feeds are batched and kept.", .keys = calibration_keys},
+    {"data", &qt_section_kind, QT_FIELD(document, qconfig.data), "How files become tensors.",
+     .keys = qt_data_keys},
+    {"$schema", &remark_kind, .help = "For editors; qtool passes over it."},
+    {"name", &qt_text_kind, QT_FIELD(document, qconfig.name)},
+    {"base", &qt_text_kind, QT_FIELD(document, qconfig.base)},
+    {0},
+};
+
+static qt_status read_document(const qt_reader *reader, const qt_yaml *root, document *result) {
+    qt_mark marks[QT_LENGTH(keys)] = {0};
+    QT_TRY(qt_read_keys(reader, keys, root, result, marks));
+    result->rules.target = marks[TARGET].file ? marks[TARGET] : result->rules.target;
+    result->rules.format = marks[FORMAT].file ? marks[FORMAT] : result->rules.format;
+    return QT_OK;
+}
+
+/* A file with a rule for the whole model gets nothing that it does not ask for. */
+static const char *implied_base(qt_arena *arena, const qt_yaml *root) {
+    const qt_yaml *modules = qt_find_value(arena, root, &keys[MODULES]);
+    size_t count = modules && modules->type == QT_YAML_MAP ? modules->entries.count : 0;
+    for (size_t index = 0; index < count; index++) {
+        if (!*modules->entries.items[index].key->text) {
+            return plain_preset;
+        }
+    }
+    return default_preset;
+}
+
+static qt_status read_source(const qt_reader *parent, const qt_yaml *name, document *result) {
+    qt_reader reader;
+    const qt_yaml *root = NULL;
+    QT_TRY(qt_open_source(parent, qt_presets, name, &reader, &root));
+    bool is_preset = root->mark.is_builtin;
+    if (!is_preset && !qt_find_value(reader.arena, root, &keys[EXTENDS])) {
+        QT_TRY(read_source(&reader, &(qt_yaml){.text = implied_base(reader.arena, root)}, result));
+    }
+    QT_TRY(read_document(&reader, root, result));
+    result->qconfig.name = reader.name;
+    result->qconfig.base = is_preset ? reader.name : result->qconfig.base;
+    return QT_OK;
+}
+
+static qt_status finish(document *result, const qt_qconfig **qconfig, qt_error *error) {
+    const qt_target *target = &result->qconfig.target;
+    if (result->qconfig.format == QT_FORMAT_QOPERATOR && !target->qoperator) {
+        return QT_FAIL_AT(error, result->rules.format,
+                          "the target %s cannot run the QLinear operators; use 'format: qdq'",
+                          target->name);
+    }
+    result->qconfig.rules = &result->rules;
+    *qconfig = &result->qconfig;
+    return QT_OK;
+}
+
+qt_status qt_qconfig_load(qt_arena *arena, const char *source, const qt_qconfig **qconfig,
+                          qt_error *error) {
+    document *result = QT_NEW(arena, document);
+    qt_yaml name = {.text = qt_copy_text(arena, source ? source : default_preset)};
+    QT_TRY(read_source(&(qt_reader){arena, error}, &name, result));
+    return finish(result, qconfig, error);
+}
+
+const char *qt_qconfig_store(qt_arena *arena, const qt_qconfig *qconfig) {
+    qt_text out = {.arena = arena};
+    qt_write_keys(&out, keys, &(document){*qconfig, *qconfig->rules}, NULL);
+    return qt_text_string(&out);
+}
+
+qt_status qt_qconfig_restore(qt_arena *arena, const char *text, const char *origin,
+                             const qt_qconfig **qconfig, qt_error *error) {
+    document *result = QT_NEW(arena, document);
+    const qt_qconfig *read = &result->qconfig;
+    const qt_yaml *root = NULL;
+    qt_bytes bytes = {(const uint8_t *)text, strlen(text)};
+    qt_status status =
+        qt_yaml_parse(arena, bytes, (qt_mark){qt_copy_text(arena, origin)}, &root, error);
+    if (status == QT_OK && root->type == QT_YAML_MAP) {
+        status = read_document(&(qt_reader){arena, error, .is_stored = true}, root, result);
+    }
+    if (status == QT_OK &&
+        !(read->name && read->base && read->target.name && read->calibration.batch_size)) {
+        status = QT_FAIL(error, QT_BAD_INPUT, "%s: parts are missing", origin);
+    }
+    if (status != QT_OK) {
+        return QT_FAIL(error, QT_BAD_INPUT, "%s; the stored qconfig is damaged: prepare again",
+                       error->message);
+    }
+    return finish(result, qconfig, error);
+}
+
+const char *qt_qconfig_schema(qt_arena *arena) {
+    qt_text out = {.arena = arena};
+    qt_text_print(&out, "{\"$schema\": \"https://json-schema.org/draft/2020-12/schema\", "
+                        "\"title\": \"qtool qconfig\", \"type\": \"object\"");
+    qt_describe_keys(&out, keys);
+    qt_text_print(&out, ", \"$defs\": {\"rule\": {");
+    qt_describe_rule(&out);
+    qt_text_print(&out, "}, \"spec\": {");
+    qt_describe_request(&out);
+    qt_text_print(&out, "}}}");
+
+    cJSON *tree = cJSON_Parse(out.data);
+    char *indented = cJSON_Print(tree);
+    cJSON_Delete(tree);
+    qt_arena_defer(arena, free, indented);
+    return indented ? indented : out.data;
+}

@@ -1,0 +1,10 @@
+/* The parts of the language that have a file to themselves. */
+#ifndef QT_QCONFIG_SECTIONS_H
+#define QT_QCONFIG_SECTIONS_H
+
+#include "core/qconfig/keys.h"
+
+extern const qt_kind qt_target_kind; /* qt_target, from a name, a file or a mapping */
+extern const qt_key qt_data_keys[];  /* of qt_data_options */
+
+#endif

@@ -1,0 +1,96 @@
+#include "core/qconfig/target.h"
+
+#include "core/qconfig/request.h"
+#include "core/qconfig/sections.h"
+#include "core/qconfig/source.h"
+
+static const qt_word placements[] = {
+    {"regions", QT_PLACE_REGIONS},
+    {"inputs", QT_PLACE_INPUTS},
+    {"everywhere", QT_PLACE_EVERYWHERE},
+    {0},
+};
+
+static qt_status read_named(const qt_reader *parent, const qt_key *key, const qt_yaml *node,
+                            void *field);
+
+static const qt_kind extends_kind = {read_named, NULL, "\"type\": \"string\""};
+
+#define TYPES(member, help)                                                                        \
+    { #member, &qt_set_kind, QT_FIELD(qt_target, member), help, .words = qt_dtype_words }
+#define OPERATORS(member, help)                                                                    \
+    { #member, &qt_texts_kind, QT_FIELD(qt_target, member), help }
+#define FLAG(member, help)                                                                         \
+    { #member, &qt_flag_kind, QT_FIELD(qt_target, member), help }
+
+static const qt_key keys[] = {
+    {"extends", &extends_kind, .help = "The target or file that this one changes."},
+    {"name", &qt_text_kind, QT_FIELD(qt_target, name), "Its name in messages."},
+    {"placement", &qt_choice_kind, QT_FIELD(qt_target, placement), "Where Q/DQ pairs go.",
+     .words = placements},
+    {"default_activation_type", &qt_choice_kind, QT_FIELD(qt_target, default_activation_type),
+     "The type of activations where no rule names one.", .words = qt_dtype_words},
+    TYPES(activation_types, "The types that static activations may have."),
+    TYPES(weight_types, "The types that weights may have beside quantized activations."),
+    TYPES(weight_only_types, "The types that weights may have beside float activations."),
+    TYPES(kernel_activation_types, "The activation types that get an integer kernel."),
+    TYPES(kernel_weight_types, "The weight types that get an integer kernel."),
+    OPERATORS(kernel_layers, "Layer operators that have an integer kernel."),
+    OPERATORS(needs_output, "Those whose kernel needs a quantized output."),
+    OPERATORS(any_scale_ops, "Operators that run on integers whatever their scales."),
+    OPERATORS(same_scale_ops, "Operators that run on integers if input and output share scales."),
+    FLAG(symmetric_only, "Zero points must be 0."),
+    FLAG(saturates, "Pairs of uint8 x int8 products are summed in 16 bits."),
+    FLAG(integer_bias, "Biases are stored as int32."),
+    FLAG(quantizes_float_layers, "It would quantize a float layer between a DQ and a Q."),
+    FLAG(per_tensor_matmul, "MatMul weights cannot have a scale for each channel."),
+    FLAG(fixed_output_scales, "16-bit Sigmoid and Tanh have set scales."),
+    FLAG(static_shapes, "Input shapes must be fixed."),
+    FLAG(dynamic, "It runs DynamicQuantizeLinear and MatMulInteger."),
+    FLAG(blocks, "It runs blocked DequantizeLinear."),
+    FLAG(qoperator, "It runs the QLinear operators."),
+    FLAG(microsoft_ops, "It runs MatMulNBits and other com.microsoft operators."),
+    {"min_range", &qt_number_kind, QT_FIELD(qt_target, min_range),
+     "The narrowest range of an activation.", NULL, 0, 1},
+    {0},
+};
+
+static qt_status read_mapping(const qt_reader *reader, const char *name, const qt_yaml *map,
+                              qt_target *target) {
+    *target = (qt_target){.name = name, .default_activation_type = QT_UINT8};
+    QT_TRY(qt_read_keys(reader, keys, map, target, NULL));
+    if (!qt_find_value(reader->arena, map, &(qt_key){"name"})) {
+        target->name = name;
+    }
+    return QT_OK;
+}
+
+static qt_status read_named(const qt_reader *parent, const qt_key *key, const qt_yaml *node,
+                            void *field) {
+    QT_TRY(qt_expect(parent, key, node, QT_YAML_SCALAR, "the name of a target, or a file"));
+    qt_reader reader;
+    const qt_yaml *root = NULL;
+    QT_TRY(qt_open_source(parent, qt_targets, node, &reader, &root));
+    return read_mapping(&reader, reader.name, root, field);
+}
+
+static qt_status read_target(const qt_reader *reader, const qt_key *key, const qt_yaml *node,
+                             void *field) {
+    if (node->type == QT_YAML_MAP) {
+        return read_mapping(reader, "custom", node, field);
+    }
+    return read_named(reader, key, node, field);
+}
+
+static void write_target(qt_text *out, const qt_key *key, const void *field) {
+    (void)key;
+    qt_write_keys(out, keys, field, NULL);
+}
+
+static void describe_target(qt_text *out, const qt_key *key) {
+    (void)key;
+    qt_describe_keys(out, keys);
+}
+
+const qt_kind qt_target_kind = {read_target, write_target, "\"type\": [\"string\", \"object\"]",
+                                describe_target};

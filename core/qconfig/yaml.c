@@ -1,0 +1,274 @@
+#include "core/qconfig/yaml.h"
+
+#include "core/base/checked.h"
+#include "core/base/map.h"
+
+#include <yaml.h>
+
+enum {
+    MOST_DEPTH = 32,
+    MOST_ENTRIES = 1000000, /* counting those that `<<` copies */
+};
+
+static const char star_hint[] = "; put a pattern that starts with * in quotes";
+
+typedef struct {
+    qt_arena *arena;
+    qt_error *error;
+    qt_bytes text;
+    qt_mark origin;
+    yaml_parser_t parser;
+    yaml_event_t event;
+    qt_map anchors;
+    size_t entries;
+} builder;
+
+const char *qt_mark_text(qt_arena *arena, qt_mark mark) {
+    return qt_format(arena, "%s:%u:%u", mark.file, mark.line, mark.column);
+}
+
+void qt_error_at_mark(qt_error *error, qt_mark mark) {
+    qt_arena scratch = {0};
+    if (mark.file) {
+        qt_error_prefix(error, "%s", qt_mark_text(&scratch, mark));
+    }
+    qt_arena_free(&scratch);
+}
+
+static qt_mark place(const builder *b, yaml_mark_t where) {
+    qt_mark mark = b->origin;
+    mark.line = (unsigned)where.line + 1;
+    mark.column = (unsigned)where.column + 1;
+    return mark;
+}
+
+static yaml_mark_t mark_of_offset(qt_bytes text, size_t offset) {
+    yaml_mark_t where = {0};
+    for (size_t index = 0; index < QT_MIN(offset, text.size); index++) {
+        bool ends_line = text.data[index] == '\n';
+        where.line += ends_line;
+        where.column = ends_line ? 0 : where.column + 1;
+    }
+    return where;
+}
+
+static bool is_indented_by_tab(qt_bytes text, size_t line) {
+    size_t index = 0;
+    for (; line > 0 && index < text.size; index++) {
+        line -= text.data[index] == '\n';
+    }
+    while (index < text.size && text.data[index] == ' ') {
+        index++;
+    }
+    return index < text.size && text.data[index] == '\t';
+}
+
+static qt_status syntax_failure(const builder *b) {
+    const yaml_parser_t *parser = &b->parser;
+    if (parser->error == YAML_MEMORY_ERROR) {
+        return QT_FAIL(b->error, QT_SYSTEM_FAILED, "%s: out of memory", b->origin.file);
+    }
+    yaml_mark_t where = parser->error == YAML_READER_ERROR
+                            ? mark_of_offset(b->text, parser->problem_offset)
+                            : parser->problem_mark;
+    const char *context = parser->context ? parser->context : "";
+    if (strstr(context, "an alias")) {
+        return QT_FAIL_AT(b->error, place(b, parser->context_mark), "* starts a YAML alias%s",
+                          star_hint);
+    }
+    if (!strstr(context, "flow") && is_indented_by_tab(b->text, where.line)) {
+        return QT_FAIL_AT(b->error, place(b, where), "YAML cannot be indented by tabs; use spaces");
+    }
+    if (*context) {
+        context = qt_format(b->arena, " %s from line %zu", context, parser->context_mark.line + 1);
+    }
+    return QT_FAIL_AT(b->error, place(b, where), "not valid YAML: %s%s", parser->problem, context);
+}
+
+static qt_status advance(builder *b) {
+    yaml_event_delete(&b->event);
+    return yaml_parser_parse(&b->parser, &b->event) ? QT_OK : syntax_failure(b);
+}
+
+static qt_status read_scalar(builder *b, qt_yaml *node) {
+    static const char *const nulls[] = {"~", "null", "Null", "NULL", "None", "none", "NONE", NULL};
+    size_t length = b->event.data.scalar.length;
+    node->text = qt_copy_span(b->arena, (const char *)b->event.data.scalar.value, length);
+    node->is_plain = b->event.data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
+    node->type = QT_YAML_SCALAR;
+    if (strlen(node->text) != length) {
+        return QT_FAIL_AT(b->error, node->mark, "text cannot hold a NUL character");
+    }
+    if (node->is_plain && (length == 0 || qt_is_one_of(node->text, nulls))) {
+        node->type = length ? QT_YAML_NULL : QT_YAML_EMPTY;
+    }
+    return QT_OK;
+}
+
+static qt_status count_entries(builder *b, qt_mark mark, size_t count) {
+    b->entries += count;
+    if (b->entries > MOST_ENTRIES) {
+        return QT_FAIL_AT(b->error, mark, "the file has more than %d entries", MOST_ENTRIES);
+    }
+    return QT_OK;
+}
+
+static bool is_merge(const qt_yaml *key) {
+    return key->is_plain && qt_equal(key->text, "<<");
+}
+
+/* Adds the entries of `source` whose keys are not yet in `seen`. */
+static qt_status merge_map(builder *b, const qt_yaml *source, qt_arena *scratch, qt_map *seen,
+                           qt_yaml *map) {
+    if (source->type != QT_YAML_MAP) {
+        return QT_FAIL_AT(b->error, source->mark, "<< takes a mapping, or a list of mappings");
+    }
+    QT_TRY(count_entries(b, map->mark, source->entries.count + 1));
+    for (size_t index = 0; index < source->entries.count; index++) {
+        qt_yaml_entry entry = source->entries.items[index];
+        if (!qt_map_get(seen, entry.key->text)) {
+            qt_map_put(seen, scratch, entry.key->text, (void *)entry.key);
+            QT_PUSH(b->arena, map->entries, entry);
+        }
+    }
+    return QT_OK;
+}
+
+/* Refuses duplicate keys, and replaces `<<` with what it brings. */
+static qt_status finish_map(builder *b, qt_arena *scratch, qt_yaml *map) {
+    qt_map seen = {0};
+    const qt_yaml *merged = NULL;
+    for (size_t index = 0; index < map->entries.count; index++) {
+        qt_yaml_entry entry = map->entries.items[index];
+        const qt_yaml *first = qt_map_get(&seen, entry.key->text);
+        if (first) {
+            return QT_FAIL_AT(b->error, entry.key->mark,
+                              "duplicate key '%.200s'; it is first given on line %u", first->text,
+                              first->mark.line);
+        }
+        qt_map_put(&seen, scratch, entry.key->text, (void *)entry.key);
+        merged = is_merge(entry.key) ? entry.value : merged;
+    }
+    if (!merged) {
+        return QT_OK;
+    }
+    qt_yaml own = *map;
+    memset(&map->entries, 0, sizeof map->entries);
+    bool is_list = merged->type == QT_YAML_LIST;
+    for (size_t index = 0; index < (is_list ? merged->entries.count : 1); index++) {
+        const qt_yaml *source = is_list ? merged->entries.items[index].value : merged;
+        QT_TRY(merge_map(b, source, scratch, &seen, map));
+    }
+    for (size_t index = 0; index < own.entries.count; index++) {
+        if (!is_merge(own.entries.items[index].key)) {
+            QT_PUSH(b->arena, map->entries, own.entries.items[index]);
+        }
+    }
+    return QT_OK;
+}
+
+static qt_status read_node(builder *b, int depth, const qt_yaml **result);
+
+static qt_status read_entries(builder *b, int depth, qt_yaml *node) {
+    QT_TRY(advance(b));
+    while (b->event.type != YAML_MAPPING_END_EVENT && b->event.type != YAML_SEQUENCE_END_EVENT) {
+        qt_yaml_entry entry = {0};
+        if (node->type == QT_YAML_MAP) {
+            QT_TRY(read_node(b, depth + 1, &entry.key));
+            if (entry.key->type >= QT_YAML_LIST) {
+                return QT_FAIL_AT(b->error, entry.key->mark,
+                                  "a key must be text; put one that starts with [ or { in quotes");
+            }
+        }
+        QT_TRY(read_node(b, depth + 1, &entry.value));
+        QT_TRY(count_entries(b, node->mark, 1));
+        QT_PUSH(b->arena, node->entries, entry);
+    }
+    qt_arena scratch = {0};
+    qt_status status = node->type == QT_YAML_MAP ? finish_map(b, &scratch, node) : QT_OK;
+    qt_arena_free(&scratch);
+    return status;
+}
+
+static const char *anchor_of(const yaml_event_t *event) {
+    if (event->type == YAML_SCALAR_EVENT) {
+        return (const char *)event->data.scalar.anchor;
+    }
+    bool is_map = event->type == YAML_MAPPING_START_EVENT;
+    return (const char *)(is_map ? event->data.mapping_start.anchor
+                                 : event->data.sequence_start.anchor);
+}
+
+/* Reads the node that starts at the current event, and moves past it. */
+static qt_status read_node(builder *b, int depth, const qt_yaml **result) {
+    qt_mark mark = place(b, b->event.start_mark);
+    if (depth > MOST_DEPTH) {
+        return QT_FAIL_AT(b->error, mark, "nested more than %d deep", MOST_DEPTH);
+    }
+    if (b->event.type == YAML_ALIAS_EVENT) {
+        const char *name = (const char *)b->event.data.alias.anchor;
+        *result = qt_map_get(&b->anchors, name);
+        if (!*result) {
+            return QT_FAIL_AT(b->error, mark, "*%.200s is a YAML alias with no anchor before it%s",
+                              name, star_hint);
+        }
+        return advance(b);
+    }
+    const char *anchor = anchor_of(&b->event);
+    anchor = anchor ? qt_copy_text(b->arena, anchor) : NULL;
+    qt_yaml *node = QT_NEW(b->arena, qt_yaml);
+    bool is_map = b->event.type == YAML_MAPPING_START_EVENT;
+    *node = (qt_yaml){.type = is_map ? QT_YAML_MAP : QT_YAML_LIST, .mark = mark, .text = ""};
+    QT_TRY(b->event.type == YAML_SCALAR_EVENT ? read_scalar(b, node)
+                                              : read_entries(b, depth, node));
+    if (anchor) { /* only now, so that a node cannot hold itself */
+        qt_map_put(&b->anchors, b->arena, anchor, node);
+    }
+    *result = node;
+    return advance(b);
+}
+
+static qt_status read_stream(builder *b, const qt_yaml **root) {
+    *root = NULL;
+    QT_TRY(advance(b));
+    QT_TRY(advance(b));
+    while (b->event.type == YAML_DOCUMENT_START_EVENT) {
+        const qt_yaml *node = NULL;
+        QT_TRY(advance(b));
+        QT_TRY(read_node(b, 0, &node));
+        QT_TRY(advance(b));
+        if (node->type != QT_YAML_EMPTY && *root) {
+            return QT_FAIL_AT(b->error, node->mark, "a second YAML document; remove the ---");
+        }
+        *root = node->type == QT_YAML_EMPTY ? *root : node;
+    }
+    return *root ? QT_OK : QT_FAIL_AT(b->error, place(b, (yaml_mark_t){0}), "the file is empty");
+}
+
+qt_status qt_yaml_parse(qt_arena *arena, qt_bytes text, qt_mark origin, const qt_yaml **root,
+                        qt_error *error) {
+    builder b = {.arena = arena, .error = error, .text = text, .origin = origin};
+    if (!yaml_parser_initialize(&b.parser)) {
+        return syntax_failure(&b);
+    }
+    yaml_parser_set_input_string(&b.parser, text.size ? text.data : (const uint8_t *)"", text.size);
+    qt_status status = read_stream(&b, root);
+    yaml_event_delete(&b.event);
+    yaml_parser_delete(&b.parser);
+    return status;
+}
+
+void qt_yaml_quote(qt_text *out, const char *text) {
+    qt_text_add(out, "\"", 1);
+    while (*text) {
+        uint32_t code = 0;
+        size_t length = qt_utf8_decode(text, &code);
+        if (code < ' ' || code > '~') {
+            qt_text_print(out, "\\U%08x", length ? code : 0xfffd);
+        } else {
+            qt_text_print(out, "%s%c", code == '"' || code == '\\' ? "\\" : "", *text);
+        }
+        text += QT_MAX(length, 1);
+    }
+    qt_text_add(out, "\"", 1);
+}
