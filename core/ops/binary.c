@@ -65,6 +65,19 @@ qt_status qt_binary_apply(qt_call *call, const qt_binary *function, const qt_ten
     return QT_OK;
 }
 
+void qt_binary_accumulate(const qt_binary *function, qt_tensor *result, int64_t at,
+                          int64_t previous, const qt_tensor *operand, int64_t from) {
+    if (qt_is_float(result->dtype)) {
+        double value =
+            function->real(qt_tensor_double(result, previous), qt_tensor_double(operand, from));
+        qt_store_doubles(result, at, 1, &value);
+    } else {
+        int64_t value = qt_binary_integer(function, result->dtype)(
+            qt_tensor_integer(result, previous), qt_tensor_integer(operand, from));
+        qt_store_integers(result, at, 1, &value);
+    }
+}
+
 qt_status qt_binary_run(qt_call *call) {
     QT_TRY(qt_call_expect_all_inputs(call));
     call->outputs[0] = qt_tensor_share(call->inputs[0]);

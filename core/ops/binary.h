@@ -34,6 +34,10 @@ static inline qt_integer_function *qt_binary_integer(const qt_binary *function, 
 qt_status qt_binary_apply(qt_call *call, const qt_binary *function, const qt_tensor *a,
                           const qt_tensor *b, qt_tensor *result);
 
+/* result[at] = function(result[previous], operand[from]), for tensors of one type. */
+void qt_binary_accumulate(const qt_binary *function, qt_tensor *result, int64_t at,
+                          int64_t previous, const qt_tensor *operand, int64_t from);
+
 /* The `run` of an operator whose `detail` is a qt_binary, which it folds over all inputs. */
 qt_status qt_binary_run(qt_call *call);
 

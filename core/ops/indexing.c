@@ -177,9 +177,71 @@ static void infer_gather_nd(qt_node *node, int opset) {
                         : QT_UNKNOWN);
 }
 
+qt_status qt_axis_or_flattened(qt_call *call, qt_tensor *data, int *axis) {
+    *data = *call->inputs[0];
+    if (!qt_attribute_find(call->node, "axis")) {
+        data->shape = QT_SHAPE(qt_tensor_count(data));
+    }
+    return qt_call_axis_attribute(call, 0, data->shape.rank, axis);
+}
+
+void qt_infer_axis_or_flattened(qt_node *node, int opset) {
+    (void)opset;
+    qt_infer_output(node, 0, qt_input_dtype(node, 0),
+                    qt_attribute_find(node, "axis") ? qt_input_rank(node, 0) : 1);
+}
+
+static qt_status run_compress(qt_call *call) {
+    const qt_tensor *condition = call->inputs[1];
+    qt_tensor data;
+    int axis = 0;
+    QT_TRY(qt_axis_or_flattened(call, &data, &axis));
+    QT_TRY(qt_call_expect_type(call, condition, QT_BOOL));
+    int64_t length = QT_MIN(qt_tensor_count(condition), data.shape.dims[axis]);
+    int64_t *positions = qt_arena_buffer(call->scratch, (size_t)length, sizeof *positions);
+    size_t count = 0;
+    for (int64_t index = 0; index < length; index++) {
+        if (((const uint8_t *)condition->data)[index]) {
+            positions[count++] = index;
+        }
+    }
+    qt_shape shape = data.shape;
+    shape.dims[axis] = (int64_t)count;
+    return qt_take(call, &data, axis, (qt_ints){positions, count}, shape, call->outputs);
+}
+
+static qt_status run_non_zero(qt_call *call) {
+    const qt_shape *shape = &call->inputs[0]->shape;
+    qt_tensor *mask = qt_call_temporary(call);
+    QT_TRY(qt_tensor_cast(call->inputs[0], QT_BOOL, mask, call->error));
+    const uint8_t *is_set = mask->data;
+    int64_t total = qt_tensor_count(mask);
+    int64_t count = 0;
+    for (int64_t index = 0; index < total; index++) {
+        count += is_set[index] != 0;
+    }
+    QT_TRY(qt_call_output(call, 0, QT_INT64, QT_SHAPE(shape->rank, count)));
+    int64_t *coordinates = call->outputs[0].data;
+    for (int64_t index = 0, found = 0; index < total; found += is_set[index++] != 0) {
+        int64_t rest = index;
+        for (int axis = shape->rank - 1; is_set[index] && axis >= 0; axis--) {
+            coordinates[axis * count + found] = rest % shape->dims[axis];
+            rest /= shape->dims[axis];
+        }
+    }
+    return QT_OK;
+}
+
+static void infer_non_zero(qt_node *node, int opset) {
+    (void)opset;
+    qt_infer_output(node, 0, QT_INT64, 2);
+}
+
 const qt_op qt_gather_ops[] = {
+    {"Compress", run_compress, 2, 2, .infer = qt_infer_axis_or_flattened},
     {"Gather", run_gather, 2, 2, .infer = infer_gather},
     {"GatherElements", run_gather_elements, 2, 2, .infer = qt_infer_like_input},
     {"GatherND", run_gather_nd, 2, 2, .infer = infer_gather_nd},
+    {"NonZero", run_non_zero, 1, 1, .infer = infer_non_zero},
     {0},
 };

@@ -21,4 +21,8 @@ qt_locator qt_locate_slices;   /* the last axis of the indices holds coordinates
 qt_status qt_take(qt_call *call, const qt_tensor *data, int axis, qt_ints positions, qt_shape shape,
                   qt_tensor *result);
 
+/* Input 0, borrowed, and the attribute `axis`; without the attribute, the input as one row. */
+qt_status qt_axis_or_flattened(qt_call *call, qt_tensor *data, int *axis);
+void qt_infer_axis_or_flattened(qt_node *node, int opset);
+
 #endif

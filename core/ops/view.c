@@ -20,12 +20,6 @@ qt_view qt_view_of(const qt_tensor *tensor) {
     return qt_view_as(tensor, tensor->shape);
 }
 
-qt_view qt_view_around(const qt_tensor *tensor, int axis) {
-    const qt_shape *shape = &tensor->shape;
-    return qt_view_as(tensor, QT_SHAPE(qt_shape_product(shape, 0, axis), shape->dims[axis],
-                                       qt_shape_product(shape, axis + 1, shape->rank)));
-}
-
 qt_view qt_view_slice(qt_view view, int axis, int64_t start, int64_t count, int64_t step) {
     view.shape.dims[axis] = count;
     view.layout.offset += start * view.layout.strides[axis];

@@ -14,8 +14,6 @@ typedef struct {
 qt_view qt_view_of(const qt_tensor *tensor);
 /* The same elements under another shape of the same size. */
 qt_view qt_view_as(const qt_tensor *tensor, qt_shape shape);
-/* As [all axes before, the axis, all axes after]. */
-qt_view qt_view_around(const qt_tensor *tensor, int axis);
 
 /* `count` positions of an axis, from `start` on and `step` apart. */
 qt_view qt_view_slice(qt_view view, int axis, int64_t start, int64_t count, int64_t step);
