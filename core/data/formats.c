@@ -20,7 +20,7 @@ const qt_data_format *qt_format_of(const char *path) {
     return NULL;
 }
 
-qt_status qt_open_source(qt_source *source, qt_error *error) {
+qt_status qt_open_format(qt_source *source, qt_error *error) {
     if (qt_path_is_folder(source->path)) {
         return qt_open_pb(source, error);
     }

@@ -60,6 +60,6 @@ typedef struct {
 /* By the ending, in any case. NULL if there is none. */
 const qt_data_format *qt_format_of(const char *path);
 /* Opens a file in its format, or a folder of .pb files. */
-qt_opener qt_open_source;
+qt_opener qt_open_format;
 
 #endif

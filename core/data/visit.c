@@ -170,7 +170,7 @@ static bool take_job(data_pass *pass, qt_job *job) {
     if (is_taken) {
         pass->round_left -= QT_MIN(pass->round_left, job->count);
         pass->queue[0] = pass->queue[1];
-        pass->queue[1] = qt_walk_next(&pass->walk);
+        pass->queue[1] = qt_next_job(&pass->walk);
         if (pass->visitor->label) {
             double share = qt_job_progress(pass->walk.dataset, job);
             qt_progress(pass->visitor->label, (size_t)(share * PROGRESS_STEPS), PROGRESS_STEPS);
@@ -234,8 +234,8 @@ qt_status qt_dataset_visit(qt_dataset *dataset, const qt_visitor *visitor, qt_er
                       .queue_lock = PTHREAD_MUTEX_INITIALIZER,
                       .failure_lock = PTHREAD_MUTEX_INITIALIZER,
                       .walk = {dataset, visitor->start}};
-    pass.queue[0] = qt_walk_next(&pass.walk);
-    pass.queue[1] = qt_walk_next(&pass.walk);
+    pass.queue[0] = qt_next_job(&pass.walk);
+    pass.queue[1] = qt_next_job(&pass.walk);
     pass.has_one_feed = pass.queue[0].count == 1 && !pass.queue[1].count;
     qt_status status = run_rounds(&pass, error);
     qt_progress_end();

@@ -34,7 +34,7 @@ static qt_open_file *open_file(const qt_walk *walk) {
                                .inputs = &walk->dataset->inputs,
                                .feed_count = 1,
                                .sample_count = 1};
-    file->status = qt_open_source(&file->source, &file->error);
+    file->status = qt_open_format(&file->source, &file->error);
     if (file->status == QT_OK && !file->source.feed_count) {
         file->status = QT_FAIL(&file->error, QT_BAD_INPUT, "holds no samples; add some");
     }
@@ -96,7 +96,7 @@ static qt_job next_in_memory(qt_walk *walk) {
     return (qt_job){walk->next};
 }
 
-qt_job qt_walk_next(qt_walk *walk) {
+qt_job qt_next_job(qt_walk *walk) {
     const qt_dataset *dataset = walk->dataset;
     if (dataset->feeds) {
         return next_in_memory(walk);

@@ -44,7 +44,7 @@ typedef struct {
 } qt_walk;
 
 /* The caller releases the job's file, and the walk's own if it stops before the end. */
-qt_job qt_walk_next(qt_walk *walk);
+qt_job qt_next_job(qt_walk *walk);
 void qt_open_file_release(qt_open_file *file);
 
 /* The share of the data that lies before the job. */
