@@ -128,3 +128,34 @@ void qt_parallel_for(size_t count, qt_task *task, void *context) {
     }
     pthread_mutex_unlock(&pool.lock);
 }
+
+typedef struct {
+    qt_fallible_task *task;
+    void *context;
+    atomic_size_t failed_at;
+    qt_status status;
+    qt_error *error;
+} attempt;
+
+static void try_one(void *context, size_t index, int worker) {
+    (void)worker;
+    attempt *work = context;
+    qt_error error;
+    qt_status status = index < work->failed_at ? work->task(work->context, index, &error) : QT_OK;
+    if (status == QT_OK) {
+        return;
+    }
+    pthread_mutex_lock(&pool.lock);
+    if (index < work->failed_at) {
+        work->failed_at = index;
+        work->status = status;
+        *work->error = error;
+    }
+    pthread_mutex_unlock(&pool.lock);
+}
+
+qt_status qt_parallel_try(size_t count, qt_fallible_task *task, void *context, qt_error *error) {
+    attempt work = {task, context, count, QT_OK, error};
+    qt_parallel_for(count, try_one, &work);
+    return work.status;
+}

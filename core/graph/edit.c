@@ -26,6 +26,33 @@ const char *qt_fresh_node_name(qt_model *model, const char *wanted) {
     return fresh_name(model, &model->node_names, wanted);
 }
 
+static void claim_value_names(qt_model *model, const qt_values *values) {
+    for (size_t index = 0; index < values->count; index++) {
+        if (values->items[index]) {
+            claim_name(model, &model->value_names, values->items[index]->name);
+        }
+    }
+}
+
+static void claim_names(const qt_graph *graph) {
+    claim_value_names(graph->model, &graph->inputs);
+    claim_value_names(graph->model, &graph->constants);
+    QT_EACH_NODE (node, graph) {
+        claim_name(graph->model, &graph->model->node_names, node->name);
+        claim_value_names(graph->model, &node->outputs);
+        for (size_t index = 0; index < node->attributes.count; index++) {
+            if (node->attributes.items[index].graph) {
+                claim_names(node->attributes.items[index].graph);
+            }
+        }
+    }
+}
+
+void qt_model_forget_names(qt_model *model) {
+    model->value_names = model->node_names = (qt_map){0};
+    claim_names(model->graph);
+}
+
 static void add_use(qt_value *value, qt_use use) {
     if (value) {
         QT_PUSH(&value->graph->model->arena, value->uses, use);

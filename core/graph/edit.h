@@ -13,6 +13,9 @@ void qt_graph_set_output(qt_graph *graph, size_t index, qt_value *value);
 const char *qt_fresh_value_name(qt_model *model, const char *wanted);
 const char *qt_fresh_node_name(qt_model *model, const char *wanted);
 
+/* Frees the names of what has been removed for use again. */
+void qt_model_forget_names(qt_model *model);
+
 /* A value of unknown type under exactly this name. */
 qt_value *qt_value_create(qt_graph *graph, const char *name);
 /* A value named after another, as NAME_SUFFIX, without a clash. */

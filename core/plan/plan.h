@@ -23,6 +23,10 @@ typedef struct {
 /* The grid that a spec asks for. QT_REDUCE_IF_NEEDED counts as no reduction. */
 qt_grid qt_grid_of(const qt_spec *spec);
 
+/* Whether two specs have the same grid, and whether they are the same altogether. */
+bool qt_spec_same_codes(const qt_spec *a, const qt_spec *b);
+bool qt_spec_equal(const qt_spec *a, const qt_spec *b);
+
 /* One way of quantizing a computed value. Readers that want different ways get one each. */
 typedef struct qt_activation {
     qt_value *value;
@@ -38,15 +42,28 @@ typedef struct qt_activation {
     bool is_learned; /* the scale came with the model */
 } qt_activation;
 
-typedef struct {
+/* How a weight is arranged before it is encoded, where its own axes will not do. */
+typedef enum {
+    QT_AS_STORED,
+    QT_SWAPPED,        /* the last two axes change places */
+    QT_ROW_PER_OUTPUT, /* a convolution's, as [output channel, all that it sums over] */
+} qt_arrangement;
+
+typedef struct qt_weight {
     qt_value *value;
-    qt_spec spec; /* as applied, after what the layer or the target ruled out */
+    qt_arrangement arrangement;
+    int64_t transposed_groups; /* a ConvTranspose's, whose output channels come second; or 0 */
+    qt_spec spec;              /* as applied, after what the layer or the target ruled out */
     qt_grid grid;
     qt_encoding encoding; /* axis and block from the start; the rest once chosen */
     qt_tensor codes;
     bool stored_unsigned; /* int8 codes are written as uint8 around 128, which cannot saturate */
     bool is_learned;
+    struct qt_weight *other; /* the next way of quantizing the same value */
 } qt_weight;
+
+/* The floats that the codes stand for, as arranged; perhaps unaligned. The caller releases them. */
+qt_status qt_weight_values(const qt_weight *weight, qt_tensor *values, qt_error *error);
 
 typedef enum {
     QT_MODE_FLOAT,
@@ -69,6 +86,7 @@ typedef struct {
     qt_value *bias;     /* constant, or NULL */
     qt_node *bias_node; /* the Add that applies a MatMul's bias, or NULL */
     int64_t parameters; /* elements of its weights and bias */
+    qt_value *stored;   /* the float weight: that input, or what its Q and DQ wrap */
     qt_value *result;   /* the output, after the bias */
 
     const qt_scheme *scheme;
@@ -80,17 +98,25 @@ typedef struct {
     qt_activation *output;       /* NULL if the result stays float; else of `result`, or of the
                                     output of the Relu or Clip that was folded */
     qt_weight *integer_bias;     /* NULL if the bias stays float */
-    bool has_integer_kernel;     /* the target will run it on integers */
-    const char *kernel_reason;   /* why not; "" if it will */
+    bool is_uncalibrated;        /* static by its rule, but no feed reached it */
+    bool scales_result;      /* the kernel takes one scale, so the channels' are applied after it */
+    bool has_integer_kernel; /* the target will run it on integers */
+    const char *kernel_reason; /* why not; "" if it will */
 } qt_layer;
 typedef QT_VEC(qt_layer) qt_layers;
 
 /* The layers of a float model in order, subgraphs included, with the fields down to `result`. */
 qt_layers qt_find_layers(qt_arena *arena, const qt_model *model);
 
+bool qt_layer_is_recurrent(const qt_layer *layer);
+bool qt_layer_is_convolution(const qt_layer *layer);
+
 /* For one run of the layer's node, given the shapes of its computed input and its output. */
 int64_t qt_layer_multiply_adds(const qt_layer *layer, const qt_shape *input,
                                const qt_shape *output);
+
+/* Whether one of a target's lists holds the node's operator. */
+bool qt_lists_node(const qt_strings *op_types, const qt_node *node);
 
 /* How one node, a layer or not, meets quantized values. */
 typedef struct {
@@ -111,11 +137,25 @@ typedef struct {
     qt_layers layers;
     QT_VEC(qt_activation *) activations;
     QT_VEC(qt_weight *) weights;
-    int opset; /* the lowest that can express it */
+    qt_nodes nodes;         /* all of the model's, in order */
+    bool *is_exact;         /* by value id: arithmetic on shapes or positions */
+    bool *has_no_range;     /* by value id: calibration gave it none */
+    bool *is_made_in_float; /* by value id: only its readers may quantize it */
+    int opset;              /* the lowest that can express it */
 } qt_plan;
 
 /* For a prepared model. The arena owns the plan. */
 qt_status qt_plan_create(qt_arena *arena, const qt_model *model, const qt_qconfig *qconfig,
                          qt_plan **plan, qt_error *error);
+
+/* Decides everything again, after `has_no_range` or `is_made_in_float` has changed. */
+qt_status qt_plan_revise(qt_plan *plan, qt_error *error);
+
+/* Whether any scale has to come from data. */
+bool qt_plan_needs_data(const qt_plan *plan);
+/* A calibrated layer in a branch or loop: only its result tells whether it ever ran. */
+bool qt_layer_may_be_skipped(const qt_layer *layer);
+/* False for a constant, and for a scale that is learned or fixed. */
+bool qt_activation_needs_data(const qt_activation *activation);
 
 #endif

@@ -1,0 +1,288 @@
+/* Gives each quantized value its spec. A rule speaks of a layer's input, so wishes travel
+ * backwards, from readers to the node that makes the value; then scales are shared forwards. */
+#include "core/base/checked.h"
+#include "core/plan/learned.h"
+#include "core/plan/regions.h"
+#include "core/plan/stages.h"
+#include "core/tensor/cast.h"
+
+#include <math.h>
+
+typedef struct {
+    const qt_scheme *scheme; /* NULL if there is no wish */
+    bool is_of_layer;
+    size_t position; /* of the node that has it, to break ties */
+} wish;
+
+typedef struct {
+    qt_plan *plan;
+    qt_role *roles;
+    wish *wishes;             /* by value id */
+    qt_activation **by_value; /* the first of each value's */
+    bool *is_made_quantized;  /* by value id */
+    qt_error *error;
+} placer;
+
+/* The most bits win, since fewer can be had from them; then layers; then the stronger rule. */
+static bool outranks(wish a, wish b) {
+    if (!a.scheme || !b.scheme) {
+        return a.scheme != NULL;
+    }
+    int extra_bits =
+        qt_traits(a.scheme->activation.dtype)->bits - qt_traits(b.scheme->activation.dtype)->bits;
+    if (extra_bits) {
+        return extra_bits > 0;
+    }
+    if (a.is_of_layer != b.is_of_layer) {
+        return a.is_of_layer;
+    }
+    if (a.scheme->strength != b.scheme->strength) {
+        return a.scheme->strength > b.scheme->strength;
+    }
+    return a.position < b.position;
+}
+
+static wish own_wish(const placer *work, size_t position) {
+    const qt_node *node = work->plan->nodes.items[position];
+    return (wish){&work->plan->schemes[node->id], work->plan->steps[node->id].layer, position};
+}
+
+static wish wish_for_result(const placer *work, size_t position, const qt_value *result) {
+    return work->wishes[result->id].scheme ? work->wishes[result->id] : own_wish(work, position);
+}
+
+/* An operator between layers has one type for its inputs and its output. */
+static wish wish_for_inputs(const placer *work, size_t position) {
+    const qt_role *role = &work->roles[work->plan->nodes.items[position]->id];
+    wish own = own_wish(work, position);
+    if (own.is_of_layer || !role->writes) {
+        return own;
+    }
+    wish later = wish_for_result(work, position, role->result);
+    if (role->keeps_scale) {
+        return later;
+    }
+    later.is_of_layer = false;
+    return qt_spec_same_codes(&own.scheme->activation, &later.scheme->activation) ? own : later;
+}
+
+static void gather_wishes(placer *work) {
+    for (size_t position = work->plan->nodes.count; position-- > 0;) {
+        const qt_node *node = work->plan->nodes.items[position];
+        for (size_t index = 0; index < node->inputs.count; index++) {
+            if (qt_role_reads(&work->roles[node->id], index)) {
+                wish *held = &work->wishes[node->inputs.items[index]->id];
+                wish made = wish_for_inputs(work, position);
+                *held = outranks(made, *held) ? made : *held;
+            }
+        }
+    }
+}
+
+static qt_activation *add_activation(placer *work, qt_value *value, const qt_scheme *scheme) {
+    qt_activation *activation = QT_NEW(work->plan->arena, qt_activation);
+    *activation = (qt_activation){.value = value,
+                                  .spec = scheme->activation,
+                                  .rule = scheme->rule,
+                                  .leader = activation,
+                                  .useful = {-INFINITY, INFINITY}};
+    qt_activation **link = &work->by_value[value->id];
+    while (*link) {
+        link = &(*link)->other;
+    }
+    *link = activation;
+    QT_PUSH(work->plan->arena, work->plan->activations, activation);
+    return activation;
+}
+
+static qt_status take_learned(placer *work, const qt_node *quantizer, qt_activation *activation) {
+    qt_encoding encoding;
+    QT_TRY(qt_learned_encoding(work->plan->arena, quantizer, &encoding, work->error));
+    if (encoding.axis != QT_NO_AXIS) {
+        return QT_OK; /* kernels take one scale, so the value is calibrated like any other */
+    }
+    double scale = qt_tensor_double(&encoding.scales, 0);
+    double zero_point = qt_tensor_double(&encoding.zero_points, 0);
+    activation->is_learned = true;
+    activation->spec = (qt_spec){.enabled = true,
+                                 .observer = QT_OBSERVER_FIXED,
+                                 .dtype = encoding.dtype,
+                                 .min = (encoding.lowest - zero_point) * scale,
+                                 .max = (encoding.highest - zero_point) * scale};
+    activation->range = (qt_range){(float)activation->spec.min, (float)activation->spec.max};
+    activation->scale = (float)scale;
+    activation->zero_point = (int32_t)qt_tensor_integer(&encoding.zero_points, 0);
+    return QT_OK;
+}
+
+/* A value that is made quantized is not rounded a second time only for another observer's sake. */
+static qt_status place_input(placer *work, qt_value *value, wish wanted, qt_activation **placed) {
+    const qt_spec *spec = &wanted.scheme->activation;
+    for (*placed = work->by_value[value->id]; *placed; *placed = (*placed)->other) {
+        bool is_source = *placed == work->by_value[value->id] && work->is_made_quantized[value->id];
+        if ((*placed)->is_learned || qt_spec_equal(spec, &(*placed)->spec) ||
+            (is_source &&
+             ((*placed)->leader->is_learned || qt_spec_same_codes(spec, &(*placed)->spec)))) {
+            return QT_OK;
+        }
+    }
+    *placed = add_activation(work, value, wanted.scheme);
+    const qt_node *learned = qt_learned_quantizer(value);
+    return learned ? take_learned(work, learned, *placed) : QT_OK;
+}
+
+static void follow(qt_activation *activation, qt_activation *leader) {
+    activation->leader = leader;
+    activation->spec = leader->spec;
+    activation->rule = leader->rule;
+    activation->useful = (qt_range){-INFINITY, INFINITY};
+}
+
+/* Whether the codes stop where the clamp does, whatever range is chosen. */
+static bool enforces(const qt_activation *activation, qt_range clamp) {
+    const qt_spec *spec = &activation->spec;
+    qt_grid grid = qt_grid_of(spec);
+    bool stops_at_zero = !grid.symmetric && grid.lowest == qt_traits(grid.dtype)->lowest;
+    bool stops_at_top = isinf(clamp.max) || grid.highest == qt_traits(grid.dtype)->highest;
+    bool is_inside =
+        spec->observer != QT_OBSERVER_FIXED || (spec->min == 0 && spec->max <= clamp.max);
+    return stops_at_zero && stops_at_top && is_inside;
+}
+
+static qt_status place_result(placer *work, size_t position, qt_value *result,
+                              qt_activation **placed) {
+    *placed = add_activation(work, result, wish_for_result(work, position, result).scheme);
+    work->is_made_quantized[result->id] = true;
+    const qt_node *learned = qt_learned_quantizer_after(result);
+    return learned ? take_learned(work, learned, *placed) : QT_OK;
+}
+
+static qt_status place_first_result(placer *work, size_t position) {
+    const qt_node *node = work->plan->nodes.items[position];
+    const qt_role *role = &work->roles[node->id];
+    qt_step *step = &work->plan->steps[node->id];
+    QT_TRY(place_result(work, position, role->result, &step->outputs[0]));
+    qt_activation *output = step->outputs[0];
+    qt_value *unclamped = role->clamp ? qt_node_input(role->clamp, 0) : role->result;
+    qt_range useful = qt_useful_range(unclamped);
+    if (!role->clamp || enforces(output, useful)) {
+        output->useful = useful;
+        step->folded = role->clamp;
+        return QT_OK;
+    }
+    /* The clamp runs in float between two roundings. */
+    work->is_made_quantized[role->result->id] = false;
+    qt_step *clamp = &work->plan->steps[role->clamp->id];
+    QT_TRY(place_result(work, position, unclamped, &step->outputs[0]));
+    step->outputs[0]->useful = useful;
+    if (work->plan->qconfig->target.placement == QT_PLACE_EVERYWHERE) {
+        work->is_made_quantized[role->result->id] = true;
+        clamp->outputs[0] = output;
+        clamp->inputs[0] = step->outputs[0];
+        clamp->is_integer = true;
+    }
+    return QT_OK;
+}
+
+/* What only a Concat reads is rounded to the Concat's scale at once, not to its own first, unless
+ * that would undo a clamp which its range stands in for. */
+static void share_with_concat(const placer *work, const qt_node *concat, const qt_step *step) {
+    qt_activation *whole = step->outputs[0];
+    bool all_clamped = true;
+    for (size_t index = 0; index < concat->inputs.count; index++) {
+        all_clamped &= step->inputs[index]->leader->useful.min == 0;
+    }
+    if (all_clamped) {
+        whole->useful.min = QT_MAX(whole->useful.min, 0);
+    }
+    for (size_t index = 0; index < concat->inputs.count; index++) {
+        qt_activation *part = step->inputs[index];
+        bool keeps_clamp = isinf(part->useful.max) && (all_clamped || isinf(part->useful.min));
+        if (work->is_made_quantized[part->value->id] && part->leader == part && !part->is_learned &&
+            qt_value_only_reader(part->value) && keeps_clamp &&
+            qt_spec_equal(&part->spec, &whole->spec)) {
+            follow(part, whole);
+        }
+    }
+}
+
+static qt_status place_node(placer *work, size_t position) {
+    const qt_node *node = work->plan->nodes.items[position];
+    const qt_role *role = &work->roles[node->id];
+    qt_step *step = &work->plan->steps[node->id];
+    step->is_integer = true;
+    for (size_t index = 0; index < node->inputs.count; index++) {
+        if (qt_role_reads(role, index)) {
+            wish wanted = wish_for_inputs(work, position);
+            QT_TRY(place_input(work, node->inputs.items[index], wanted, &step->inputs[index]));
+        }
+    }
+    if (!role->writes) {
+        return QT_OK;
+    }
+    QT_TRY(place_first_result(work, position));
+    for (size_t index = 1; index < node->outputs.count; index++) {
+        qt_value *output = node->outputs.items[index];
+        if (qt_is_quantizable(output->type.dtype)) {
+            QT_TRY(place_result(work, position, output, &step->outputs[index]));
+        }
+    }
+    for (size_t index = 0; role->keeps_scale && index < node->outputs.count; index++) {
+        if (step->outputs[index] && !step->outputs[index]->is_learned) {
+            follow(step->outputs[index], step->inputs[0]);
+        }
+    }
+    if (step->folded) {
+        work->plan->steps[step->folded->id].is_absorbed = true;
+    }
+    if (qt_node_is(node, "Concat")) {
+        share_with_concat(work, node, step);
+    }
+    return QT_OK;
+}
+
+static void finish_layer(qt_plan *plan, qt_layer *layer) {
+    const qt_step *step = &plan->steps[layer->node->id];
+    layer->input = step->inputs[layer->data_index];
+    layer->output = step->outputs[0];
+    if (layer->bias_node) {
+        plan->steps[layer->bias_node->id].is_absorbed = true;
+    }
+    if (layer->input->leader->is_learned) {
+        qt_layer_explain(plan, layer, "its input keeps the learned scale");
+    } else if (!qt_spec_equal(&layer->input->spec, &layer->scheme->activation)) {
+        qt_layer_explain(plan, layer,
+                         qt_format(plan->arena, "its input is shared and follows the rule %s",
+                                   layer->input->rule));
+    }
+}
+
+qt_status qt_plan_activations(qt_plan *plan, qt_error *error) {
+    size_t value_count = plan->model->values.count;
+    placer work = {
+        .plan = plan,
+        .roles = qt_find_roles(plan),
+        .wishes = QT_NEW_ARRAY(plan->arena, wish, value_count),
+        .by_value = QT_NEW_ARRAY(plan->arena, qt_activation *, value_count),
+        .is_made_quantized = QT_NEW_ARRAY(plan->arena, bool, value_count),
+        .error = error,
+    };
+    gather_wishes(&work);
+    for (size_t position = 0; position < plan->nodes.count; position++) {
+        if (work.roles[plan->nodes.items[position]->id].reads) {
+            QT_TRY(place_node(&work, position));
+        }
+    }
+    for (size_t index = 0; index < plan->activations.count; index++) {
+        qt_activation *activation = plan->activations.items[index];
+        while (activation->leader != activation->leader->leader) {
+            activation->leader = activation->leader->leader;
+        }
+    }
+    for (size_t index = 0; index < plan->layers.count; index++) {
+        if (plan->layers.items[index].mode == QT_MODE_STATIC) {
+            finish_layer(plan, &plan->layers.items[index]);
+        }
+    }
+    return QT_OK;
+}

@@ -1,0 +1,59 @@
+/* Float arithmetic on shapes and positions. One step of rounding there is not noise: it changes a
+ * tensor's size, or turns a rotary embedding to another angle. */
+#include "core/plan/stages.h"
+
+enum {
+    MAX_FACTORS = 2 * QT_MAX_RANK /* a larger constant is data that a shape only lays out */
+};
+
+static bool follows_from_shapes(const qt_node *node, const bool *is_exact) {
+    if (qt_node_is(node, "Shape") || qt_node_is(node, "Size")) {
+        return true;
+    }
+    if (qt_node_is(node, "ConstantOfShape") || qt_node_has_subgraph(node)) {
+        return false;
+    }
+    bool reads_shape = false;
+    for (size_t index = 0; index < node->inputs.count; index++) {
+        const qt_value *input = node->inputs.items[index];
+        const qt_tensor *constant = qt_value_constant(input);
+        if (constant ? qt_tensor_count(constant) > MAX_FACTORS : input && !is_exact[input->id]) {
+            return false;
+        }
+        reads_shape |= input && !constant;
+    }
+    return reads_shape;
+}
+
+static bool holds_whole_numbers(const qt_value *value) {
+    static const char *const carriers[] = {"Cast",   "Unsqueeze", "Reshape",
+                                           "Expand", "Transpose", NULL};
+    while (value && !qt_is_integer(value->type.dtype) && value->producer &&
+           qt_is_one_of(value->producer->op_type, carriers)) {
+        value = qt_node_input(value->producer, 0);
+    }
+    return value && qt_is_integer(value->type.dtype);
+}
+
+/* Positions times frequencies, written as a product with nothing to sum. */
+static bool multiplies_positions(const qt_layer *layer) {
+    return qt_node_is(layer->node, "MatMul") &&
+           layer->stored->constant.shape.dims[layer->reduction_axis] == 1 &&
+           holds_whole_numbers(qt_node_input(layer->node, layer->data_index));
+}
+
+void qt_mark_exact_values(qt_plan *plan) {
+    bool *is_exact = plan->is_exact;
+    for (size_t position = 0; position < plan->nodes.count; position++) {
+        const qt_node *node = plan->nodes.items[position];
+        const qt_layer *layer = plan->steps[node->id].layer;
+        if (layer && multiplies_positions(layer)) {
+            is_exact[qt_node_input(node, layer->data_index)->id] = true;
+        }
+        for (size_t index = 0; !layer && index < node->outputs.count; index++) {
+            if (node->outputs.items[index]) {
+                is_exact[node->outputs.items[index]->id] = follows_from_shapes(node, is_exact);
+            }
+        }
+    }
+}

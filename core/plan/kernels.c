@@ -1,0 +1,77 @@
+/* Whether the target will run a layer on integers. */
+#include "core/plan/stages.h"
+
+bool qt_lists_node(const qt_strings *op_types, const qt_node *node) {
+    for (size_t index = 0; index < op_types->count; index++) {
+        if (qt_node_is(node, op_types->items[index])) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static const char *activation_obstacle(const qt_plan *plan, qt_dtype dtype) {
+    if (qt_type_in(plan->qconfig->target.kernel_activation_types, dtype)) {
+        return NULL;
+    }
+    return qt_format(plan->arena, "the target has no integer kernel for %s activations",
+                     qt_dtype_name(dtype));
+}
+
+const char *qt_kernel_obstacle(const qt_plan *plan, const qt_layer *layer) {
+    const qt_target *target = &plan->qconfig->target;
+    if (layer->mode == QT_MODE_FLOAT) {
+        return "it stays in float";
+    }
+    if (layer->mode == QT_MODE_WEIGHT_ONLY) {
+        return "only its weights are quantized, so it computes in float";
+    }
+    if (layer->mode == QT_MODE_DYNAMIC) {
+        return NULL;
+    }
+    if (!qt_lists_node(&target->kernel_layers, layer->node)) {
+        return qt_format(plan->arena, "the target runs %s in float", layer->node->op_type);
+    }
+    if (!qt_type_in(target->kernel_weight_types, layer->weight->grid.dtype)) {
+        return qt_format(plan->arena, "the target has no integer kernel for %s weights",
+                         qt_dtype_name(layer->weight->grid.dtype));
+    }
+    if (layer->weight->encoding.block) {
+        return "integer kernels take no groups of scales";
+    }
+    return activation_obstacle(plan, layer->input ? layer->input->spec.dtype
+                                                  : layer->scheme->activation.dtype);
+}
+
+/* ONNX Runtime on x86 turns a signed Q and DQ into unsigned ones only if the DQ has one reader. */
+static bool stays_signed(const qt_plan *plan, const qt_activation *activation) {
+    return activation && activation->spec.dtype == QT_INT8 && plan->qconfig->target.qoperator &&
+           plan->qconfig->format == QT_FORMAT_QDQ && activation->value->uses.count > 1;
+}
+
+static const char *static_obstacle(const qt_plan *plan, const qt_layer *layer) {
+    if (layer->output && layer->output->spec.dtype != layer->input->spec.dtype) {
+        return qt_format(plan->arena, "its input is %s, but its reader wants %s",
+                         qt_dtype_name(layer->input->spec.dtype),
+                         qt_dtype_name(layer->output->spec.dtype));
+    }
+    if (stays_signed(plan, layer->input) || stays_signed(plan, layer->output)) {
+        return "an int8 value beside it has several readers; use uint8 activations";
+    }
+    if (!layer->output && qt_lists_node(&plan->qconfig->target.needs_output, layer->node)) {
+        return "its kernel needs a quantized output";
+    }
+    return NULL;
+}
+
+void qt_plan_kernels(qt_plan *plan) {
+    for (size_t index = 0; index < plan->layers.count; index++) {
+        qt_layer *layer = &plan->layers.items[index];
+        const char *obstacle = qt_kernel_obstacle(plan, layer);
+        if (!obstacle && layer->mode == QT_MODE_STATIC) {
+            obstacle = static_obstacle(plan, layer);
+        }
+        layer->has_integer_kernel = !obstacle;
+        layer->kernel_reason = obstacle ? obstacle : "";
+    }
+}

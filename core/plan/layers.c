@@ -1,0 +1,183 @@
+/* Which nodes are layers, and where each kind keeps its channels. */
+#include "core/base/checked.h"
+#include "core/graph/attribute.h"
+#include "core/plan/learned.h"
+
+enum {
+    MIN_EMBEDDING_WIDTH = 16 /* narrower tables hold anchors, offsets and the like */
+};
+
+/* The float constant that an input is, or that its learned Q and DQ wrap; else NULL. */
+static qt_value *stored_weight(const qt_node *node, size_t index) {
+    qt_value *value = qt_node_input(node, index);
+    const qt_node *quantizer = value ? qt_learned_quantizer(value) : NULL;
+    value = quantizer ? qt_node_input(quantizer, 0) : value;
+    const qt_tensor *tensor = qt_value_constant(value);
+    bool is_weight = tensor && qt_is_quantizable(tensor->dtype) && tensor->shape.rank > 0 &&
+                     qt_tensor_count(tensor) > 0;
+    return is_weight ? value : NULL;
+}
+
+/* Returns the weight's rank, or 0 unless it is stored and the other operand is computed. */
+static int take_operands(qt_layer *layer, size_t data_index, size_t weight_index) {
+    const qt_value *data = qt_node_input(layer->node, data_index);
+    layer->data_index = data_index;
+    layer->weight_index = weight_index;
+    layer->stored = stored_weight(layer->node, weight_index);
+    bool fits = layer->stored && data && !qt_value_constant(data) &&
+                !stored_weight(layer->node, data_index);
+    return fits ? layer->stored->constant.shape.rank : 0;
+}
+
+static int take_either_side(qt_layer *layer) {
+    int rank = take_operands(layer, 0, 1);
+    return rank ? rank : take_operands(layer, 1, 0);
+}
+
+static void take_bias(qt_layer *layer, size_t index) {
+    qt_value *bias = qt_node_input(layer->node, index);
+    layer->bias = qt_value_constant(bias) && qt_is_float(bias->constant.dtype) ? bias : NULL;
+}
+
+static void set_axes(qt_layer *layer, int channel_axis, int reduction_axis) {
+    layer->channel_axis = channel_axis;
+    layer->reduction_axis = reduction_axis;
+}
+
+static bool describe_conv(qt_layer *layer) {
+    take_bias(layer, 2);
+    set_axes(layer, 0, 1);
+    return take_operands(layer, 0, 1) >= 3;
+}
+
+static bool describe_conv_transpose(qt_layer *layer) {
+    int64_t groups = qt_attribute_int(layer->node, "group", 1);
+    take_bias(layer, 2);
+    set_axes(layer, 1, 0);
+    return take_operands(layer, 0, 1) >= 3 && groups > 0 &&
+           layer->stored->constant.shape.dims[0] % groups == 0;
+}
+
+static bool describe_gemm(qt_layer *layer) {
+    int rank = take_either_side(layer);
+    bool is_right = layer->weight_index == 1;
+    bool is_transposed = qt_attribute_int(layer->node, is_right ? "transB" : "transA", 0);
+    take_bias(layer, 2);
+    set_axes(layer, is_right != is_transposed, is_right == is_transposed);
+    return rank == 2;
+}
+
+/* Exporters write a Linear layer on more than two axes as a MatMul and an Add. */
+static void take_added_bias(qt_layer *layer) {
+    qt_node *add = qt_value_only_reader(layer->result);
+    if (!qt_node_is(add, "Add") || !qt_node_output(add, 0)) {
+        return;
+    }
+    qt_value *other = qt_node_input(add, qt_node_input(add, 0) == layer->result);
+    const qt_tensor *bias = qt_value_constant(other);
+    int64_t channels = layer->stored->constant.shape.dims[1];
+    if (bias && qt_is_float(bias->dtype) && bias->shape.rank > 0 &&
+        qt_tensor_count(bias) == channels && bias->shape.dims[bias->shape.rank - 1] == channels) {
+        layer->bias = other;
+        layer->bias_node = add;
+        layer->result = qt_node_output(add, 0);
+    }
+}
+
+static bool describe_matmul(qt_layer *layer) {
+    int rank = take_either_side(layer);
+    if (rank < 2) {
+        set_axes(layer, QT_NO_AXIS, 0);
+    } else if (layer->weight_index == 0) {
+        set_axes(layer, rank - 2, rank - 1);
+    } else {
+        set_axes(layer, rank - 1, rank - 2);
+    }
+    if (rank == 2 && layer->weight_index == 1) {
+        take_added_bias(layer);
+    }
+    return rank > 0;
+}
+
+static bool describe_recurrent(qt_layer *layer) {
+    const qt_tensor *recurrence = qt_value_constant(qt_node_input(layer->node, 2));
+    take_bias(layer, 3);
+    set_axes(layer, 1, 2);
+    if (!recurrence || !stored_weight(layer->node, 2) || recurrence->shape.rank != 3) {
+        return false;
+    }
+    layer->parameters = qt_tensor_count(recurrence);
+    return take_operands(layer, 0, 1) == 3;
+}
+
+static bool describe_embedding(qt_layer *layer) {
+    int64_t axis = qt_attribute_int(layer->node, "axis", 0);
+    set_axes(layer, 0, 1);
+    return take_operands(layer, 1, 0) == 2 && (axis == 0 || axis == -2) &&
+           layer->stored->constant.shape.dims[1] >= MIN_EMBEDDING_WIDTH;
+}
+
+static const struct {
+    const char *op_type;
+    bool (*describe)(qt_layer *layer);
+} kinds[] = {
+    {"Conv", describe_conv},      {"ConvTranspose", describe_conv_transpose},
+    {"Gemm", describe_gemm},      {"MatMul", describe_matmul},
+    {"LSTM", describe_recurrent}, {"GRU", describe_recurrent},
+    {"RNN", describe_recurrent},  {"Gather", describe_embedding},
+};
+
+static bool describe(qt_layer *layer) {
+    /* A recurrent layer may leave out its first outputs. */
+    for (size_t index = 0; !layer->result && index < layer->node->outputs.count; index++) {
+        layer->result = layer->node->outputs.items[index];
+    }
+    for (size_t kind = 0; layer->result && kind < QT_LENGTH(kinds); kind++) {
+        if (qt_node_is(layer->node, kinds[kind].op_type)) {
+            return kinds[kind].describe(layer);
+        }
+    }
+    return false;
+}
+
+qt_layers qt_find_layers(qt_arena *arena, const qt_model *model) {
+    qt_layers layers = {0};
+    qt_nodes nodes = qt_graph_all_nodes(arena, model->graph);
+    for (size_t index = 0; index < nodes.count; index++) {
+        qt_layer layer = {.node = nodes.items[index], .reason = "", .kernel_reason = ""};
+        if (describe(&layer)) {
+            layer.parameters += qt_tensor_count(&layer.stored->constant);
+            layer.parameters += layer.bias ? qt_tensor_count(&layer.bias->constant) : 0;
+            QT_PUSH(arena, layers, layer);
+        }
+    }
+    return layers;
+}
+
+bool qt_layer_is_recurrent(const qt_layer *layer) {
+    return qt_is_one_of(layer->node->op_type, (const char *[]){"LSTM", "GRU", "RNN", NULL});
+}
+
+bool qt_layer_is_convolution(const qt_layer *layer) {
+    return qt_starts_with(layer->node->op_type, "Conv");
+}
+
+int64_t qt_layer_multiply_adds(const qt_layer *layer, const qt_shape *input,
+                               const qt_shape *output) {
+    const qt_shape *weight = &layer->stored->constant.shape;
+    int64_t places = qt_shape_product(output, 0, output->rank);
+    int64_t each = weight->dims[layer->reduction_axis];
+    if (qt_node_is(layer->node, "Gather")) {
+        return 0;
+    }
+    if (qt_layer_is_recurrent(layer)) {
+        places = qt_shape_product(input, 0, input->rank - 1);
+        each = layer->parameters - (layer->bias ? qt_tensor_count(&layer->bias->constant) : 0);
+    } else if (qt_layer_is_convolution(layer)) {
+        bool scatters = qt_node_is(layer->node, "ConvTranspose");
+        places = scatters ? qt_shape_product(input, 0, input->rank) : places;
+        each = qt_shape_product(weight, 1, weight->rank);
+    }
+    int64_t total = 0;
+    return qt_checked_multiply(places, each, &total) ? total : INT64_MAX;
+}

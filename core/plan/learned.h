@@ -1,0 +1,23 @@
+/* Quantization that a model already holds: the Q and DQ pairs of quantization-aware training, whose
+ * scales are kept, and the integer weights of a model that has been converted. */
+#ifndef QT_PLAN_LEARNED_H
+#define QT_PLAN_LEARNED_H
+
+#include "core/plan/plan.h"
+
+/* The QuantizeLinear of the pair that gives this value, if both have the same constant scales and
+ * zero points; else NULL. */
+qt_node *qt_learned_quantizer(const qt_value *dequantized);
+
+/* The same for a pair that is the only reader of this value. */
+qt_node *qt_learned_quantizer_after(const qt_value *value);
+
+/* The arena owns the encoding's tensors. */
+qt_status qt_learned_encoding(qt_arena *arena, const qt_node *quantizer, qt_encoding *encoding,
+                              qt_error *error);
+
+/* Refuses a model that holds more integer weights than its layers hold float ones. */
+qt_status qt_check_not_converted(qt_arena *arena, const qt_model *model, const qt_layers *layers,
+                                 qt_error *error);
+
+#endif

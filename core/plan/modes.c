@@ -1,0 +1,108 @@
+#include "core/base/checked.h"
+#include "core/base/file.h"
+#include "core/graph/attribute.h"
+#include "core/kernels/range.h"
+#include "core/plan/learned.h"
+#include "core/plan/stages.h"
+#include "core/tensor/cast.h"
+
+#include <math.h>
+
+typedef struct {
+    qt_mode mode;
+    const char *reason;
+} decision;
+
+const char *qt_mode_name(qt_mode mode) {
+    static const char *const names[] = {"float", "static", "dynamic", "weight_only"};
+    return names[mode];
+}
+
+static bool holds_finite_values(const qt_value *value) {
+    enum {
+        CHUNK = 1024
+    };
+    const qt_tensor *tensor = qt_value_constant(value);
+    int64_t count = tensor ? qt_tensor_count(tensor) : 0;
+    int64_t others = 0;
+    for (int64_t done = 0; done < count; done += CHUNK) {
+        float values[CHUNK];
+        qt_range range = {0};
+        int64_t size = QT_MIN(CHUNK, count - done);
+        qt_load_floats(tensor, done, size, values);
+        qt_finite_range(values, size, -INFINITY, &range.min, &range.max, &others);
+    }
+    if (tensor) {
+        qt_file_evict(tensor->data, qt_tensor_bytes(tensor));
+    }
+    return !others;
+}
+
+static decision decide_static(const qt_plan *plan, qt_layer *layer) {
+    const qt_value *data = qt_node_input(layer->node, layer->data_index);
+    if (qt_node_is(layer->node, "Gather")) {
+        return (decision){QT_MODE_FLOAT, "an embedding table is quantized by 'activation: null'"};
+    }
+    if (qt_layer_is_recurrent(layer)) {
+        return (decision){QT_MODE_FLOAT, "a recurrent layer has no static form; "
+                                         "'activation: dynamic' or 'null' quantizes it"};
+    }
+    layer->is_uncalibrated = plan->has_no_range[data->id] || plan->has_no_range[layer->result->id];
+    if (layer->is_uncalibrated) {
+        return (decision){QT_MODE_WEIGHT_ONLY, "never calibrated: no feed gave it a value"};
+    }
+    return (decision){QT_MODE_STATIC, NULL};
+}
+
+static bool has_dynamic_kernel(const qt_plan *plan, const qt_layer *layer) {
+    const qt_node *node = layer->node;
+    if (qt_node_is(node, "LSTM")) {
+        return plan->qconfig->target.microsoft_ops && !qt_attribute_int(node, "layout", 0);
+    }
+    return (qt_node_is(node, "MatMul") || qt_node_is(node, "Gemm")) && layer->weight_index == 1;
+}
+
+static decision decide_dynamic(const qt_plan *plan, const qt_layer *layer) {
+    if (qt_node_is(layer->node, "Gather")) {
+        return (decision){QT_MODE_WEIGHT_ONLY, "an embedding table has no activation to quantize"};
+    }
+    if (!has_dynamic_kernel(plan, layer)) {
+        return (decision){QT_MODE_WEIGHT_ONLY, "the target has no dynamic kernel for this layer"};
+    }
+    if (qt_learned_quantizer(qt_node_input(layer->node, layer->weight_index))) {
+        return (decision){QT_MODE_WEIGHT_ONLY, "its weight keeps the learned scales"};
+    }
+    return (decision){QT_MODE_DYNAMIC, NULL};
+}
+
+static decision decide(const qt_plan *plan, qt_layer *layer) {
+    const qt_scheme *scheme = layer->scheme;
+    const qt_value *data = qt_node_input(layer->node, layer->data_index);
+    if (!scheme->weight.enabled) {
+        return (decision){QT_MODE_FLOAT, "its rule leaves it in float"};
+    }
+    if (plan->is_exact[data->id] && !qt_node_is(layer->node, "Gather")) {
+        return (decision){QT_MODE_FLOAT, "it computes with shapes or positions, which stay exact"};
+    }
+    const qt_value *recurrence = qt_layer_is_recurrent(layer) ? layer->node->inputs.items[2] : NULL;
+    if (!holds_finite_values(layer->stored) || !holds_finite_values(layer->bias) ||
+        !holds_finite_values(recurrence)) {
+        return (decision){QT_MODE_FLOAT, "its weights or bias hold NaN or infinity"};
+    }
+    if (!scheme->activation.enabled) {
+        return (decision){QT_MODE_WEIGHT_ONLY, NULL};
+    }
+    bool is_dynamic = scheme->activation.observer == QT_OBSERVER_DYNAMIC;
+    return is_dynamic ? decide_dynamic(plan, layer) : decide_static(plan, layer);
+}
+
+void qt_plan_modes(qt_plan *plan) {
+    for (size_t index = 0; index < plan->layers.count; index++) {
+        qt_layer *layer = &plan->layers.items[index];
+        decision decided = decide(plan, layer);
+        layer->mode = decided.mode;
+        if (decided.reason) {
+            qt_layer_explain(plan, layer, decided.reason);
+        }
+    }
+}

@@ -1,0 +1,133 @@
+#include "core/base/checked.h"
+#include "core/plan/learned.h"
+#include "core/plan/stages.h"
+
+#include <math.h>
+
+enum {
+    PER_AXIS_OPSET = 13,
+    FLOAT8_OPSET = 19,
+    BLOCKS_OPSET = 21, /* also 4 and 16 bits */
+};
+
+qt_grid qt_grid_of(const qt_spec *spec) {
+    const qt_dtype_traits *traits = qt_traits(spec->dtype);
+    qt_grid grid = {spec->dtype, traits->lowest, traits->highest, spec->symmetric};
+    if (qt_is_float(spec->dtype)) {
+        grid.symmetric = true;
+        return grid;
+    }
+    if (spec->reduce_range == QT_REDUCE_ALWAYS) {
+        grid.lowest = floor(grid.lowest / 2);
+        grid.highest = floor(grid.highest / 2);
+    }
+    grid.lowest += spec->symmetric && spec->narrow_range;
+    return grid;
+}
+
+bool qt_spec_equal(const qt_spec *a, const qt_spec *b) {
+    return qt_spec_same_codes(a, b) && a->observer == b->observer &&
+           a->granularity == b->granularity && a->group_size == b->group_size &&
+           a->percentile == b->percentile && a->averaging_constant == b->averaging_constant &&
+           a->min == b->min && a->max == b->max;
+}
+
+bool qt_spec_same_codes(const qt_spec *a, const qt_spec *b) {
+    qt_grid left = qt_grid_of(a);
+    qt_grid right = qt_grid_of(b);
+    return left.dtype == right.dtype && left.lowest == right.lowest &&
+           left.highest == right.highest && left.symmetric == right.symmetric;
+}
+
+void qt_layer_explain(qt_plan *plan, qt_layer *layer, const char *reason) {
+    layer->reason =
+        *layer->reason ? qt_format(plan->arena, "%s; %s", layer->reason, reason) : reason;
+}
+
+static int opset_for(qt_dtype dtype) {
+    if (qt_traits(dtype)->bits != 8) {
+        return BLOCKS_OPSET;
+    }
+    return qt_is_float(dtype) ? FLOAT8_OPSET : PER_AXIS_OPSET;
+}
+
+static int lowest_opset(const qt_plan *plan) {
+    int opset = PER_AXIS_OPSET;
+    for (size_t index = 0; index < plan->activations.count; index++) {
+        opset = QT_MAX(opset, opset_for(plan->activations.items[index]->spec.dtype));
+    }
+    for (size_t index = 0; index < plan->layers.count; index++) {
+        const qt_layer *layer = &plan->layers.items[index];
+        if (layer->weight && layer->weight->spec.granularity == QT_PER_GROUP) {
+            opset = BLOCKS_OPSET;
+        } else if (layer->weight) {
+            opset = QT_MAX(opset, opset_for(layer->weight->grid.dtype));
+        }
+    }
+    return opset;
+}
+
+static void start_afresh(qt_plan *plan) {
+    plan->layers = qt_find_layers(plan->arena, plan->model);
+    plan->steps = QT_NEW_ARRAY(plan->arena, qt_step, plan->model->node_count);
+    plan->activations.count = 0;
+    plan->weights.count = 0;
+    for (size_t index = 0; index < plan->nodes.count; index++) {
+        const qt_node *node = plan->nodes.items[index];
+        plan->steps[node->id] = (qt_step){
+            .inputs = QT_NEW_ARRAY(plan->arena, qt_activation *, node->inputs.count),
+            .outputs = QT_NEW_ARRAY(plan->arena, qt_activation *, node->outputs.count),
+        };
+    }
+    for (size_t index = 0; index < plan->layers.count; index++) {
+        qt_layer *layer = &plan->layers.items[index];
+        layer->scheme = &plan->schemes[layer->node->id];
+        plan->steps[layer->node->id].layer = layer;
+    }
+}
+
+qt_status qt_plan_revise(qt_plan *plan, qt_error *error) {
+    start_afresh(plan);
+    qt_mark_exact_values(plan);
+    qt_plan_modes(plan);
+    QT_TRY(qt_plan_weights(plan, error));
+    QT_TRY(qt_plan_activations(plan, error));
+    qt_plan_kernels(plan);
+    plan->opset = lowest_opset(plan);
+    return QT_OK;
+}
+
+qt_status qt_plan_create(qt_arena *arena, const qt_model *model, const qt_qconfig *qconfig,
+                         qt_plan **plan, qt_error *error) {
+    qt_plan *created = *plan = QT_NEW(arena, qt_plan);
+    *created = (qt_plan){
+        .arena = arena,
+        .model = model,
+        .qconfig = qconfig,
+        .nodes = qt_graph_all_nodes(arena, model->graph),
+        .is_exact = QT_NEW_ARRAY(arena, bool, model->values.count),
+        .has_no_range = QT_NEW_ARRAY(arena, bool, model->values.count),
+        .is_made_in_float = QT_NEW_ARRAY(arena, bool, model->values.count),
+    };
+    QT_TRY(qt_resolve_schemes(arena, model, qconfig, &created->schemes, error));
+    return qt_plan_revise(created, error);
+}
+
+bool qt_activation_needs_data(const qt_activation *activation) {
+    const qt_activation *leader = activation->leader;
+    return !qt_value_constant(activation->value) && !leader->is_learned &&
+           leader->spec.observer != QT_OBSERVER_FIXED;
+}
+
+bool qt_plan_needs_data(const qt_plan *plan) {
+    for (size_t index = 0; index < plan->activations.count; index++) {
+        if (qt_activation_needs_data(plan->activations.items[index])) {
+            return true;
+        }
+    }
+    return false;
+}
+
+bool qt_layer_may_be_skipped(const qt_layer *layer) {
+    return layer->input && layer->node->graph->owner && qt_activation_needs_data(layer->input);
+}

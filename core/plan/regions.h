@@ -1,0 +1,25 @@
+/* Which nodes run on quantized values, and which of their inputs and outputs are quantized.
+ * The answer for each of a target's placements; activations.c then gives the values their specs. */
+#ifndef QT_PLAN_REGIONS_H
+#define QT_PLAN_REGIONS_H
+
+#include "core/plan/plan.h"
+
+typedef struct {
+    uint64_t reads; /* a bit for each input that it takes quantized; the last for all beyond */
+    bool writes;    /* its results are quantized */
+    bool keeps_scale;
+    qt_value *result; /* its first output, or that of the bias and the clamp that follow */
+    qt_node *clamp;   /* a Relu or Clip that an unsigned range can stand in for, or NULL */
+} qt_role;
+
+/* By node id. */
+qt_role *qt_find_roles(const qt_plan *plan);
+
+bool qt_role_reads(const qt_role *role, size_t input);
+
+/* What a value's only reader does not tell apart: beyond this range for a Relu, a Clip and the hard
+ * sigmoids, and nothing otherwise. */
+qt_range qt_useful_range(const qt_value *value);
+
+#endif

@@ -1,0 +1,28 @@
+/* The steps by which a plan is made, in their order. */
+#ifndef QT_PLAN_STAGES_H
+#define QT_PLAN_STAGES_H
+
+#include "core/plan/plan.h"
+
+/* Sets `is_exact`. */
+void qt_mark_exact_values(qt_plan *plan);
+
+/* Sets each layer's mode: what its rule asks for, or the nearest that the layer allows. */
+void qt_plan_modes(qt_plan *plan);
+
+/* Gives each quantized layer its weights, without scales. */
+qt_status qt_plan_weights(qt_plan *plan, qt_error *error);
+
+/* Decides which computed values are quantized, and which operators run on them. */
+qt_status qt_plan_activations(qt_plan *plan, qt_error *error);
+
+/* Why the target has no integer kernel for a layer with this mode and weight; NULL if it has. */
+const char *qt_kernel_obstacle(const qt_plan *plan, const qt_layer *layer);
+
+/* Sets the layers' `has_integer_kernel`, now that their inputs and outputs are known. */
+void qt_plan_kernels(qt_plan *plan);
+
+/* Adds to the reasons why a layer is not quite what its rule asks. */
+void qt_layer_explain(qt_plan *plan, qt_layer *layer, const char *reason);
+
+#endif

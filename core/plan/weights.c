@@ -1,0 +1,232 @@
+/* For each weight: the axis of its scales, its codes, and who shares it. */
+#include "core/graph/attribute.h"
+#include "core/plan/learned.h"
+#include "core/plan/stages.h"
+#include "core/tensor/cast.h"
+
+enum {
+    /* Two products of 255 with this still fit 16 bits. */
+    LARGEST_SAFE_CODE = 64
+};
+
+static void use_one_scale(qt_plan *plan, qt_layer *layer, qt_weight *weight, const char *reason) {
+    weight->spec.granularity = QT_PER_TENSOR;
+    qt_layer_explain(plan, layer, qt_format(plan->arena, "one weight scale, as %s", reason));
+}
+
+static void lay_out_convolution(const qt_layer *layer, qt_weight *weight) {
+    bool is_transposed = qt_node_is(layer->node, "ConvTranspose");
+    int64_t groups = qt_attribute_int(layer->node, "group", 1);
+    bool by_group = weight->spec.granularity == QT_PER_GROUP;
+    weight->encoding.axis = layer->channel_axis;
+    if (!by_group && is_transposed && groups == weight->value->constant.shape.dims[0] &&
+        weight->value->constant.shape.dims[1] == 1) {
+        weight->encoding.axis = 0; /* depthwise: each input channel is an output channel */
+    } else if (by_group || (is_transposed && groups > 1)) {
+        weight->arrangement = QT_ROW_PER_OUTPUT;
+        weight->transposed_groups = is_transposed ? groups : 0;
+        weight->encoding.axis = by_group ? 1 : 0;
+    }
+}
+
+/* The dynamic kernels take weights as [..., summed over, output channel]. */
+static void lay_out_dynamic(const qt_layer *layer, qt_weight *weight) {
+    const qt_shape *shape = &weight->value->constant.shape;
+    if (layer->channel_axis != QT_NO_AXIS && layer->channel_axis < layer->reduction_axis) {
+        weight->arrangement = QT_SWAPPED;
+    }
+    if (weight->spec.granularity == QT_PER_TENSOR) {
+        return;
+    }
+    weight->encoding.axis = shape->rank - 1;
+    if (qt_layer_is_recurrent(layer)) {
+        /* Each direction has its own scales: one block spans a column. */
+        weight->encoding.axis = 1;
+        weight->encoding.block = shape->dims[2];
+    }
+}
+
+static void lay_out(qt_plan *plan, qt_layer *layer, qt_weight *weight) {
+    bool is_product = qt_node_is(layer->node, "MatMul");
+    if (weight->spec.granularity == QT_PER_CHANNEL && layer->channel_axis == QT_NO_AXIS) {
+        use_one_scale(plan, layer, weight, "a vector has no channels");
+    } else if (weight->spec.granularity == QT_PER_CHANNEL && is_product &&
+               plan->qconfig->target.per_tensor_matmul) {
+        use_one_scale(plan, layer, weight, "the target takes no more for MatMul");
+    }
+    if (layer->mode == QT_MODE_DYNAMIC) {
+        bool is_matrix = weight->value->constant.shape.rank == 2;
+        if (weight->spec.granularity != QT_PER_TENSOR && !is_matrix && !weight->spec.symmetric) {
+            use_one_scale(plan, layer, weight, "the kernel takes one zero point here");
+        }
+        lay_out_dynamic(layer, weight);
+        return;
+    }
+    if (weight->spec.granularity == QT_PER_TENSOR) {
+        return;
+    }
+    bool by_group = weight->spec.granularity == QT_PER_GROUP;
+    weight->encoding.axis = by_group ? layer->reduction_axis : layer->channel_axis;
+    weight->encoding.block = by_group ? weight->spec.group_size : 0;
+    if (qt_layer_is_convolution(layer)) {
+        lay_out_convolution(layer, weight);
+    }
+}
+
+static qt_status take_learned(qt_plan *plan, qt_layer *layer, const qt_node *quantizer,
+                              qt_weight *weight, qt_error *error) {
+    qt_encoding *encoding = &weight->encoding;
+    QT_TRY(qt_learned_encoding(plan->arena, quantizer, encoding, error));
+    int natural_axis = encoding->block ? layer->reduction_axis : layer->channel_axis;
+    if (encoding->axis != QT_NO_AXIS && encoding->axis != natural_axis &&
+        layer->mode == QT_MODE_STATIC && !qt_node_is(layer->node, "ConvTranspose")) {
+        layer->mode = QT_MODE_WEIGHT_ONLY; /* a kernel would apply them along the wrong axis */
+        qt_layer_explain(plan, layer, "its learned scales do not run along the output channels");
+    }
+    weight->is_learned = true;
+    weight->spec = (qt_spec){.enabled = true,
+                             .observer = QT_OBSERVER_FIXED,
+                             .dtype = encoding->dtype,
+                             .reduce_range = QT_REDUCE_NEVER,
+                             .symmetric = true,
+                             .granularity = encoding->block ? QT_PER_GROUP : QT_PER_CHANNEL,
+                             .group_size = encoding->block};
+    if (encoding->axis == QT_NO_AXIS) {
+        weight->spec.granularity = QT_PER_TENSOR;
+    }
+    for (int64_t index = 0; index < qt_tensor_count(&encoding->zero_points); index++) {
+        weight->spec.symmetric &= qt_tensor_double(&encoding->zero_points, index) ==
+                                  qt_tensor_double(&encoding->zero_points, 0);
+    }
+    qt_layer_explain(plan, layer, "its weight keeps the learned scales");
+    return QT_OK;
+}
+
+/* The QLinear kernels take a scale for each channel from a Conv, or a matrix on the right. */
+static qt_status fit_scales_to_kernel(qt_plan *plan, qt_layer *layer, qt_weight *weight,
+                                      qt_error *error) {
+    const qt_node *node = layer->node;
+    int data_rank = qt_node_input(node, layer->data_index)->type.rank;
+    bool is_matrix = layer->weight_index == 1 && weight->value->constant.shape.rank == 2;
+    if (weight->encoding.axis == QT_NO_AXIS || is_matrix) {
+        return QT_OK;
+    }
+    if (qt_node_is(node, "Conv") && !weight->spec.symmetric) {
+        return QT_FAIL(error, QT_BAD_USAGE,
+                       "layer '%s' (rule %s): the target's Conv takes one weight zero point; use "
+                       "'symmetric: true' or 'granularity: per_tensor'",
+                       node->name, layer->scheme->rule);
+    }
+    if (qt_node_is(node, "Conv")) {
+        return QT_OK;
+    }
+    layer->scales_result = qt_node_is(node, "MatMul") && weight->spec.symmetric &&
+                           (layer->weight_index == 1 || data_rank >= 2);
+    if (!layer->scales_result && weight->is_learned) {
+        layer->mode = QT_MODE_WEIGHT_ONLY;
+        qt_layer_explain(plan, layer, "the target's kernel cannot take them");
+    } else if (!layer->scales_result) {
+        weight->encoding.axis = QT_NO_AXIS;
+        use_one_scale(plan, layer, weight, "the target's kernel takes no more here");
+    }
+    return QT_OK;
+}
+
+static bool is_depthwise(const qt_layer *layer) {
+    const qt_shape *shape = &layer->stored->constant.shape;
+    return qt_node_is(layer->node, "Conv") && shape->dims[0] > 1 && shape->dims[1] == 1 &&
+           qt_attribute_int(layer->node, "group", 1) == shape->dims[0];
+}
+
+/* Depthwise kernels widen before they multiply, and activations up to 127 leave room. */
+static bool may_saturate(const qt_plan *plan, const qt_layer *layer) {
+    const qt_spec *input = &layer->scheme->activation;
+    bool has_room = layer->mode == QT_MODE_STATIC && input->dtype == QT_UINT8 &&
+                    input->reduce_range == QT_REDUCE_ALWAYS &&
+                    !qt_learned_quantizer(qt_node_input(layer->node, layer->data_index));
+    return plan->qconfig->target.saturates && !is_depthwise(layer) && !has_room;
+}
+
+static void fit_codes_to_kernel(const qt_plan *plan, const qt_layer *layer, qt_weight *weight) {
+    if (weight->grid.dtype != QT_INT8) {
+        return;
+    }
+    if (layer->weight_index == 0 && plan->qconfig->target.qoperator) {
+        weight->stored_unsigned = true; /* the kernels' left operand is unsigned */
+    } else if (may_saturate(plan, layer) && weight->spec.reduce_range == QT_REDUCE_IF_NEEDED) {
+        weight->grid.lowest = -LARGEST_SAFE_CODE;
+        weight->grid.highest = LARGEST_SAFE_CODE;
+    } else if (may_saturate(plan, layer)) {
+        weight->stored_unsigned = weight->grid.lowest < -LARGEST_SAFE_CODE;
+    }
+}
+
+static bool is_alike(const qt_weight *a, const qt_weight *b) {
+    return !a->is_learned && !b->is_learned && qt_spec_equal(&a->spec, &b->spec) &&
+           a->grid.lowest == b->grid.lowest && a->stored_unsigned == b->stored_unsigned &&
+           a->arrangement == b->arrangement && a->transposed_groups == b->transposed_groups &&
+           a->encoding.axis == b->encoding.axis && a->encoding.block == b->encoding.block;
+}
+
+static qt_weight *share(qt_plan *plan, qt_weight **by_value, qt_weight *weight) {
+    qt_weight **link = &by_value[weight->value->id];
+    while (*link && !is_alike(*link, weight)) {
+        link = &(*link)->other;
+    }
+    if (!*link) {
+        *link = weight;
+        QT_PUSH(plan->arena, plan->weights, weight);
+    }
+    return *link;
+}
+
+static qt_status plan_weight(qt_plan *plan, qt_layer *layer, qt_error *error) {
+    qt_weight *weight = layer->weight = QT_NEW(plan->arena, qt_weight);
+    *weight = (qt_weight){
+        .value = layer->stored, .spec = layer->scheme->weight, .encoding.axis = QT_NO_AXIS};
+    const qt_node *learned = qt_learned_quantizer(qt_node_input(layer->node, layer->weight_index));
+    if (learned) {
+        QT_TRY(take_learned(plan, layer, learned, weight, error));
+    } else {
+        lay_out(plan, layer, weight);
+    }
+    weight->grid = qt_grid_of(&weight->spec);
+    if (qt_kernel_obstacle(plan, layer)) {
+        return QT_OK;
+    }
+    if (layer->mode == QT_MODE_STATIC && plan->qconfig->target.qoperator) {
+        QT_TRY(fit_scales_to_kernel(plan, layer, weight, error));
+    }
+    fit_codes_to_kernel(plan, layer, weight);
+    return QT_OK;
+}
+
+/* Quantized like the weight on the layer's input. */
+static qt_weight *plan_recurrent_weight(qt_plan *plan, qt_layer *layer) {
+    qt_weight *weight = QT_NEW(plan->arena, qt_weight);
+    *weight = (qt_weight){.value = qt_node_input(layer->node, 2),
+                          .spec = layer->scheme->weight,
+                          .encoding.axis = QT_NO_AXIS};
+    lay_out(plan, layer, weight);
+    weight->grid = qt_grid_of(&weight->spec);
+    if (layer->mode == QT_MODE_DYNAMIC) {
+        fit_codes_to_kernel(plan, layer, weight);
+    }
+    return weight;
+}
+
+qt_status qt_plan_weights(qt_plan *plan, qt_error *error) {
+    qt_weight **by_value = QT_NEW_ARRAY(plan->arena, qt_weight *, plan->model->values.count);
+    for (size_t index = 0; index < plan->layers.count; index++) {
+        qt_layer *layer = &plan->layers.items[index];
+        if (layer->mode == QT_MODE_FLOAT) {
+            continue;
+        }
+        QT_TRY(plan_weight(plan, layer, error));
+        layer->weight = share(plan, by_value, layer->weight);
+        if (qt_layer_is_recurrent(layer)) {
+            layer->recurrent_weight = share(plan, by_value, plan_recurrent_weight(plan, layer));
+        }
+    }
+    return QT_OK;
+}
