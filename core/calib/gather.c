@@ -139,6 +139,11 @@ qt_status qt_calibrate_for_plan(qt_arena *arena, const qt_plan *plan, qt_dataset
                        qt_method_of(&activation->spec)->watches |
                            qt_method_of(&activation->leader->spec)->watches);
     }
+    for (size_t index = 0; index < plan->layers.count; index++) {
+        if (qt_layer_may_be_skipped(&plan->layers.items[index])) {
+            qt_stats_watch(gathered, plan->layers.items[index].result->name, 0);
+        }
+    }
     QT_TRY(qt_stats_gather(gathered, plan->model, dataset, &(qt_gathering){0}, error));
     qt_stats_finish(gathered);
     qt_warn_of_odd_feeds(gathered, true);

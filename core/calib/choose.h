@@ -1,0 +1,14 @@
+/* Filling a plan with numbers: ranges and scales from statistics, codes from weights. */
+#ifndef QT_CALIB_CHOOSE_H
+#define QT_CALIB_CHOOSE_H
+
+#include "core/calib/stats.h"
+
+/* `stats` may be NULL if the plan needs no data. The plan is revised first where the statistics
+ * show that a value cannot be quantized, so pointers into it do not last. */
+qt_status qt_choose_activations(qt_plan *plan, const qt_stats *stats, qt_error *error);
+
+/* Scales and codes of the weights and biases, after the activations'. */
+qt_status qt_choose_weights(qt_plan *plan, qt_error *error);
+
+#endif

@@ -1,0 +1,138 @@
+#include "core/base/checked.h"
+#include "core/base/file.h"
+#include "core/base/threads.h"
+#include "core/calib/choose.h"
+#include "core/calib/observer.h"
+#include "core/graph/attribute.h"
+#include "core/ops/view.h"
+#include "core/tensor/cast.h"
+
+#include <math.h>
+
+/* Half of int32's range is left for the sum that the bias is added to. */
+static const double LARGEST_BIAS_CODE = 0x1p30;
+
+static void release_weight(void *object) {
+    qt_weight *weight = object;
+    qt_tensor_release(&weight->codes);
+    qt_tensor_release(&weight->encoding.scales);
+    qt_tensor_release(&weight->encoding.zero_points);
+}
+
+static qt_status choose_scales(void *context, size_t index, qt_error *error) {
+    qt_weight *weight = ((qt_plan *)context)->weights.items[index];
+    if (weight->is_learned) {
+        return QT_OK;
+    }
+    qt_tensor values = {0};
+    QT_TRY(qt_weight_values(weight, &values, error));
+    qt_status status =
+        qt_observe_weight(&weight->spec, &weight->grid, &values, &weight->encoding, error);
+    qt_file_evict(weight->value->constant.data, qt_tensor_bytes(&values));
+    qt_tensor_release(&values);
+    return status;
+}
+
+static qt_status round_weight(qt_weight *weight, qt_error *error) {
+    qt_tensor values = {0};
+    QT_TRY(qt_weight_values(weight, &values, error));
+    qt_status status = qt_quantize(&values, &weight->encoding, &weight->codes, error);
+    qt_file_evict(weight->value->constant.data, qt_tensor_bytes(&values));
+    qt_tensor_release(&values);
+    if (status != QT_OK) {
+        qt_error_prefix(error, "weight '%s'", weight->value->name);
+    }
+    return status;
+}
+
+static qt_status choose_codes(void *context, size_t index, qt_error *error) {
+    return round_weight(((qt_plan *)context)->weights.items[index], error);
+}
+
+/* Whether the bias can join the integer sum, at the scale of input times weight. */
+static bool takes_integer_bias(const qt_plan *plan, const qt_layer *layer) {
+    if (layer->mode != QT_MODE_STATIC || !layer->bias || !plan->qconfig->target.integer_bias) {
+        return false;
+    }
+    const qt_encoding *encoding = &layer->weight->encoding;
+    const qt_shape *shape = &layer->bias->constant.shape;
+    int64_t width = shape->rank ? shape->dims[shape->rank - 1] : 1;
+    int64_t channels = qt_tensor_count(&encoding->scales);
+    bool runs_along_outputs = layer->weight_index == 1 && (width == channels || width == 1) &&
+                              (!layer->weight->is_learned || encoding->axis == layer->channel_axis);
+    return qt_is_integer(encoding->dtype) && qt_is_integer(layer->input->spec.dtype) &&
+           !encoding->block && (encoding->axis == QT_NO_AXIS || runs_along_outputs) &&
+           qt_attribute_float(layer->node, "alpha", 1) == 1 &&
+           qt_attribute_float(layer->node, "beta", 1) == 1;
+}
+
+/* With an element for each scale along its last axis. */
+static qt_status spread_bias(const qt_layer *layer, qt_tensor *bias, qt_error *error) {
+    QT_TRY(qt_tensor_cast(&layer->bias->constant, QT_FLOAT32, &bias[1], error));
+    qt_shape shape = bias[1].shape;
+    if (layer->weight->encoding.axis != QT_NO_AXIS) {
+        shape.rank = QT_MAX(shape.rank, 1);
+        shape.dims[shape.rank - 1] = qt_tensor_count(&layer->weight->encoding.scales);
+    }
+    return qt_view_collect(qt_view_broadcast(qt_view_of(&bias[1]), &shape), &bias[0], error);
+}
+
+/* Where a bias dwarfs its channel's weights, they give up precision that could not matter. */
+static void make_room_for_bias(const qt_layer *layer, const qt_tensor *bias) {
+    qt_tensor *scales = &layer->weight->encoding.scales;
+    qt_tensor raised = qt_tensor_from(QT_FLOAT32, scales->shape, scales->data);
+    float *scale = raised.data;
+    const float *values = bias->data;
+    int64_t channels = qt_tensor_count(scales);
+    for (int64_t index = 0; index < qt_tensor_count(bias); index++) {
+        float needed = (float)(fabsf(values[index]) / (LARGEST_BIAS_CODE * layer->input->scale));
+        scale[index % channels] = QT_MAX(scale[index % channels], needed);
+    }
+    qt_tensor_release(scales);
+    *scales = raised;
+}
+
+static qt_status round_bias(qt_plan *plan, qt_layer *layer, const qt_tensor *values,
+                            qt_error *error) {
+    const qt_encoding *weight = &layer->weight->encoding;
+    qt_weight *bias = layer->integer_bias = QT_NEW(plan->arena, qt_weight);
+    qt_arena_defer(plan->arena, release_weight, bias);
+    bias->value = layer->bias;
+    bias->encoding = (qt_encoding){
+        .dtype = QT_INT32,
+        .lowest = INT32_MIN,
+        .highest = INT32_MAX,
+        .axis = weight->axis == QT_NO_AXIS ? QT_NO_AXIS : values->shape.rank - 1,
+        .scales = qt_tensor_from(QT_FLOAT32, weight->scales.shape, weight->scales.data),
+    };
+    float *scales = bias->encoding.scales.data;
+    for (int64_t index = 0; index < qt_tensor_count(&weight->scales); index++) {
+        scales[index] *= layer->input->scale;
+    }
+    QT_TRY(qt_tensor_zeros(&bias->encoding.zero_points, QT_INT32, weight->scales.shape, error));
+    return qt_quantize(values, &bias->encoding, &bias->codes, error);
+}
+
+qt_status qt_choose_weights(qt_plan *plan, qt_error *error) {
+    for (size_t index = 0; index < plan->weights.count; index++) {
+        qt_weight *weight = plan->weights.items[index];
+        weight->encoding.scales = qt_tensor_share(&weight->encoding.scales);
+        weight->encoding.zero_points = qt_tensor_share(&weight->encoding.zero_points);
+        qt_arena_defer(plan->arena, release_weight, weight);
+    }
+    QT_TRY(qt_parallel_try(plan->weights.count, choose_scales, plan, error));
+    /* All the layers that share a weight have their say on its scales before any is rounded. */
+    qt_tensor *biases = qt_arena_tensors(plan->arena, 2 * plan->layers.count);
+    for (size_t index = 0; index < plan->layers.count; index++) {
+        if (takes_integer_bias(plan, &plan->layers.items[index])) {
+            QT_TRY(spread_bias(&plan->layers.items[index], &biases[2 * index], error));
+            make_room_for_bias(&plan->layers.items[index], &biases[2 * index]);
+        }
+    }
+    for (size_t index = 0; index < plan->layers.count; index++) {
+        if (biases[2 * index].data) {
+            QT_TRY(round_bias(plan, &plan->layers.items[index], &biases[2 * index], error));
+        }
+    }
+    return qt_parallel_try(plan->weights.count, choose_codes, plan, error);
+}
