@@ -1,0 +1,88 @@
+#include "core/lower/lower.h"
+
+#include "core/graph/clone.h"
+#include "core/graph/verify.h"
+#include "core/lower/lowering.h"
+#include "core/passes/passes.h"
+
+qt_coded *qt_find_coded(const qt_lowering *work, const qt_value *value, const void *source) {
+    qt_coded *coded = work->coded[value->id];
+    while (coded && coded->source != source) {
+        coded = coded->other;
+    }
+    return coded;
+}
+
+qt_coded *qt_add_coded(qt_lowering *work, const qt_value *value, const void *source) {
+    qt_coded *coded = QT_NEW(work->arena, qt_coded);
+    *coded = (qt_coded){.source = source, .other = work->coded[value->id]};
+    work->coded[value->id] = coded;
+    return coded;
+}
+
+static qt_status lower_node(qt_lowering *work, const qt_node *planned) {
+    const qt_step *step = &work->plan->steps[planned->id];
+    qt_mode mode = step->layer ? step->layer->mode : QT_MODE_FLOAT;
+    if (step->is_integer) {
+        return qt_lower_static(work, planned);
+    }
+    if (mode == QT_MODE_DYNAMIC) {
+        return qt_lower_dynamic(work, step->layer);
+    }
+    return mode == QT_MODE_WEIGHT_ONLY ? qt_lower_weight_only(work, step->layer) : QT_OK;
+}
+
+/* A subgraph's values cannot be outputs of the model. */
+static void expose_results(const qt_lowering *work) {
+    qt_graph *graph = work->model->graph;
+    for (size_t index = 0; index < work->plan->layers.count; index++) {
+        const qt_layer *layer = &work->plan->layers.items[index];
+        qt_value *result = qt_twin(work, layer->output ? layer->output->value : layer->result);
+        if (result->graph != graph || qt_value_is_output(result)) {
+            continue;
+        }
+        qt_type *type = &result->type;
+        type->dtype = layer->stored->constant.dtype;
+        if (!type->dims && type->rank != QT_UNKNOWN) {
+            type->dims = QT_NEW_ARRAY(&work->model->arena, qt_dimension, (size_t)type->rank);
+            for (int axis = 0; axis < type->rank; axis++) {
+                type->dims[axis] = (qt_dimension){QT_UNKNOWN, ""};
+            }
+        }
+        result->is_declared = false;
+        qt_graph_set_output(graph, graph->outputs.count, result);
+    }
+}
+
+qt_status qt_lower(qt_arena *arena, const qt_plan *plan, bool debug, qt_model **lowered,
+                   qt_error *error) {
+    qt_model *model = *lowered = qt_model_adopt(arena, qt_model_clone(plan->model));
+    qt_lowering work = {
+        .arena = arena,
+        .plan = plan,
+        .target = &plan->qconfig->target,
+        .model = model,
+        .debug = debug,
+        .nodes = QT_NEW_ARRAY(arena, qt_node *, model->node_count),
+        .coded = QT_NEW_ARRAY(arena, qt_coded *, model->values.count),
+        .error = error,
+    };
+    qt_nodes nodes = qt_graph_all_nodes(arena, model->graph);
+    for (size_t index = 0; index < nodes.count; index++) {
+        work.nodes[nodes.items[index]->id] = nodes.items[index];
+    }
+    QT_TRY(qt_upgrade_opset(model, plan->opset, error));
+    for (size_t index = 0; index < plan->nodes.count; index++) {
+        QT_TRY(lower_node(&work, plan->nodes.items[index]));
+    }
+    if (work.target->quantizes_float_layers) {
+        qt_shield_float_layers(&work);
+    }
+    if (debug) {
+        expose_results(&work);
+    } else if (plan->qconfig->format == QT_FORMAT_QOPERATOR) {
+        qt_fuse_qoperators(&work);
+    }
+    qt_remove_unused(model);
+    return qt_model_verify(model, error);
+}

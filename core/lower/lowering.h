@@ -1,0 +1,108 @@
+/* What the files of this folder share. They edit a clone of the plan's model, whose nodes and
+ * values have the same ids. */
+#ifndef QT_LOWER_LOWERING_H
+#define QT_LOWER_LOWERING_H
+
+#include "core/graph/attribute.h"
+#include "core/graph/edit.h"
+#include "core/plan/plan.h"
+
+/* A quantized value as the graph holds it. */
+typedef struct qt_coded {
+    const void *source; /* the qt_activation or qt_weight */
+    qt_value *codes;
+    qt_value *scale;
+    qt_value *zero_point;
+    qt_value *dequantized;  /* float32, or NULL if nothing has asked for it */
+    struct qt_coded *other; /* the next of the same value */
+} qt_coded;
+
+typedef struct {
+    qt_arena *arena;
+    const qt_plan *plan;
+    const qt_target *target;
+    qt_model *model;
+    bool debug;
+    qt_node **nodes;  /* by id */
+    qt_coded **coded; /* by the id of the float value */
+    qt_error *error;
+} qt_lowering;
+
+/* New nodes go before `next`, or at the end of the graph if it is NULL. */
+typedef struct {
+    qt_graph *graph;
+    qt_node *next;
+} qt_cursor;
+
+static inline qt_cursor qt_before(qt_node *node) {
+    return (qt_cursor){node->graph, node};
+}
+
+static inline qt_cursor qt_after(qt_node *node) {
+    return (qt_cursor){node->graph, node->next};
+}
+
+static inline qt_value *qt_twin(const qt_lowering *work, const qt_value *value) {
+    return work->model->values.items[value->id];
+}
+
+/* The latest form that `source` gave the value, or NULL; and a new, empty one. */
+qt_coded *qt_find_coded(const qt_lowering *work, const qt_value *value, const void *source);
+qt_coded *qt_add_coded(qt_lowering *work, const qt_value *value, const void *source);
+
+/* emit.c */
+
+/* A node whose one output is named NAME_SUFFIX; returns the output. */
+qt_value *qt_emit(qt_cursor at, const char *op_type, const char *name, const char *suffix,
+                  qt_value *const *inputs, size_t count);
+/* The value itself if it has that type. A constant is converted at once. */
+qt_value *qt_emit_cast(qt_cursor at, qt_value *value, qt_dtype dtype);
+qt_value *qt_emit_reshape(qt_cursor at, qt_value *value, qt_shape shape);
+qt_value *qt_emit_transpose(qt_cursor at, qt_value *value, const int64_t *order, size_t rank);
+/* Gives the node a fresh output, and returns the former one, which then lacks a producer. */
+qt_value *qt_detach_output(qt_node *node, size_t index, const char *suffix);
+/* Appends `op_type` with one more operand to a node's first output, which keeps its name. Returns
+ * the new node. */
+qt_node *qt_emit_after(qt_node *node, const char *op_type, qt_value *operand, const char *suffix);
+/* Makes the node another operator, without attributes, in the default or the Microsoft domain. */
+void qt_retype(qt_node *node, const char *op_type, bool is_microsoft);
+void qt_move_to_microsoft(qt_node *node);
+/* Has a node of a half-precision model compute in float32, between Casts. */
+void qt_widen(qt_node *node, qt_dtype narrow);
+
+/* activations.c */
+
+/* The float32 value that a reader takes for an activation. */
+qt_value *qt_read_activation(qt_lowering *work, qt_node *reader, const qt_activation *activation);
+/* Rounds an output at its source, for all readers. */
+void qt_write_activation(qt_lowering *work, qt_node *writer, size_t index,
+                         const qt_activation *activation);
+
+/* weights.c */
+
+/* Codes, scales and zero points as initializers, written once however many layers ask. */
+qt_status qt_store_weight(qt_lowering *work, qt_node *reader, const qt_weight *weight,
+                          const qt_coded **coded);
+/* A DequantizeLinear before the reader, and whatever restores the weight's own shape. */
+qt_status qt_read_weight(qt_lowering *work, qt_node *reader, const qt_weight *weight,
+                         qt_value **value);
+
+/* gemm.c */
+
+/* Moves a Gemm's C into an Add after it. Returns the last node. */
+qt_node *qt_detach_gemm_bias(qt_node *gemm);
+/* Also spells out transA and alpha, which leaves a plain product. */
+void qt_reduce_gemm_to_product(qt_node *gemm);
+
+/* One for each mode. */
+qt_status qt_lower_static(qt_lowering *work, const qt_node *planned);
+qt_status qt_lower_dynamic(qt_lowering *work, const qt_layer *layer);
+qt_status qt_lower_weight_only(qt_lowering *work, const qt_layer *layer);
+
+/* Keeps the target from putting layers on integer kernels that the plan has not. */
+void qt_shield_float_layers(qt_lowering *work);
+
+/* Fuses DQ, operator and Q into the QLinear operators. */
+void qt_fuse_qoperators(qt_lowering *work);
+
+#endif

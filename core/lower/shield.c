@@ -1,0 +1,47 @@
+/* ONNX Runtime quantizes any layer that it finds after a DQ, by its own lights. Where the plan
+ * wants otherwise, that DQ is spelled out as arithmetic, which gives the same numbers. */
+#include "core/lower/lowering.h"
+
+/* It also carries a DQ forward through operators that only move values. */
+static bool lets_through(const qt_lowering *work, const qt_node *node) {
+    return node && (qt_lists_node(&work->target->same_scale_ops, node) || qt_node_is(node, "Cast"));
+}
+
+static qt_value *spell_out(qt_cursor at, const qt_node *dequantizer) {
+    const char *name = dequantizer->outputs.items[0]->name;
+    qt_value *zero_point = qt_node_input(dequantizer, 2);
+    qt_value *scale = dequantizer->inputs.items[1];
+    qt_value *value = qt_emit_cast(at, dequantizer->inputs.items[0], scale->type.dtype);
+    if (zero_point) {
+        value = qt_emit(at, "Sub", name, "centred",
+                        QT_VALUES(value, qt_emit_cast(at, zero_point, scale->type.dtype)));
+    }
+    return qt_emit(at, "Mul", name, "float", QT_VALUES(value, scale));
+}
+
+static void shield(const qt_lowering *work, qt_node *reader, size_t index) {
+    qt_value *value = reader->inputs.items[index];
+    while (lets_through(work, value->producer) && qt_node_input(value->producer, 0)) {
+        reader = value->producer;
+        index = 0;
+        value = reader->inputs.items[0];
+    }
+    const qt_node *source = value->producer;
+    const qt_tensor *scale =
+        qt_node_is(source, "DequantizeLinear") ? qt_value_constant(qt_node_input(source, 1)) : NULL;
+    if (scale && qt_tensor_count(scale) == 1 && !qt_attribute_find(source, "output_dtype")) {
+        qt_node_set_input(reader, index, spell_out(qt_before(reader), source));
+    }
+}
+
+void qt_shield_float_layers(qt_lowering *work) {
+    for (size_t index = 0; index < work->plan->layers.count; index++) {
+        const qt_layer *layer = &work->plan->layers.items[index];
+        qt_node *node = work->nodes[layer->node->id];
+        bool would_fuse = qt_layer_is_convolution(layer) || qt_node_is(node, "Gemm") ||
+                          qt_node_is(node, "MatMul");
+        if (would_fuse && (layer->mode != QT_MODE_STATIC || layer->weight->encoding.block)) {
+            shield(work, node, layer->data_index);
+        }
+    }
+}

@@ -1,0 +1,75 @@
+/* Layers that store codes and compute in float. */
+#include "core/lower/lowering.h"
+#include "core/lower/nbits.h"
+
+static qt_status read_in_float(qt_lowering *work, qt_node *node, size_t index,
+                               const qt_weight *weight) {
+    qt_value *value = NULL;
+    QT_TRY(qt_read_weight(work, node, weight, &value));
+    qt_node_set_input(node, index,
+                      qt_emit_cast(qt_before(node), value, weight->value->constant.dtype));
+    return QT_OK;
+}
+
+/* A row's scale or zero point for each index, ready to broadcast over the row. */
+static qt_value *gather_parameter(qt_node *lookup, qt_value *parameter) {
+    qt_cursor at = qt_before(lookup);
+    qt_value *floats = qt_emit_cast(at, parameter, QT_FLOAT32);
+    if (floats->constant.shape.rank == 0) {
+        return floats;
+    }
+    qt_tensor column = qt_tensor_share(&floats->constant);
+    column.shape = QT_SHAPE(qt_tensor_count(&column), 1);
+    qt_value *table = qt_constant_derive(at.graph, parameter->name, "column", column);
+    return qt_emit(at, "Gather", parameter->name, "rows",
+                   QT_VALUES(table, lookup->inputs.items[1]));
+}
+
+/* Decodes the rows that are looked up, not the whole table. */
+static qt_status lower_row_lookup(qt_lowering *work, const qt_layer *layer, qt_node *node) {
+    const qt_coded *table = NULL;
+    QT_TRY(qt_store_weight(work, node, layer->weight, &table));
+    qt_node_set_input(node, 0, table->codes);
+    qt_widen(node, layer->stored->constant.dtype);
+    qt_node *first = qt_emit_after(node, "Mul", gather_parameter(node, table->scale), "codes");
+    qt_value *rows = qt_emit_cast(qt_before(first), node->outputs.items[0], QT_FLOAT32);
+    if (!layer->weight->grid.symmetric || layer->weight->grid.lowest >= 0) {
+        rows = qt_emit(qt_before(first), "Sub", rows->name, "centred",
+                       QT_VALUES(rows, gather_parameter(node, table->zero_point)));
+    }
+    qt_node_set_input(first, 0, rows);
+    return QT_OK;
+}
+
+static qt_status lower_block_lookup(qt_lowering *work, const qt_layer *layer, qt_node *node) {
+    const qt_coded *table = NULL;
+    QT_TRY(qt_store_weight(work, node, layer->weight, &table));
+    qt_retype(node, "GatherBlockQuantized", true);
+    qt_node_set_inputs(
+        node, QT_VALUES(table->codes, node->inputs.items[1], table->scale, table->zero_point));
+    qt_attribute_set_int(node, "gather_axis", 0);
+    qt_attribute_set_int(node, "quantize_axis", 1);
+    qt_attribute_set_int(node, "block_size", layer->weight->encoding.block);
+    qt_widen(node, layer->stored->constant.dtype);
+    return QT_OK;
+}
+
+qt_status qt_lower_weight_only(qt_lowering *work, const qt_layer *layer) {
+    qt_node *node = work->nodes[layer->node->id];
+    const qt_encoding *encoding = &layer->weight->encoding;
+    bool is_plain = work->debug || layer->weight->is_learned || qt_is_float(encoding->dtype);
+    int bits = qt_traits(encoding->dtype)->bits;
+    if (!is_plain && qt_node_is(node, "Gather")) {
+        if (!encoding->block && bits >= 8) {
+            return lower_row_lookup(work, layer, node);
+        }
+        if (qt_is_kernel_block(encoding->block) && bits == 4 && work->target->microsoft_ops) {
+            return lower_block_lookup(work, layer, node);
+        }
+    }
+    if (!is_plain && work->target->microsoft_ops && qt_suits_nbits(layer)) {
+        return qt_lower_nbits(work, layer, node);
+    }
+    QT_TRY(read_in_float(work, node, layer->weight_index, layer->weight));
+    return layer->recurrent_weight ? read_in_float(work, node, 2, layer->recurrent_weight) : QT_OK;
+}
