@@ -1,6 +1,30 @@
 #include "cli/load.h"
 
+#include "core/pipeline/carried.h"
 #include "onnx/onnx.h"
+
+qt_status cli_load_with_qconfig(qt_arena *arena, const cli_arguments *arguments, qt_model **model,
+                                const qt_qconfig **qconfig, qt_error *error) {
+    QT_TRY(qt_onnx_load(arena, arguments->operands.items[0], model, error));
+    if (!arguments->config && qt_is_prepared(*model)) {
+        return qt_carried_qconfig(arena, *model, qconfig, error);
+    }
+    return qt_qconfig_load(arena, arguments->config, qconfig, error);
+}
+
+qt_status cli_load_and_prepare(qt_arena *arena, const cli_arguments *arguments, qt_model **model,
+                               qt_plan **plan, qt_changes *changes, qt_error *error) {
+    const qt_qconfig *qconfig = NULL;
+    QT_TRY(cli_load_with_qconfig(arena, arguments, model, &qconfig, error));
+    QT_TRY(qt_prepare_graph(*model, &arguments->input_shapes, changes, error));
+    return qt_plan_checked(arena, *model, qconfig, plan, error);
+}
+
+qt_status cli_load_prepared(qt_arena *arena, const cli_arguments *arguments, qt_model **model,
+                            const qt_qconfig **qconfig, qt_error *error) {
+    QT_TRY(cli_load_with_qconfig(arena, arguments, model, qconfig, error));
+    return qt_reopen_prepared(*model, error);
+}
 
 qt_data_request cli_data_request(const cli_arguments *arguments, const qt_qconfig *qconfig,
                                  qt_strings paths) {

@@ -6,6 +6,14 @@
 #include "core/data/dataset.h"
 #include "core/qconfig/qconfig.h"
 
+/* The first operand, untouched, and the qconfig of -c, or that it carries, or the default. */
+qt_status cli_load_with_qconfig(qt_arena *arena, const cli_arguments *arguments, qt_model **model,
+                                const qt_qconfig **qconfig, qt_error *error);
+
+/* The first operand as its exporter wrote it, prepared and planned with the qconfig of -c. */
+qt_status cli_load_and_prepare(qt_arena *arena, const cli_arguments *arguments, qt_model **model,
+                               qt_plan **plan, qt_changes *changes, qt_error *error);
+
 /* The first operand, which `qtool prepare` wrote, with the qconfig of -c or else its own. */
 qt_status cli_load_prepared(qt_arena *arena, const cli_arguments *arguments, qt_model **model,
                             const qt_qconfig **qconfig, qt_error *error);

@@ -3,7 +3,7 @@
 #define QT_PIPELINE_PREPARE_H
 
 #include "core/passes/passes.h"
-#include "core/qconfig/qconfig.h"
+#include "core/plan/plan.h"
 
 typedef struct {
     const char *name;
@@ -16,5 +16,16 @@ typedef QT_VEC(qt_input_shape) qt_input_shapes;
  * back the module names that it had. */
 qt_status qt_prepare_graph(qt_model *model, const qt_input_shapes *shapes, qt_changes *changes,
                            qt_error *error);
+
+/* Brings a model that `qtool prepare` saved back to the state that qt_prepare_graph left it in. */
+qt_status qt_reopen_prepared(qt_model *model, qt_error *error);
+
+/* Lists every operator that cannot be run, and says what works without running. */
+qt_status qt_check_runnable(const qt_model *model, qt_error *error);
+
+/* qt_plan_create, and the refusals: a model that is quantized already, dynamic shapes on a target
+ * without them, and operators that cannot be run where calibration has to. */
+qt_status qt_plan_checked(qt_arena *arena, const qt_model *model, const qt_qconfig *qconfig,
+                          qt_plan **plan, qt_error *error);
 
 #endif

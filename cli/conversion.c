@@ -1,0 +1,51 @@
+#include "cli/conversion.h"
+
+#include "cli/load.h"
+#include "core/base/output.h"
+#include "core/pipeline/convert.h"
+#include "onnx/onnx.h"
+
+qt_status cli_conversion_begin(qt_arena *arena, const cli_arguments *arguments,
+                               cli_conversion *conversion, qt_error *error) {
+    *conversion = (cli_conversion){.arguments = arguments};
+    QT_TRY(qt_output_check(arguments->output, error));
+    return cli_reporting_begin(arena, arguments, &conversion->reporting, error);
+}
+
+qt_status cli_conversion_open_evaluation(qt_arena *arena, cli_conversion *conversion,
+                                         qt_error *error) {
+    const cli_arguments *arguments = conversion->arguments;
+    const qt_plan *plan = conversion->plan;
+    if (!arguments->eval.count) {
+        return QT_OK;
+    }
+    qt_data_request request = cli_data_request(arguments, plan->qconfig, arguments->eval);
+    return qt_dataset_open(arena, plan->model->graph, &request, &conversion->evaluation, error);
+}
+
+qt_status cli_conversion_finish(qt_arena *arena, const cli_conversion *conversion,
+                                qt_error *error) {
+    const cli_arguments *arguments = conversion->arguments;
+    const qt_stats *stats = conversion->stats;
+    qt_model *quantized = NULL;
+    QT_TRY(qt_convert(conversion->plan, stats, arguments->debug, &quantized, error));
+
+    cli_comparison comparison = {
+        .reference = conversion->plan->model,
+        .quantized = quantized,
+        .plan = conversion->plan,
+        .feeds = conversion->evaluation,
+        .calibration_feeds = stats ? qt_stats_feed_count(stats) : 0,
+    };
+    size_t kept_count = 0;
+    const qt_feed *kept = stats ? qt_stats_kept_feeds(stats, &kept_count) : NULL;
+    if (!comparison.feeds && kept_count) {
+        comparison.feeds = qt_dataset_of(arena, comparison.reference->graph, kept, kept_count);
+        comparison.feeds_are_kept = true;
+    }
+    QT_TRY(cli_reporting_measure(conversion->reporting, &comparison, error));
+
+    uint64_t bytes = 0;
+    QT_TRY(qt_onnx_save(quantized, arguments->output, &bytes, error));
+    return cli_reporting_finish(conversion->reporting, arguments->output, bytes, error);
+}

@@ -1,0 +1,11 @@
+/* The last stage: from a plan and statistics to the quantized model. */
+#ifndef QT_PIPELINE_CONVERT_H
+#define QT_PIPELINE_CONVERT_H
+
+#include "core/calib/stats.h"
+
+/* `stats` may be NULL if the plan needs no data. The plan's arena owns the result. */
+qt_status qt_convert(qt_plan *plan, const qt_stats *stats, bool debug, qt_model **quantized,
+                     qt_error *error);
+
+#endif

@@ -1,0 +1,105 @@
+#include "core/pipeline/prepare.h"
+
+#include "core/base/log.h"
+#include "core/graph/edit.h"
+#include "core/ops/infer.h"
+#include "core/ops/registry.h"
+#include "core/pipeline/carried.h"
+#include "core/plan/learned.h"
+#include "core/plan/modules.h"
+
+enum {
+    PREPARED_OPSET = 13 /* the first with a scale for each channel */
+};
+
+/* Drops what a saved model would not know, so that one kept in memory leads to the same bytes. */
+static void forget_history(qt_model *model) {
+    qt_model_forget_names(model);
+    for (size_t id = 0; id < model->values.count; id++) {
+        qt_value *value = model->values.items[id];
+        if (value->producer && !value->is_declared && !qt_value_is_output(value)) {
+            value->type = (qt_type){QT_UNDEFINED, QT_UNKNOWN};
+        }
+    }
+    qt_infer_types(model->graph);
+}
+
+static qt_status in_model(const qt_model *model, qt_status status, qt_error *error) {
+    if (status != QT_OK && !qt_starts_with(error->message, model->path)) {
+        qt_error_prefix(error, "%s", model->path);
+    }
+    return status;
+}
+
+static qt_status rewrite(qt_model *model, const qt_input_shapes *shapes, qt_changes *changes,
+                         qt_error *error) {
+    QT_TRY(qt_normalize(model, error));
+    if (qt_is_prepared(model)) {
+        QT_TRY(qt_detach_carried(model, error));
+    } else {
+        qt_recover_modules(model);
+    }
+    for (size_t index = 0; shapes && index < shapes->count; index++) {
+        const qt_input_shape *input = &shapes->items[index];
+        QT_TRY(qt_fix_input_shape(model, input->name, &input->shape, error));
+    }
+    int opset = qt_model_opset(model, "");
+    QT_TRY(qt_upgrade_opset(model, PREPARED_OPSET, error));
+    QT_TRY(qt_simplify(model, changes, error));
+    if (opset < PREPARED_OPSET) {
+        QT_PUSH(&model->arena, *changes,
+                qt_format(&model->arena, "opset %d raised to %d", opset, PREPARED_OPSET));
+    }
+    forget_history(model);
+    return QT_OK;
+}
+
+qt_status qt_prepare_graph(qt_model *model, const qt_input_shapes *shapes, qt_changes *changes,
+                           qt_error *error) {
+    return in_model(model, rewrite(model, shapes, changes, error), error);
+}
+
+qt_status qt_reopen_prepared(qt_model *model, qt_error *error) {
+    QT_TRY(qt_detach_carried(model, error));
+    forget_history(model);
+    return QT_OK;
+}
+
+static qt_status check_static_shapes(qt_arena *arena, const qt_plan *plan, qt_error *error) {
+    qt_values inputs = qt_graph_feed_inputs(arena, plan->model->graph);
+    for (size_t index = 0; index < inputs.count; index++) {
+        const qt_value *input = inputs.items[index];
+        bool is_static = input->type.rank == 0 || input->type.dims;
+        for (int axis = 0; is_static && axis < input->type.rank; axis++) {
+            is_static = input->type.dims[axis].size != QT_UNKNOWN;
+        }
+        if (!is_static) {
+            return QT_FAIL(error, QT_BAD_USAGE,
+                           "%s: the target %s needs fixed shapes; prepare it with --input-shape "
+                           "%s=SHAPE",
+                           plan->model->path, plan->qconfig->target.name, input->name);
+        }
+    }
+    return QT_OK;
+}
+
+qt_status qt_check_runnable(const qt_model *model, qt_error *error) {
+    qt_status status = qt_check_operators(model, error);
+    if (status == QT_UNSUPPORTED) {
+        qt_error_set(error, "%s; the presets dynamic, w8 and w4g128 need to run nothing",
+                     error->message);
+    }
+    return in_model(model, status, error);
+}
+
+qt_status qt_plan_checked(qt_arena *arena, const qt_model *model, const qt_qconfig *qconfig,
+                          qt_plan **plan, qt_error *error) {
+    QT_TRY(qt_plan_create(arena, model, qconfig, plan, error));
+    QT_TRY(qt_check_not_converted(arena, model, &(*plan)->layers, error));
+    if (qconfig->target.static_shapes) {
+        QT_TRY(check_static_shapes(arena, *plan, error));
+    }
+    /* An unknown operator may be all that stands where layers would be. */
+    bool must_run = qt_plan_needs_data(*plan) || !(*plan)->layers.count;
+    return must_run ? qt_check_runnable(model, error) : QT_OK;
+}
