@@ -25,18 +25,14 @@ static void pack_panel(qt_matrix m, float *panel) {
     if (m.columns < QT_PANEL) {
         memset(panel, 0, (size_t)m.rows * QT_PANEL * sizeof *panel);
     }
-    if (m.row_stride == 1) {
+    if (m.column_stride == 1) {
+        qt_kernels()->copy(m.data, m.row_stride, m.rows, m.columns, panel, QT_PANEL);
+    } else if (m.row_stride == 1) {
         qt_kernels()->transpose(m.data, m.column_stride, m.columns, m.rows, panel, QT_PANEL);
-        return;
-    }
-    for (int64_t row = 0; row < m.rows; row++, panel += QT_PANEL) {
-        const float *from = m.data + row * m.row_stride;
-        if (m.column_stride == 1 && m.columns == QT_PANEL) {
-            memcpy(panel, from, QT_PANEL * sizeof *panel);
-            continue;
-        }
+    } else {
         for (int64_t column = 0; column < m.columns; column++) {
-            panel[column] = from[column * m.column_stride];
+            qt_kernels()->copy(m.data + column * m.column_stride, m.row_stride, m.rows, 1,
+                               panel + column, QT_PANEL);
         }
     }
 }

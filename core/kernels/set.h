@@ -63,15 +63,15 @@ typedef struct {
     bool varies;
 } qt_scaling;
 
+/* On elements of 4 bytes. The sizes are those of `from`. */
+typedef void qt_copy_kernel(const void *from, int64_t from_stride, int64_t rows, int64_t columns,
+                            void *to, int64_t to_stride);
 typedef void qt_function_kernel(const float *x, float *y, int64_t count);
 
 typedef struct {
     void (*multiply)(const qt_block *block);
     void (*slide)(const qt_slide *slide);
-    /* to[column * to_stride + row] = from[row * from_stride + column], on 4-byte elements. */
-    void (*transpose)(const void *from, int64_t from_stride, int64_t rows, int64_t columns,
-                      void *to, int64_t to_stride);
-
+    qt_copy_kernel *copy, *transpose;
     qt_function_kernel *exp, *log, *erf, *tanh, *sigmoid;
 
     /* From float32 to codes of up to 16 bits, which are held in floats, and back. */

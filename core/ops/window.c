@@ -270,24 +270,22 @@ float **qt_padding_buffers(const qt_padding *padding, float fill, int64_t tasks,
     return buffers;
 }
 
-/* Copies the image's own elements to a padded plane, or else from one. */
-static void copy_inside(const qt_padding *padding, const char *from, char *to, size_t element_size,
-                        bool to_padded) {
+/* Where the image's own elements start in one layer of a padded plane. */
+static int64_t inside(const qt_padding *padding, int64_t layer) {
     const qt_window_axis *axes = padding->window.axes;
-    size_t bytes = (size_t)axes[2].size * element_size;
-    size_t padded_bytes = (size_t)padding->extents[2] * element_size;
-    size_t dense = 0;
-    for (int64_t z = 0; z < axes[0].size && bytes; z++) {
-        int64_t line = (z + axes[0].before) * padding->extents[1] + axes[1].before;
-        size_t padded = (size_t)line * padded_bytes + (size_t)axes[2].before * element_size;
-        for (int64_t y = 0; y < axes[1].size; y++, dense += bytes, padded += padded_bytes) {
-            memcpy(to + (to_padded ? padded : dense), from + (to_padded ? dense : padded), bytes);
-        }
-    }
+    int64_t line = (layer + axes[0].before) * padding->extents[1] + axes[1].before;
+    return line * padding->extents[2] + axes[2].before;
 }
 
 void qt_pad(const qt_padding *padding, const void *plane, size_t element_size, void *padded) {
-    copy_inside(padding, plane, padded, element_size, true);
+    const qt_window_axis *axes = padding->window.axes;
+    int64_t words = (int64_t)(element_size / sizeof(float));
+    int64_t width = axes[2].size * words;
+    for (int64_t layer = 0; layer < axes[0].size; layer++) {
+        qt_kernels()->copy((const float *)plane + layer * axes[1].size * width, width, axes[1].size,
+                           width, (float *)padded + inside(padding, layer) * words,
+                           padding->extents[2] * words);
+    }
 }
 
 qt_slide qt_padding_slide(const qt_padding *padding, const float *padded) {
@@ -311,5 +309,9 @@ void qt_scatter_windows(const qt_padding *padding, const float *columns, float s
             }
         }
     }
-    copy_inside(padding, (const char *)padded, (char *)plane, sizeof *plane, false);
+    const qt_window_axis *axes = padding->window.axes;
+    for (int64_t layer = 0; layer < axes[0].size; layer++) {
+        qt_kernels()->copy(padded + inside(padding, layer), padding->extents[2], axes[1].size,
+                           axes[2].size, plane + layer * axes[1].size * axes[2].size, axes[2].size);
+    }
 }

@@ -3,15 +3,16 @@
 #define QT_KERNELS_GENERIC_KERNELS_H
 
 #include "core/kernels/generic/codes.h"
+#include "core/kernels/generic/copy.h"
 #include "core/kernels/generic/functions.h"
 #include "core/kernels/generic/multiply.h"
 #include "core/kernels/generic/range.h"
 #include "core/kernels/generic/slide.h"
-#include "core/kernels/generic/transpose.h"
 
 static const qt_kernel_set kernels = {
     .multiply = multiply,
     .slide = slide_window,
+    .copy = copy,
     .transpose = transpose,
     .exp = map_exp,
     .log = map_log,

@@ -14,13 +14,8 @@ typedef struct {
     int64_t count;
 } strip;
 
-INLINE vector load_strided(const float *from, int64_t stride, int64_t count) {
-    if (stride == 1) {
-        return load(from);
-    }
-    if (stride == 2) {
-        return evens(load(from), load(from + LANES));
-    }
+KERNEL __attribute__((noinline)) vector load_apart(const float *from, int64_t stride,
+                                                   int64_t count) {
     float lanes[LANES] = {0};
     for (int64_t lane = 0; lane < count; lane++) {
         lanes[lane] = from[lane * stride];
@@ -28,53 +23,62 @@ INLINE vector load_strided(const float *from, int64_t stride, int64_t count) {
     return load(lanes);
 }
 
-/* `count` and `weighted` are constants, and so is `stride` where it is 1 or 2. */
-INLINE void slide_strips(const qt_slide *slide, const strip *strips, int count, int64_t stride,
+INLINE vector load_strided(const float *from, int64_t stride, int64_t count) {
+    if (stride == 1) {
+        return load(from);
+    }
+    if (stride == 2) {
+        return evens(load(from), load(from + LANES));
+    }
+    return load_apart(from, stride, count);
+}
+
+/* `weighted` is a constant, and so is `stride` where it is 1 or 2. */
+INLINE void slide_strips(const qt_slide *slide, const strip *strips, int64_t stride,
                          bool weighted) {
     vector results[STRIPS];
-    UNROLLED for (int index = 0; index < count; index++) {
+    UNROLLED for (int index = 0; index < STRIPS; index++) {
         results[index] = splat(slide->start);
     }
     for (int64_t tap = 0; tap < slide->taps; tap++) {
         int64_t offset = slide->tap_offsets[tap];
         vector weight = splat(weighted ? slide->weights[tap] : 0);
-        UNROLLED for (int index = 0; index < count; index++) {
+        UNROLLED for (int index = 0; index < STRIPS; index++) {
             vector value = load_strided(strips[index].input + offset, stride, strips[index].count);
             results[index] =
                 weighted ? fused(value, weight, results[index]) : maximum(value, results[index]);
         }
     }
-    UNROLLED for (int index = 0; index < count; index++) {
+    UNROLLED for (int index = 0; index < STRIPS; index++) {
         store_up_to(strips[index].output, results[index], strips[index].count);
     }
 }
 
-INLINE void slide_lines(const qt_slide *slide, int64_t stride, int at_once, bool weighted) {
+INLINE void slide_lines(const qt_slide *slide, int64_t stride, bool weighted) {
     strip strips[STRIPS];
-    int count = 0;
-    for (int64_t line = 0; line < slide->lines; line++) {
-        for (int64_t x = 0; x < slide->width; x += LANES) {
-            strips[count++] =
+    for (int64_t line = 0, x = 0; line < slide->lines;) {
+        UNROLLED for (int index = 0; index < STRIPS; index++) {
+            if (line == slide->lines) {
+                strips[index] = (strip){slide->input + slide->line_offsets[0], slide->output, 0};
+                continue;
+            }
+            strips[index] =
                 (strip){slide->input + slide->line_offsets[line] + x * stride,
                         slide->output + line * slide->width + x, QT_MIN(slide->width - x, LANES)};
-            if (count == at_once) {
-                slide_strips(slide, strips, at_once, stride, weighted);
-                count = 0;
-            }
+            x = x + LANES < slide->width ? x + LANES : 0;
+            line += x == 0;
         }
-    }
-    for (int index = 0; index < count; index++) {
-        slide_strips(slide, &strips[index], 1, stride, weighted);
+        slide_strips(slide, strips, stride, weighted);
     }
 }
 
 INLINE void slide_any_stride(const qt_slide *slide, bool weighted) {
     if (slide->stride == 1) {
-        slide_lines(slide, 1, STRIPS, weighted);
+        slide_lines(slide, 1, weighted);
     } else if (slide->stride == 2) {
-        slide_lines(slide, 2, STRIPS, weighted);
+        slide_lines(slide, 2, weighted);
     } else {
-        slide_lines(slide, slide->stride, 1, weighted);
+        slide_lines(slide, slide->stride, weighted);
     }
 }
 

@@ -1,8 +1,20 @@
-/* Transposition by squares of LANES x LANES elements. */
-#ifndef QT_KERNELS_GENERIC_TRANSPOSE_H
-#define QT_KERNELS_GENERIC_TRANSPOSE_H
+/* Copies of matrices, plain and transposed. */
+#ifndef QT_KERNELS_GENERIC_COPY_H
+#define QT_KERNELS_GENERIC_COPY_H
 
 #include "core/kernels/generic/vector.h"
+
+KERNEL void copy(const void *from, int64_t from_stride, int64_t rows, int64_t columns, void *to,
+                 int64_t to_stride) {
+    for (int64_t row = 0; row < rows; row++) {
+        const char *source = (const char *)from + 4 * row * from_stride;
+        char *target = (char *)to + 4 * row * to_stride;
+        for (int64_t column = 0; column < columns; column += LANES) {
+            store_up_to(target + 4 * column, load_up_to(source + 4 * column, columns - column),
+                        columns - column);
+        }
+    }
+}
 
 /* Interleaving the two halves of the rows, once for each bit of LANES, transposes them. */
 INLINE void transpose_square(const char *from, int64_t from_bytes, int64_t rows, int64_t columns,
