@@ -1,8 +1,8 @@
 /* Normalization over the last axes: ONNX's forms, and ONNX Runtime's fusions with what precedes. */
 #include "core/kernels/rows.h"
 #include "core/ops/broadcast.h"
+#include "core/ops/checks.h"
 #include "core/ops/infer.h"
-#include "core/ops/operands.h"
 
 /* Rows that repeat down a larger tensor. */
 typedef struct {
@@ -94,7 +94,7 @@ static qt_status run_layer_normalization(qt_call *call) {
     layer norm;
     const float *x = NULL;
     float *y = NULL;
-    QT_TRY(qt_call_axis(call, qt_attribute_int(call->node, "axis", -1), shape.rank, &axis));
+    QT_TRY(qt_call_axis_attribute(call, -1, shape.rank, &axis));
     QT_TRY(read_layer(call, shape, axis, 1, 1e-5F, &norm));
     QT_TRY(qt_float_operand(call, 0, &x));
     QT_TRY(qt_float_output(call, 0, shape, &y));

@@ -1,8 +1,8 @@
 /* The normalizations of tensors laid out as [batch, channels, ...]. */
 #include "core/kernels/functions.h"
 #include "core/kernels/rows.h"
+#include "core/ops/checks.h"
 #include "core/ops/infer.h"
-#include "core/ops/operands.h"
 #include "core/ops/view.h"
 
 #include <inttypes.h>
@@ -112,19 +112,15 @@ static qt_status run_mean_variance_normalization(qt_call *call) {
         static const int64_t all_but_channels[] = {0, 2, 3};
         axes = (qt_ints){all_but_channels, QT_LENGTH(all_but_channels)};
     }
-    bool is_reduced[QT_MAX_RANK] = {false};
-    for (size_t index = 0; index < axes.count; index++) {
-        int axis = 0;
-        QT_TRY(qt_call_axis(call, axes.items[index], rank, &axis));
-        is_reduced[axis] = true;
-    }
+    qt_axes reduced;
+    QT_TRY(qt_call_axes(call, axes, rank, &reduced));
     /* With the reduced axes last, each set of values is a row. */
     int order[QT_MAX_RANK];
     int kept = 0;
     int64_t length = 1;
     for (int axis = 0, back = rank; axis < rank; axis++) {
-        order[is_reduced[axis] ? --back : kept++] = axis;
-        length *= is_reduced[axis] ? x->shape.dims[axis] : 1;
+        order[reduced.has[axis] ? --back : kept++] = axis;
+        length *= reduced.has[axis] ? x->shape.dims[axis] : 1;
     }
     qt_view source = qt_view_permute(qt_view_of(x), order);
     qt_tensor *rows = qt_call_temporary(call);

@@ -8,9 +8,19 @@
 
 #include <math.h>
 
-enum { FORWARD, REVERSE, BIDIRECTIONAL };
-enum { HIDDEN, CELL, STATE_COUNT };
-enum { MAX_FUNCTIONS = 3 };
+enum {
+    FORWARD,
+    REVERSE,
+    BIDIRECTIONAL
+};
+enum {
+    HIDDEN,
+    CELL,
+    STATE_COUNT
+};
+enum {
+    MAX_FUNCTIONS = 3
+};
 
 typedef struct layer layer;
 
@@ -82,7 +92,8 @@ static qt_status add_candidate_product(const layer *net, qt_error *error) {
         for (int64_t row = 0; row < net->batch; row++) {
             qt_row_multiply(net->gates + row * net->width + size, net->spare + row * size, size);
         }
-        return qt_project(weights, net->spare, net->batch, net->gates + 2 * size, net->width, error);
+        return qt_project(weights, net->spare, net->batch, net->gates + 2 * size, net->width,
+                          error);
     }
     qt_row_fill(0, net->spare, net->batch * size);
     QT_TRY(qt_project(weights, net->states[HIDDEN], net->batch, net->spare, size, error));
@@ -117,7 +128,12 @@ static qt_status advance_gru(const layer *net, qt_error *error) {
 }
 
 /* LSTM's gates, and its peepholes likewise. */
-enum { INPUT_GATE, OUTPUT_GATE, FORGET_GATE, CELL_GATE };
+enum {
+    INPUT_GATE,
+    OUTPUT_GATE,
+    FORGET_GATE,
+    CELL_GATE
+};
 
 static float *open_gate(const layer *net, int64_t row, int gate) {
     int64_t size = net->size;
@@ -286,7 +302,8 @@ static qt_status make_buffers(qt_call *call, layer *net) {
     QT_TRY(qt_tensor_zeros(&call->outputs[0], QT_FLOAT32, all, call->error));
     net->y = call->outputs[0].data;
     for (size_t state = 0; state < STATE_COUNT; state++) {
-        QT_TRY(qt_shaped_operand(call, QT_RNN_INITIAL_HIDDEN + state, states, &net->initial[state]));
+        QT_TRY(
+            qt_shaped_operand(call, QT_RNN_INITIAL_HIDDEN + state, states, &net->initial[state]));
         QT_TRY(qt_tensor_zeros(&call->outputs[1 + state], QT_FLOAT32, states, call->error));
         net->final[state] = call->outputs[1 + state].data;
         QT_TRY(qt_float_scratch(call, QT_SHAPE(batch, net->size), &net->states[state]));

@@ -99,6 +99,7 @@ void qt_apply_gate_function(const qt_gate_function *function, float *values, int
         return;
     }
     for (int64_t index = 0; index < count; index++) {
-        values[index] = function->formula->of_number(values[index], function->alpha, function->beta);
+        values[index] =
+            function->formula->of_number(values[index], function->alpha, function->beta);
     }
 }

@@ -126,7 +126,10 @@ static qt_status quantize_rows(qt_arena *arena, const float *x, int64_t count, f
     qt_finite_range(x, count, -INFINITY, &min, &max, &left_out);
     *scale = max == min ? 1 : (max - min) / UINT8_MAX;
     uint8_t zero_point = (uint8_t)nearbyintf(fminf(-min / *scale, UINT8_MAX));
-    qt_encoding encoding = {QT_UINT8, 0, UINT8_MAX, QT_NO_AXIS,
+    qt_encoding encoding = {QT_UINT8,
+                            0,
+                            UINT8_MAX,
+                            QT_NO_AXIS,
                             .scales = {QT_FLOAT32, .data = scale},
                             .zero_points = {QT_UINT8, .data = &zero_point}};
     qt_tensor values = {QT_FLOAT32, QT_SHAPE(count), .data = (void *)x};

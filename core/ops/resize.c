@@ -2,8 +2,9 @@
  * weights behind every output position. Coordinates are float32, as in runtimes, because nearest
  * sampling turns their last bit into a whole pixel. */
 #include "core/kernels/rows.h"
+#include "core/ops/checks.h"
 #include "core/ops/infer.h"
-#include "core/ops/operands.h"
+#include "core/ops/interpolation.h"
 
 #include <math.h>
 
@@ -82,7 +83,7 @@ static qt_status read_settings(const qt_node *node, int opset, settings *how, qt
         .rounding = BEFORE_OPSET_11,
         .antialias = qt_attribute_int(node, "antialias", 0),
         .excludes_outside = qt_attribute_int(node, "exclude_outside", 0),
-        .cubic_a = qt_attribute_float(node, "cubic_coeff_a", -0.75F),
+        .cubic_a = qt_attribute_float(node, "cubic_coeff_a", QT_USUAL_CUBIC),
         .extrapolation = qt_attribute_float(node, "extrapolation_value", 0),
     };
     QT_TRY(qt_attribute_choice(node, "mode", modes, &how->mode, error));
@@ -138,14 +139,8 @@ static int64_t nearest_source(const settings *how, const resized_axis *axis, dou
 }
 
 static double filter_weight(const settings *how, double distance) {
-    double a = how->cubic_a;
-    if (how->mode == LINEAR) {
-        return distance < 1 ? 1 - distance : 0;
-    }
-    if (distance <= 1) {
-        return ((a + 2) * distance - (a + 3)) * distance * distance + 1;
-    }
-    return distance < 2 ? a * (((distance - 5) * distance + 8) * distance - 4) : 0;
+    return how->mode == CUBIC ? qt_cubic_weight(distance, how->cubic_a)
+                              : qt_linear_weight(distance);
 }
 
 static tap_table make_taps(qt_arena *arena, const settings *how, const resized_axis *axis) {
@@ -256,16 +251,13 @@ typedef struct {
 static qt_status list_axes(qt_call *call, resized_axis *axes, axis_list *list) {
     int rank = call->inputs[0]->shape.rank;
     qt_ints named = qt_attribute_ints(call->node, "axes");
-    unsigned seen = 0;
-    list->count = named.count ? named.count : (size_t)rank;
-    for (size_t index = 0; index < list->count; index++) {
-        int axis = 0;
-        QT_TRY(qt_call_axis(call, named.count ? named.items[index] : (int64_t)index, rank, &axis));
-        if (seen & 1U << axis) {
-            return QT_INVALID(call, "axis %d is named twice", axis);
-        }
-        seen |= 1U << axis;
-        list->items[index] = &axes[axis];
+    qt_axes chosen = qt_first_axes(rank);
+    if (named.count) {
+        QT_TRY(qt_call_axes(call, named, rank, &chosen));
+    }
+    list->count = (size_t)chosen.count;
+    for (int index = 0; index < chosen.count; index++) {
+        list->items[index] = &axes[chosen.items[index]];
     }
     return QT_OK;
 }

@@ -3,6 +3,7 @@
 #include "core/ops/unary.h"
 
 #include "core/kernels/functions.h"
+#include "core/ops/binary.h"
 #include "core/ops/checks.h"
 #include "core/ops/infer.h"
 
@@ -228,6 +229,17 @@ static qt_status run_gelu(qt_call *call) {
     return qt_unary_apply(call, &forms[form], call->inputs[0], &call->outputs[0]);
 }
 
+/* ONNX Runtime's fused activations may add a bias first. */
+static qt_status run_with_bias(qt_call *call) {
+    const qt_tensor *bias = qt_call_input(call, 1);
+    if (!bias) {
+        return run_unary(call);
+    }
+    qt_tensor *sum = qt_call_temporary(call);
+    QT_TRY(qt_binary_apply(call, &qt_binary_add, call->inputs[0], bias, sum));
+    return qt_unary_apply(call, call->op->detail, sum, &call->outputs[0]);
+}
+
 static qt_status run_not(qt_call *call) {
     const qt_tensor *x = call->inputs[0];
     QT_TRY(qt_call_expect_type(call, x, QT_BOOL));
@@ -252,6 +264,11 @@ const qt_unary qt_unary_log = {&log_formula};
     { name, run_unary, 1, 1, QT_OP_WIDENS_HALVES, .detail = (function), .infer = (infer_function) }
 #define UNARY(name, ...) ROW(name, &((const qt_unary){__VA_ARGS__}), qt_infer_like_input)
 #define TEST(name, ...) ROW(name, &((const qt_unary){__VA_ARGS__, .is_test = true}), infer_test)
+#define FUSED(name, min_inputs, max_inputs, ...)                                                   \
+    {                                                                                              \
+        name, run_with_bias, min_inputs, max_inputs, QT_OP_WIDENS_HALVES, QT_MICROSOFT_DOMAIN,     \
+            &(const qt_unary){__VA_ARGS__}, qt_infer_like_input                                    \
+    }
 
 const qt_op qt_unary_ops[] = {
     UNARY("Abs", &abs_formula, .integer = absolute),
@@ -296,5 +313,9 @@ const qt_op qt_unary_ops[] = {
     UNARY("Tan", &tan_formula),
     UNARY("Tanh", &tanh_formula),
     UNARY("ThresholdedRelu", &thresholded_relu_formula, {{"alpha", 1}}),
+    FUSED("BiasGelu", 2, 2, &gelu_formula),
+    FUSED("FastGelu", 1, 2, &gelu_tanh_formula),
+    FUSED("Gelu", 1, 1, &gelu_formula),
+    FUSED("QuickGelu", 1, 1, &swish_formula, {{"alpha", 1.702F}}),
     {0},
 };
