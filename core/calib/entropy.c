@@ -11,22 +11,24 @@
 enum {
     BINS = QT_ENTROPY_BINS,
     THRESHOLD_STRIDE = 8,
+    NEIGHBOURS = 5, /* to either side: more than one bin of the histogram can cover */
 };
 
 /* Stands in for a count of 0 in Q, which would make the divergence infinite. */
 #define LEAST_COUNT 1e-4
 
-/* Each over the bins before an index. */
 typedef struct {
+    double beyond[BINS + 1]; /* the numbers from a bin upwards */
+    /* Over the bins before an index, without spikes: */
     double count[BINS + 1];
     double occupied[BINS + 1];
     double information[BINS + 1]; /* count x log(count) */
 } running_sums;
 
-static double log_of(double number) {
-    float result = (float)number;
-    qt_log(&result, &result, 1);
-    return result;
+static double information_of(double count) {
+    float logarithm = (float)QT_MAX(count, 1);
+    qt_log(&logarithm, &logarithm, 1);
+    return count * logarithm;
 }
 
 static qt_range range_up_to(const qt_population *population, int bin) {
@@ -34,28 +36,42 @@ static qt_range range_up_to(const qt_population *population, int bin) {
     return qt_range_clamp((qt_range){-reach, reach}, qt_range_with_zero(population->range));
 }
 
+/* One number that occurs very often, such as a padded border's, is a spike that Q would smear over
+ * its cell, although a single level stands for all of it. Left as it is, it would drag the
+ * threshold down to where it has a cell to itself. */
+static double without_spike(const double *beyond, int bin) {
+    double sorted[2 * NEIGHBOURS + 1];
+    for (int index = 0; index <= 2 * NEIGHBOURS; index++) {
+        int neighbour = QT_MAX(bin + index - NEIGHBOURS, 0);
+        double count = neighbour < BINS ? beyond[neighbour] - beyond[neighbour + 1] : 0;
+        int hole = index;
+        for (; hole && sorted[hole - 1] > count; hole--) {
+            sorted[hole] = sorted[hole - 1];
+        }
+        sorted[hole] = count;
+    }
+    return QT_MIN(beyond[bin] - beyond[bin + 1], 2 * sorted[NEIGHBOURS] + 8);
+}
+
 static void fill(running_sums *sums, const qt_population *population) {
-    double nonzero = population->count_outside(population, range_up_to(population, 0));
-    float logs[BINS];
+    /* Whole counts, so that a lone number in a wide bin of the histogram occupies one here. */
+    for (int bin = 0; bin <= BINS; bin++) {
+        double outside = rint(population->count_outside(population, range_up_to(population, bin)));
+        sums->beyond[bin] = bin ? QT_MIN(outside, sums->beyond[bin - 1]) : outside;
+    }
     sums->count[0] = sums->occupied[0] = sums->information[0] = 0;
     for (int bin = 0; bin < BINS; bin++) {
-        /* Whole counts, so that a lone number in a wide bin of the histogram occupies one here. */
-        double outside = population->count_outside(population, range_up_to(population, bin + 1));
-        sums->count[bin + 1] = QT_MAX(rint(nonzero - outside), sums->count[bin]);
-        logs[bin] = (float)QT_MAX(sums->count[bin + 1] - sums->count[bin], 1);
-    }
-    qt_log(logs, logs, BINS);
-    for (int bin = 0; bin < BINS; bin++) {
-        double count = sums->count[bin + 1] - sums->count[bin];
+        double count = without_spike(sums->beyond, bin);
+        sums->count[bin + 1] = sums->count[bin] + count;
         sums->occupied[bin + 1] = sums->occupied[bin] + (count > 0);
-        sums->information[bin + 1] = sums->information[bin] + count * logs[bin];
+        sums->information[bin + 1] = sums->information[bin] + information_of(count);
     }
 }
 
 /* The sum of P log(P / Q) - P + Q. The last two terms stand in for scaling Q to P's total, and
  * unlike that they see the harm of clipping nearly everything into one bin. */
 static double divergence(const running_sums *sums, int bins, int cells) {
-    double clipped = sums->count[BINS] - sums->count[bins];
+    double clipped = sums->beyond[bins];
     double last = sums->count[bins] - sums->count[bins - 1];
     double masses[BINS];
     float logs[BINS];
@@ -70,8 +86,7 @@ static double divergence(const running_sums *sums, int bins, int cells) {
         start = end;
     }
     qt_log(logs, logs, cells);
-    double total = sums->information[bins - 1] - clipped;
-    total += (last + clipped) * log_of(QT_MAX(last + clipped, 1));
+    double total = sums->information[bins - 1] + information_of(last + clipped) - clipped;
     for (int cell = 0; cell < cells; cell++) {
         total -= (masses[cell] + (cell + 1 == cells ? clipped : 0)) * logs[cell];
     }

@@ -258,6 +258,16 @@ TEST(entropy_keeps_numbers_that_lie_far_from_zero) {
     assert_true(observe(QT_OBSERVER_ENTROPY, &uint8, value_of(numbers, COUNT)).max > 5.25F);
 }
 
+TEST(a_spike_does_not_drag_the_entropy_threshold_down) {
+    float *numbers = bell_numbers(&arena, 5, 2 * COUNT, 1);
+    float without = observe(QT_OBSERVER_ENTROPY, &int4, value_of(numbers, COUNT)).max;
+    for (int index = COUNT; index < 2 * COUNT; index++) {
+        numbers[index] = 0.7F;
+    }
+    qt_range range = observe(QT_OBSERVER_ENTROPY, &int4, value_of(numbers, 2 * COUNT));
+    assert_true(is_near(range.max, without, 0.1));
+}
+
 static const qt_observer measuring[] = {
     QT_OBSERVER_MINMAX,    QT_OBSERVER_ABSMAX, QT_OBSERVER_MOVING_AVERAGE, QT_OBSERVER_PERCENTILE,
     QT_OBSERVER_HISTOGRAM, QT_OBSERVER_MSE,    QT_OBSERVER_ENTROPY};
@@ -355,6 +365,7 @@ int main(void) {
         cmocka_unit_test(numbers_that_lie_on_the_grid_stay_exact),
         cmocka_unit_test(entropy_finds_the_least_divergence),
         cmocka_unit_test(entropy_keeps_numbers_that_lie_far_from_zero),
+        cmocka_unit_test(a_spike_does_not_drag_the_entropy_threshold_down),
         cmocka_unit_test(a_useful_range_acts_as_a_clamp_before_the_observer),
         cmocka_unit_test(extreme_numbers_give_sound_ranges_and_scales),
         cmocka_unit_test(each_channel_or_group_is_observed_as_if_alone),
