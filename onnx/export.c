@@ -72,18 +72,28 @@ static void write_tensor(qt_export *out, const char *field, const char *name,
     qt_writer_close(writer);
 }
 
+/* A negative size from the file is among the extra fields, and gives way to one fixed since. */
+static void write_dimension(qt_writer *writer, qt_dimension dim) {
+    uint32_t size_number =
+        qt_wire_number(&onnx__tensor_shape_proto__dimension__descriptor, "dim_value");
+    qt_writer_open(writer, "dim");
+    if (dim.size != QT_UNKNOWN) {
+        qt_writer_integer(writer, "dim_value", dim.size);
+    } else {
+        qt_writer_optional_text(writer, "dim_param", dim.symbol);
+    }
+    for (qt_field field; qt_wire_read_field(&dim.extra, &field);) {
+        if (field.number != size_number || dim.size == QT_UNKNOWN) {
+            qt_writer_encoded(writer, field.whole);
+        }
+    }
+    qt_writer_close(writer);
+}
+
 static void write_shape(qt_writer *writer, const qt_type *type) {
     qt_writer_open(writer, "shape");
     for (int axis = 0; axis < type->rank; axis++) {
-        qt_dimension dim = type->dims ? type->dims[axis] : (qt_dimension){QT_UNKNOWN, ""};
-        qt_writer_open(writer, "dim");
-        qt_writer_encoded(writer, dim.extra); /* first: a size that was fixed since overrules it */
-        if (dim.size != QT_UNKNOWN) {
-            qt_writer_integer(writer, "dim_value", dim.size);
-        } else {
-            qt_writer_optional_text(writer, "dim_param", dim.symbol);
-        }
-        qt_writer_close(writer);
+        write_dimension(writer, type->dims ? type->dims[axis] : (qt_dimension){QT_UNKNOWN, ""});
     }
     qt_writer_close(writer);
 }

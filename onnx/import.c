@@ -1,13 +1,12 @@
 #include "onnx/import.h"
 
 #include "core/graph/edit.h"
+#include "core/graph/verify.h"
 
 #include <inttypes.h>
 
-/* Both lists are searched from end to end. */
 enum {
-    MAX_ATTRIBUTES = 1024,
-    MAX_OPSETS = 1024,
+    MAX_ATTRIBUTES = 1024 /* they are searched from end to end */
 };
 
 typedef struct {
@@ -239,8 +238,8 @@ static qt_status import_graph(importer *in, const scope *outer, const Onnx__Grap
 
 static qt_status import_opsets(importer *in, Onnx__OperatorSetIdProto **protos, size_t count,
                                qt_opsets *opsets) {
-    if (count > MAX_OPSETS) {
-        return QT_FAIL(in->error, QT_UNSUPPORTED, "is past the limit of %d opsets", MAX_OPSETS);
+    if (count > QT_MAX_OPSETS) {
+        return QT_FAIL(in->error, QT_UNSUPPORTED, "is past the limit of %d opsets", QT_MAX_OPSETS);
     }
     qt_map seen = {0};
     for (size_t index = 0; index < count; index++) {

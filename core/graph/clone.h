@@ -8,4 +8,9 @@
  * text are shared. Values and nodes keep their ids, and `values` has the same length. */
 qt_model *qt_model_clone(const qt_model *model);
 
+/* Copies the nodes of a sorted graph, names and all, to before `next` in `to`, or to its end for
+ * NULL. `copies` is by the originals' ids: it gives what stands for each value that the nodes read
+ * from elsewhere, and gets the copies of those that they define. */
+void qt_graph_copy_nodes(const qt_graph *from, qt_graph *to, qt_node *next, qt_value **copies);
+
 #endif

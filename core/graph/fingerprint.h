@@ -5,5 +5,7 @@
 #include "core/graph/graph.h"
 
 uint64_t qt_model_fingerprint(const qt_model *model);
+/* Continues a qt_hash with a node's operator and attributes. */
+uint64_t qt_operation_hash(uint64_t state, const qt_node *node);
 
 #endif

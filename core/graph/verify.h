@@ -5,7 +5,8 @@
 #include "core/graph/graph.h"
 
 enum {
-    QT_MAX_NESTING = 30 /* of subgraphs; protobuf's own readers stop just above it */
+    QT_MAX_OPSETS = 1024, /* they are searched from end to end */
+    QT_MAX_NESTING = 30   /* of subgraphs; protobuf's own readers stop just above it */
 };
 
 /* Puts producers before readers, keeping the order where it is right already. Fails on a cycle. */
