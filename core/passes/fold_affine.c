@@ -1,0 +1,214 @@
+/* A scale and shift of each channel goes into the weight and bias of the layer before it:
+ * BatchNormalization after any layer, and Add, Sub, Mul and Div by a constant after a convolution.
+ */
+#include "core/ops/infer.h"
+#include "core/passes/simplify.h"
+#include "core/passes/weights.h"
+
+#include <math.h>
+
+typedef struct {
+    qt_node *node;
+    const qt_tensor *weight;
+    qt_channel_layout layout;
+    int64_t channels; /* they lie on axis 1 of its result */
+    qt_node *adder;   /* the layer itself, or the Add after a MatMul, or NULL if that has none */
+    size_t bias_index;
+} layer;
+
+/* For each channel. */
+typedef struct {
+    double *scales;
+    double *shifts;
+} affine;
+
+/* The node that computes the value for one reader alone; else NULL. */
+static qt_node *private_producer(const qt_value *value) {
+    bool is_private = value && value->producer && qt_value_only_reader(value) &&
+                      value->producer->outputs.count == 1;
+    return is_private ? value->producer : NULL;
+}
+
+static bool describe_weight(layer *found) {
+    const qt_node *node = found->node;
+    const qt_shape *shape = &found->weight->shape;
+    int64_t groups = qt_attribute_int(node, "group", 1);
+    bool is_matrix = shape->rank == 2;
+    if ((qt_node_is(node, "Conv") && shape->rank > 2) ||
+        (qt_node_is(node, "Gemm") && is_matrix && qt_attribute_int(node, "transB", 0))) {
+        found->layout =
+            (qt_channel_layout){1, 1, shape->dims[0], qt_shape_product(shape, 1, shape->rank)};
+    } else if (qt_node_is(node, "ConvTranspose") && shape->rank > 2 && groups > 0 &&
+               shape->dims[0] % groups == 0) {
+        found->layout = (qt_channel_layout){groups, shape->dims[0] / groups, shape->dims[1],
+                                            qt_shape_product(shape, 2, shape->rank)};
+    } else if (is_matrix && (qt_node_is(node, "Gemm") ||
+                             (qt_node_is(node, "MatMul") && qt_input_rank(node, 0) == 2))) {
+        found->layout = (qt_channel_layout){1, shape->dims[0], shape->dims[1], 1};
+    }
+    found->channels = found->layout.groups * found->layout.channels;
+    return found->channels > 0;
+}
+
+static bool find_layer(const qt_value *result, layer *found) {
+    qt_node *node = private_producer(result);
+    *found = (layer){node, .adder = qt_node_is(node, "MatMul") ? NULL : node, .bias_index = 2};
+    if (qt_node_is(node, "Add")) {
+        found->bias_index = qt_value_constant(qt_node_input(node, 0)) ? 0 : 1;
+        found->node = private_producer(qt_node_input(node, 1 - found->bias_index));
+        if (!qt_node_is(found->node, "MatMul") || !qt_node_input(node, found->bias_index)) {
+            return false;
+        }
+    }
+    found->weight = found->node ? qt_float_constant(qt_node_input(found->node, 1)) : NULL;
+    return found->weight && describe_weight(found);
+}
+
+/* The elements of a constant that, broadcast to `rank` axes, varies along axis 1 at most. */
+static double *by_channel(qt_arena *arena, const qt_value *value, int rank, int64_t channels) {
+    const qt_tensor *tensor = qt_float_constant(value);
+    if (!tensor || tensor->shape.rank > rank) {
+        return NULL;
+    }
+    int64_t count = qt_tensor_count(tensor);
+    int axis = 1 - (rank - tensor->shape.rank);
+    if (count != 1 && (count != channels || axis < 0 || tensor->shape.dims[axis] != channels)) {
+        return NULL;
+    }
+    double *elements = QT_NEW_ARRAY(arena, double, (size_t)channels);
+    for (int64_t channel = 0; channel < channels; channel++) {
+        elements[channel] = qt_tensor_double(tensor, channel % count);
+    }
+    return elements;
+}
+
+static bool read_normalization(qt_arena *arena, const qt_node *node, int64_t channels,
+                               affine *map) {
+    double *parts[4];
+    for (size_t index = 0; index < QT_LENGTH(parts); index++) {
+        parts[index] = by_channel(arena, qt_node_input(node, index + 1), 2, channels);
+        if (!parts[index]) {
+            return false;
+        }
+    }
+    *map = (affine){parts[0], parts[1]};
+    const double *means = parts[2];
+    const double *variances = parts[3];
+    double epsilon = qt_attribute_float(node, "epsilon", 1e-5F);
+    for (int64_t channel = 0; channel < channels; channel++) {
+        map->scales[channel] /= sqrt(variances[channel] + epsilon);
+        map->shifts[channel] -= means[channel] * map->scales[channel];
+    }
+    return !qt_normalizes_in_training(node);
+}
+
+/* `side` is the input that the layer's result is. */
+static bool read_arithmetic(qt_arena *arena, const qt_node *node, size_t side, const layer *target,
+                            affine *map) {
+    int rank = target->weight->shape.rank;
+    double *operands = by_channel(arena, qt_node_input(node, 1 - side), rank, target->channels);
+    if (rank == 2 || !operands || (qt_node_is(node, "Div") && side == 1)) {
+        return false;
+    }
+    *map = (affine){QT_NEW_ARRAY(arena, double, (size_t)target->channels), operands};
+    for (int64_t channel = 0; channel < target->channels; channel++) {
+        double operand = operands[channel];
+        if (qt_node_is(node, "Mul") || qt_node_is(node, "Div")) {
+            map->scales[channel] = qt_node_is(node, "Mul") ? operand : 1 / operand;
+            map->shifts[channel] = 0;
+        } else {
+            bool subtracts = qt_node_is(node, "Sub");
+            map->scales[channel] = subtracts && side == 1 ? -1 : 1;
+            map->shifts[channel] = subtracts && side == 0 ? -operand : operand;
+        }
+    }
+    return true;
+}
+
+static qt_value *bias_of(const layer *target) {
+    return target->adder ? qt_node_input(target->adder, target->bias_index) : NULL;
+}
+
+/* NULL if the layer's own is not one constant for each channel, or the new one is not finite. */
+static const qt_tensor *new_bias(qt_arena *arena, const layer *target, affine map) {
+    const qt_value *bias = bias_of(target);
+    const double *old = bias ? by_channel(arena, bias, 2, target->channels) : NULL;
+    if ((bias && !old) || qt_attribute_float(target->node, "beta", 1) != 1) {
+        return NULL;
+    }
+    qt_dtype dtype = target->weight->dtype;
+    for (int64_t channel = 0; channel < target->channels; channel++) {
+        map.shifts[channel] += old ? old[channel] * map.scales[channel] : 0;
+        if (!(fabs(map.shifts[channel]) <= qt_traits(dtype)->highest)) {
+            return NULL;
+        }
+    }
+    qt_tensor *result = qt_arena_tensors(arena, 1);
+    *result = qt_tensor_from(dtype, QT_SHAPE(target->channels), map.shifts); /* for its room */
+    qt_store_doubles(result, 0, target->channels, map.shifts);
+    return result;
+}
+
+static bool all_equal(const double *values, int64_t count, double wanted) {
+    while (count > 0 && values[count - 1] == wanted) {
+        count--;
+    }
+    return count == 0;
+}
+
+/* Gives the layer the bias, and has it write the result of the node that it absorbs. */
+static void rewire(const layer *target, qt_node *absorbed, const qt_tensor *bias) {
+    qt_value *result = qt_node_output(absorbed, 0);
+    qt_node *last = target->adder ? target->adder : target->node;
+    if (bias_of(target)) {
+        qt_replace_constant(target->adder, target->bias_index, bias);
+    } else if (bias) {
+        const char *name = qt_node_input(target->node, 1)->name;
+        qt_value *added = qt_constant_derive(last->graph, name, "bias", qt_tensor_share(bias));
+        if (!target->adder) {
+            last = qt_node_emit(absorbed, "Add", result, QT_VALUES(qt_node_output(last, 0)));
+            last->module = target->node->module;
+        }
+        qt_node_set_input(last, target->adder ? target->bias_index : 1, added);
+    }
+    qt_node_set_output(last, 0, result);
+    qt_note_fused(target->node, absorbed);
+    qt_discard_node(absorbed);
+}
+
+static bool absorb(qt_arena *arena, const layer *target, qt_node *node, affine map) {
+    const qt_tensor *bias = new_bias(arena, target, map);
+    if (!bias) {
+        return false;
+    }
+    if (!all_equal(map.scales, target->channels, 1)) {
+        const qt_tensor *weight = qt_scaled(arena, target->weight, target->layout, map.scales);
+        if (!weight) {
+            return false;
+        }
+        qt_replace_constant(target->node, 1, weight);
+    }
+    bool needs_bias = bias_of(target) || !all_equal(map.shifts, target->channels, 0);
+    rewire(target, node, needs_bias ? bias : NULL);
+    return true;
+}
+
+void qt_fold_affine(qt_simplifier *state, qt_node *node) {
+    static const char *const arithmetic[] = {"Add", "Sub", "Mul", "Div", NULL};
+    bool is_arithmetic = !*node->domain && qt_is_one_of(node->op_type, arithmetic);
+    size_t side = is_arithmetic && qt_value_constant(qt_node_input(node, 0)) ? 1 : 0;
+    layer target;
+    if (!(is_arithmetic || qt_node_is(node, "BatchNormalization")) || !qt_node_output(node, 0) ||
+        (is_arithmetic && node->outputs.count != 1) ||
+        !find_layer(qt_node_input(node, side), &target)) {
+        return;
+    }
+    qt_arena scratch = {0};
+    affine map;
+    bool is_affine = is_arithmetic ? read_arithmetic(&scratch, node, side, &target, &map)
+                                   : read_normalization(&scratch, node, target.channels, &map);
+    if (is_affine && absorb(&scratch, &target, node, map)) {
+        qt_count_change(state, "%s folded into %s", node->op_type, target.node->op_type);
+    }
+    qt_arena_free(&scratch);
+}

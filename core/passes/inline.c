@@ -1,0 +1,284 @@
+#include "core/passes/passes.h"
+
+#include "core/graph/clone.h"
+#include "core/graph/verify.h"
+#include "core/ops/registry.h"
+#include "core/passes/upgrade.h"
+
+enum {
+    MAX_CALL_DEPTH = 64,
+    MAX_INLINED_MEBIBYTES = 256, /* a few functions can double each other without end */
+};
+
+typedef struct {
+    qt_arena *arena;
+    qt_model *model;
+    qt_map functions;
+    const qt_function *calls[MAX_CALL_DEPTH];
+    size_t depth;
+    qt_value **copies; /* of the values of the body at hand, by id */
+    size_t bytes;      /* roughly what all copies take */
+    qt_error *error;
+} inliner;
+
+static const char *function_key(qt_arena *arena, const char *domain, const char *name,
+                                const char *overload) {
+    return qt_format(arena, "%zu %zu %s%s%s", strlen(domain), strlen(name), domain, name, overload);
+}
+
+/* A standard operator is never replaced by a function of its name. */
+static const qt_function *callee(const inliner *state, const qt_node *node) {
+    if (!*node->domain && qt_op_find("", node->op_type)) {
+        return NULL;
+    }
+    qt_arena scratch = {0};
+    const qt_function *function = qt_map_get(
+        &state->functions, function_key(&scratch, node->domain, node->op_type, node->overload));
+    qt_arena_free(&scratch);
+    return function;
+}
+
+static const qt_attribute *argument(const qt_node *call, const qt_function *function,
+                                    const char *name) {
+    const qt_attribute *given = qt_attribute_find(call, name);
+    return given ? given : qt_attribute_find(&(qt_node){.attributes = function->defaults}, name);
+}
+
+/* A reference to an attribute that has neither value nor default leaves the attribute out. */
+static qt_status bind_attributes(qt_node *node, const qt_node *call, const qt_function *function,
+                                 qt_error *error) {
+    size_t kept = 0;
+    for (size_t index = 0; index < node->attributes.count; index++) {
+        qt_attribute own = node->attributes.items[index];
+        const qt_attribute *value = own.reference ? argument(call, function, own.reference) : &own;
+        if (own.reference && value && value->graph) {
+            return QT_FAIL(error, QT_UNSUPPORTED,
+                           "the graph '%s' as a function's attribute is not supported",
+                           value->name);
+        }
+        if (value) {
+            node->attributes.items[kept] = *value;
+            node->attributes.items[kept++].name = own.name;
+        }
+    }
+    node->attributes.count = kept;
+    return QT_OK;
+}
+
+static qt_status charge(inliner *state, size_t bytes) {
+    state->bytes += bytes;
+    if (state->bytes >> 20 >= MAX_INLINED_MEBIBYTES) {
+        return QT_FAIL(state->error, QT_UNSUPPORTED,
+                       "functions expand past the limit of %d MiB of nodes", MAX_INLINED_MEBIBYTES);
+    }
+    return QT_OK;
+}
+
+static qt_status adopt_node(inliner *state, qt_arena *scratch, qt_node *node, const qt_node *call,
+                            const char *prefix) {
+    const char *name = qt_format(scratch, "%s%s%s", prefix, *node->name == '/' ? "" : "/",
+                                 *node->name ? node->name : node->op_type);
+    node->name = qt_fresh_node_name(state->model, name);
+    if (!node->metadata.count) {
+        size_t count = call->metadata.count;
+        node->metadata = (qt_properties){
+            qt_arena_copy(&state->model->arena, call->metadata.items, count, sizeof(qt_property)),
+            count, count};
+    }
+    return charge(state, sizeof *node + 2 * strlen(name) + strlen(node->op_type) +
+                             node->attributes.count * sizeof(qt_attribute) +
+                             node->metadata.count * sizeof(qt_property) +
+                             (node->inputs.count + node->outputs.count) * sizeof(qt_use));
+}
+
+static qt_status adopt_value(inliner *state, qt_arena *scratch, qt_value *value,
+                             const qt_node *call, const char *prefix) {
+    const char *name = qt_format(scratch, "%s/%s", prefix, value->name);
+    qt_value_rename(value, qt_fresh_value_name(state->model, name));
+    if (value->graph == call->graph) { /* what a function declares need not hold for every call */
+        value->type = (qt_type){.rank = QT_UNKNOWN};
+        value->is_declared = false;
+    }
+    return charge(state, sizeof *value + 3 * strlen(name));
+}
+
+static qt_status bind_outputs(inliner *state, qt_node *call, const qt_graph *body,
+                              size_t first_value) {
+    for (size_t index = 0; index < call->outputs.count; index++) {
+        qt_value *result = call->outputs.items[index];
+        qt_value **source = &state->copies[body->outputs.items[index]->id];
+        if (!result) {
+            continue;
+        }
+        if (!*source) {
+            return QT_FAIL(state->error, QT_BAD_INPUT, "output %zu is an input that is left out",
+                           index);
+        }
+        if ((*source)->id >= first_value && qt_take_over(result, *source)) {
+            *source = result;
+        } else {
+            qt_node_emit(call, "Identity", result, source, 1);
+        }
+    }
+    return QT_OK;
+}
+
+static void collect_nodes(qt_arena *arena, qt_node *first, const qt_node *end, qt_nodes *nodes) {
+    for (qt_node *node = first; node != end; node = node->next) {
+        QT_PUSH(arena, *nodes, node);
+        for (size_t index = 0; index < node->attributes.count; index++) {
+            const qt_graph *subgraph = node->attributes.items[index].graph;
+            collect_nodes(arena, subgraph ? subgraph->first : NULL, NULL, nodes);
+        }
+    }
+}
+
+static int default_opset(const qt_function *function) {
+    return qt_model_opset(&(qt_model){.opsets = function->opsets}, "");
+}
+
+/* Leaves the body before the call, which computes nothing afterwards. */
+static qt_status copy_body(inliner *state, qt_arena *scratch, qt_node *call,
+                           const qt_function *function) {
+    qt_model *model = state->model;
+    const qt_graph *body = function->body;
+    if (call->inputs.count > body->inputs.count || call->outputs.count > body->outputs.count) {
+        return QT_FAIL(state->error, QT_BAD_INPUT, "has more inputs or outputs than its function");
+    }
+    QT_TRY(charge(state, body->inputs.count * sizeof(qt_value *)));
+    for (size_t index = 0; index < body->inputs.count; index++) {
+        state->copies[body->inputs.items[index]->id] = qt_node_input(call, index);
+    }
+    size_t first_value = model->values.count;
+    qt_node *before = call->previous;
+    qt_graph_copy_nodes(body, call->graph, call, state->copies);
+
+    qt_nodes nodes = {0};
+    collect_nodes(scratch, before ? before->next : call->graph->first, call, &nodes);
+    const char *prefix = *call->name ? call->name : qt_fresh_node_name(model, function->name);
+    for (size_t index = 0; index < nodes.count; index++) {
+        QT_TRY(adopt_node(state, scratch, nodes.items[index], call, prefix));
+        QT_TRY(bind_attributes(nodes.items[index], call, function, state->error));
+    }
+    for (size_t id = first_value; id < model->values.count; id++) {
+        QT_TRY(adopt_value(state, scratch, model->values.items[id], call, prefix));
+    }
+    QT_TRY(bind_outputs(state, call, body, first_value));
+    return qt_upgrade_nodes(&nodes, default_opset(function), qt_model_opset(model, ""),
+                            state->error);
+}
+
+static qt_status inline_range(inliner *state, qt_node *first, const qt_node *end);
+
+static qt_status check_depth(const inliner *state, const qt_function *function) {
+    for (size_t index = 0; index < state->depth; index++) {
+        if (state->calls[index] == function) {
+            return QT_FAIL(state->error, QT_BAD_INPUT,
+                           "the function '%s' calls itself, which ONNX forbids", function->name);
+        }
+    }
+    if (state->depth == MAX_CALL_DEPTH) {
+        return QT_FAIL(state->error, QT_UNSUPPORTED, "calls are nested past the limit of %d levels",
+                       MAX_CALL_DEPTH);
+    }
+    return QT_OK;
+}
+
+static qt_status inline_call(inliner *state, qt_node *call, const qt_function *function) {
+    qt_node *before = call->previous;
+    qt_status status = check_depth(state, function);
+    if (status == QT_OK) {
+        qt_arena scratch = {0};
+        status = copy_body(state, &scratch, call, function);
+        qt_arena_free(&scratch);
+    }
+    if (status != QT_OK) {
+        qt_error_at_node(state->error, call);
+        return status;
+    }
+    state->calls[state->depth++] = function;
+    QT_TRY(inline_range(state, before ? before->next : call->graph->first, call));
+    state->depth--;
+    qt_node_remove(call);
+    return QT_OK;
+}
+
+static qt_status inline_range(inliner *state, qt_node *first, const qt_node *end) {
+    for (qt_node *node = first; node != end; node = node->next) {
+        const qt_function *function = callee(state, node);
+        for (size_t index = 0; !function && index < node->attributes.count; index++) {
+            if (node->attributes.items[index].graph) {
+                QT_TRY(inline_range(state, node->attributes.items[index].graph->first, NULL));
+            }
+        }
+        if (function) {
+            QT_TRY(inline_call(state, node, function));
+        }
+    }
+    return QT_OK;
+}
+
+/* The model comes to import the newest version of each domain that any function does. */
+static qt_status merge_opsets(inliner *state, const qt_function *function) {
+    qt_model *model = state->model;
+    for (size_t index = 0; index < function->opsets.count; index++) {
+        qt_opset opset = function->opsets.items[index];
+        if (!*opset.domain) {
+            QT_TRY(qt_upgrade_main_graph(model, (int)opset.version, state->error));
+        } else if (opset.version > qt_model_opset(model, opset.domain)) {
+            qt_model_set_opset(model, opset.domain, (int)opset.version);
+        }
+        if (model->opsets.count > QT_MAX_OPSETS) {
+            return QT_FAIL(state->error, QT_UNSUPPORTED,
+                           "functions import past the limit of %d opsets", QT_MAX_OPSETS);
+        }
+    }
+    return QT_OK;
+}
+
+/* A domain that only the calls used is no longer needed. */
+static void drop_function_domains(inliner *state) {
+    qt_model *model = state->model;
+    qt_map unused = {0};
+    for (size_t index = 0; index < model->functions.count; index++) {
+        qt_map_put(&unused, state->arena, model->functions.items[index].domain, model);
+    }
+    qt_nodes nodes = qt_graph_all_nodes(state->arena, model->graph);
+    for (size_t index = 0; index < nodes.count; index++) {
+        qt_map_put(&unused, state->arena, nodes.items[index]->domain, NULL);
+    }
+    size_t kept = 0;
+    for (size_t index = 0; index < model->opsets.count; index++) {
+        qt_opset opset = model->opsets.items[index];
+        if (!*opset.domain || !qt_map_get(&unused, opset.domain)) {
+            model->opsets.items[kept++] = opset;
+        }
+    }
+    model->opsets.count = kept;
+}
+
+static qt_status inline_all(inliner *state) {
+    qt_model *model = state->model;
+    for (size_t index = 0; index < model->functions.count; index++) {
+        qt_function *function = &model->functions.items[index];
+        const char *key =
+            function_key(state->arena, function->domain, function->name, function->overload);
+        qt_map_put(&state->functions, state->arena, key, function);
+        QT_TRY(merge_opsets(state, function));
+    }
+    state->copies = QT_NEW_ARRAY(state->arena, qt_value *, model->values.count);
+    QT_TRY(inline_range(state, model->graph->first, NULL));
+    drop_function_domains(state);
+    model->functions.count = 0;
+    return qt_model_verify(model, state->error);
+}
+
+qt_status qt_inline_functions(qt_model *model, qt_error *error) {
+    if (!model->functions.count) {
+        return QT_OK;
+    }
+    qt_arena arena = {0};
+    qt_status status = inline_all(&(inliner){&arena, model, .error = error});
+    qt_arena_free(&arena);
+    return status;
+}

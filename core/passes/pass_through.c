@@ -1,0 +1,46 @@
+/* Identity, and Dropout at inference. */
+#include "core/passes/simplify.h"
+
+#include <math.h>
+
+/* `fallback` if the input is left out; NaN if it is not one constant number. */
+static double scalar_input(const qt_node *node, size_t index, double fallback) {
+    const qt_tensor *tensor = qt_value_constant(qt_node_input(node, index));
+    if (!qt_node_input(node, index)) {
+        return fallback;
+    }
+    bool is_number =
+        tensor && qt_tensor_count(tensor) == 1 && qt_traits(tensor->dtype)->kind != QT_KIND_OPAQUE;
+    return is_number ? qt_tensor_double(tensor, 0) : NAN;
+}
+
+static double ratio(const qt_node *dropout) {
+    return scalar_input(dropout, 1, 0.5);
+}
+
+static double training_mode(const qt_node *dropout) {
+    return scalar_input(dropout, 2, 0);
+}
+
+bool qt_dropout_is_live(const qt_node *node) {
+    return training_mode(node) > 0 && ratio(node) != 0;
+}
+
+static bool passes_through(const qt_node *node) {
+    for (size_t index = 1; index < node->outputs.count; index++) {
+        if (node->outputs.items[index] && node->outputs.items[index]->uses.count) {
+            return false;
+        }
+    }
+    return qt_node_is(node, "Identity") ||
+           (qt_node_is(node, "Dropout") && (training_mode(node) == 0 || ratio(node) == 0));
+}
+
+void qt_remove_pass_through(qt_simplifier *state, qt_node *node) {
+    qt_value *input = qt_node_input(node, 0);
+    qt_value *output = qt_node_output(node, 0);
+    if (input && output && passes_through(node) && qt_bypass(output, input)) {
+        qt_count_change(state, "%s removed", node->op_type);
+        qt_discard_node(node);
+    }
+}

@@ -1,0 +1,38 @@
+/* Edits that several passes share. */
+#ifndef QT_PASSES_REWRITE_H
+#define QT_PASSES_REWRITE_H
+
+#include "core/base/checked.h"
+#include "core/graph/attribute.h"
+#include "core/graph/edit.h"
+#include "core/tensor/cast.h"
+
+typedef QT_VEC(qt_graph *) qt_graphs;
+
+/* The main graph and all its subgraphs; each comes before those inside it. */
+qt_graphs qt_model_graphs(qt_arena *arena, const qt_model *model);
+
+/* Frees the tensor of a constant that nothing reads any more. Does nothing to other values. */
+void qt_release_if_unread(qt_value *value);
+/* Removes the node, and frees the constants that only it read. */
+void qt_discard_node(qt_node *node);
+
+/* Has the producer of `source` write `result` in its place, for the readers of both. False if it
+ * has none in the graph of `result`, or if `source` is a graph's output and so must keep its name.
+ */
+bool qt_take_over(qt_value *result, qt_value *source);
+/* Makes `source` serve all uses of `result`, whose producer the caller then removes. False if only
+ * an Identity can do that. */
+bool qt_bypass(qt_value *result, qt_value *source);
+
+/* Notes that `survivor` now does the work of `absorbed`. */
+void qt_note_fused(qt_node *survivor, const qt_node *absorbed);
+
+/* For messages: how the user gets a model for inference. */
+#define QT_TRAINING_ADVICE                                                                         \
+    "the model was exported in training mode; call eval() and export it again"
+
+/* Whether a BatchNormalization takes its statistics from the batch. */
+bool qt_normalizes_in_training(const qt_node *node);
+
+#endif

@@ -1,0 +1,46 @@
+/* The rules of qt_simplify, each in a file of its own. */
+#ifndef QT_PASSES_SIMPLIFY_H
+#define QT_PASSES_SIMPLIFY_H
+
+#include "core/passes/rewrite.h"
+
+typedef struct qt_simplifier qt_simplifier;
+
+struct qt_simplifier {
+    qt_arena *arena;
+    QT_VEC(struct qt_tally) tallies;
+    size_t change_count;
+    double most_elements; /* that a folded constant may have */
+    qt_map folded;        /* in this sweep: results, by a key for how they were computed */
+};
+
+/* Counts a change of the kind that the words describe, such as "Pad folded into Conv". */
+void qt_count_change(qt_simplifier *state, const char *format, ...) QT_PRINTF(2, 3);
+
+/* A rule looks at one node. It may remove that node and earlier ones, but no later one. */
+typedef void qt_rule(qt_simplifier *state, qt_node *node);
+
+qt_rule qt_remove_pass_through;
+qt_rule qt_fold_constant;
+qt_rule qt_fold_shape;
+qt_rule qt_fold_if;
+qt_rule qt_fold_gemm_factors;
+qt_rule qt_fold_affine;
+qt_rule qt_fold_pad;
+
+/* Whether a Dropout is known to drop elements. */
+bool qt_dropout_is_live(const qt_node *node);
+
+enum {
+    QT_SMALL_CONSTANT = 4096 /* elements that folding may make out of nothing */
+};
+
+/* At least as many elements as the outputs of a node with constant inputs will have. Infinite for
+ * an operator that is never folded. */
+double qt_folded_size(const qt_node *node);
+
+/* Lists each value's uses in the order that loading the saved model would, so that no later choice
+ * can depend on the edits that were made. */
+void qt_order_uses(qt_model *model);
+
+#endif

@@ -1,0 +1,30 @@
+/* The opset upgrade in parts, for the inliner and for the files that hold its steps. */
+#ifndef QT_PASSES_UPGRADE_H
+#define QT_PASSES_UPGRADE_H
+
+#include "core/passes/rewrite.h"
+
+/* Rewrites nodes that follow opset `from`, or none for 0, to follow `to`. */
+qt_status qt_upgrade_nodes(const qt_nodes *nodes, int from, int to, qt_error *error);
+/* qt_upgrade_opset without the functions. */
+qt_status qt_upgrade_main_graph(qt_model *model, int opset, qt_error *error);
+
+/* One change to one operator. Nodes that a step adds follow the final opset at once. */
+typedef struct {
+    qt_node *node;
+    int final_opset;
+    const char *const *words; /* from the step's row */
+    qt_error *error;
+} qt_upgrade_step;
+
+/* A constant named after the node. Takes the tensor. */
+qt_value *qt_upgrade_constant(const qt_node *node, const char *suffix, qt_tensor tensor);
+/* The result of a new node before this one. */
+qt_value *qt_upgrade_emit(qt_node *node, const char *op_type, const char *suffix,
+                          qt_value *const *inputs, size_t count);
+
+qt_status qt_upgrade_upsample(const qt_upgrade_step *step);
+qt_status qt_upgrade_resize_11(const qt_upgrade_step *step);
+qt_status qt_upgrade_resize_13(const qt_upgrade_step *step);
+
+#endif

@@ -1,0 +1,64 @@
+#include "core/passes/weights.h"
+
+#include "core/base/file.h"
+
+#include <math.h>
+
+enum {
+    CHUNK = 1024
+};
+
+const qt_tensor *qt_float_constant(const qt_value *value) {
+    const qt_tensor *tensor = qt_value_constant(value);
+    bool fits = tensor && qt_is_float(tensor->dtype) && qt_traits(tensor->dtype)->bits >= 16 &&
+                qt_tensor_count(tensor) > 0;
+    return fits ? tensor : NULL;
+}
+
+static void scale_chunk(double *values, int64_t first, int64_t count, qt_channel_layout layout,
+                        const double *factors) {
+    int64_t runs_in_group = layout.rows * layout.channels;
+    for (int64_t done = 0; done < count;) {
+        int64_t run = (first + done) / layout.run;
+        double factor = factors[run / runs_in_group * layout.channels + run % layout.channels];
+        for (int64_t end = QT_MIN(count, (run + 1) * layout.run - first); done < end; done++) {
+            values[done] *= factor;
+        }
+    }
+}
+
+const qt_tensor *qt_scaled(qt_arena *arena, const qt_tensor *tensor, qt_channel_layout layout,
+                           const double *factors) {
+    qt_tensor *result = qt_arena_tensors(arena, 1);
+    qt_error ignored;
+    bool is_finite = qt_tensor_create(result, tensor->dtype, tensor->shape, &ignored) == QT_OK;
+    double highest = qt_traits(tensor->dtype)->highest;
+    int64_t total = qt_tensor_count(tensor);
+    for (int64_t first = 0; is_finite && first < total; first += CHUNK) {
+        double values[CHUNK];
+        int64_t count = QT_MIN(CHUNK, total - first);
+        qt_load_doubles(tensor, first, count, values);
+        scale_chunk(values, first, count, layout, factors);
+        for (int64_t index = 0; index < count; index++) {
+            is_finite &= fabs(values[index]) <= highest;
+        }
+        qt_store_doubles(result, first, count, values);
+    }
+    qt_file_evict(tensor->data, qt_tensor_bytes(tensor));
+    return is_finite ? result : NULL;
+}
+
+const qt_tensor *qt_scaled_evenly(qt_arena *arena, const qt_tensor *tensor, double factor) {
+    return qt_scaled(arena, tensor, (qt_channel_layout){1, 1, 1, qt_tensor_count(tensor)}, &factor);
+}
+
+void qt_replace_constant(qt_node *node, size_t index, const qt_tensor *tensor) {
+    qt_value *value = qt_node_input(node, index);
+    if (value->uses.count == 1) {
+        qt_value_set_constant(value, qt_tensor_share(tensor));
+    } else {
+        qt_node_set_input(
+            node, index,
+            qt_constant_derive(node->graph, value->name, "folded", qt_tensor_share(tensor)));
+    }
+}

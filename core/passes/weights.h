@@ -1,0 +1,29 @@
+/* Changing a layer's constants. The arithmetic is wider than they are, and rounded once. */
+#ifndef QT_PASSES_WEIGHTS_H
+#define QT_PASSES_WEIGHTS_H
+
+#include "core/passes/rewrite.h"
+
+/* The tensor of a constant of 16 or more bits of float, with elements; NULL for anything else. */
+const qt_tensor *qt_float_constant(const qt_value *value);
+
+/* Where the channels lie in a tensor seen as [groups, rows, channels of a group, run]. */
+typedef struct {
+    int64_t groups;
+    int64_t rows;
+    int64_t channels;
+    int64_t run;
+} qt_channel_layout;
+
+/* The tensor times a factor for each channel, or NULL if an element would not be finite. The arena
+ * owns the result. */
+const qt_tensor *qt_scaled(qt_arena *arena, const qt_tensor *tensor, qt_channel_layout layout,
+                           const double *factors);
+/* Likewise, with one factor for all. */
+const qt_tensor *qt_scaled_evenly(qt_arena *arena, const qt_tensor *tensor, double factor);
+
+/* Gives the node a share of the tensor as that input, in place of a constant. Other readers of the
+ * constant keep it as it is. */
+void qt_replace_constant(qt_node *node, size_t index, const qt_tensor *tensor);
+
+#endif
