@@ -25,7 +25,9 @@ static qt_moments normalize_row(const layer *norm, const float *x, float *y, int
     }
     float *row = y + start;
     qt_row_affine(x + start, moments.mean, moments.inverse_deviation, 0, row, norm->length);
-    qt_row_multiply(norm->scale.values + start % norm->scale.period, row, norm->length);
+    if (norm->scale.values) {
+        qt_row_multiply(norm->scale.values + start % norm->scale.period, row, norm->length);
+    }
     if (norm->bias.values) {
         qt_row_add(norm->bias.values + start % norm->bias.period, 1, row, norm->length);
     }

@@ -255,9 +255,8 @@ static qt_status list_axes(qt_call *call, resized_axis *axes, axis_list *list) {
     if (named.count) {
         QT_TRY(qt_call_axes(call, named, rank, &chosen));
     }
-    list->count = (size_t)chosen.count;
-    for (int index = 0; index < chosen.count; index++) {
-        list->items[index] = &axes[chosen.items[index]];
+    for (list->count = 0; list->count < (size_t)chosen.count; list->count++) {
+        list->items[list->count] = &axes[chosen.items[list->count]];
     }
     return QT_OK;
 }
@@ -265,8 +264,12 @@ static qt_status list_axes(qt_call *call, resized_axis *axes, axis_list *list) {
 /* Exporters leave an input out by making it empty, too. */
 static qt_status read_floats(qt_call *call, size_t index, qt_floats *floats) {
     const qt_tensor *input = qt_call_input(call, index);
-    *floats = (qt_floats){.count = input ? (size_t)qt_tensor_count(input) : 0};
-    return floats->count ? qt_float_operand(call, index, &floats->items) : QT_OK;
+    *floats = (qt_floats){0};
+    if (!input || qt_tensor_count(input) == 0) {
+        return QT_OK;
+    }
+    floats->count = (size_t)qt_tensor_count(input);
+    return qt_float_operand(call, index, &floats->items);
 }
 
 static qt_status scale_axis(qt_call *call, resized_axis *axis, float scale, float rounding) {
@@ -303,7 +306,7 @@ static qt_status apply_region(qt_call *call, const axis_list *list) {
         return QT_INVALID(call, "roi must hold %zu numbers, not %zu", 2 * list->count,
                           region.count);
     }
-    for (size_t index = 0; index < list->count; index++) {
+    for (size_t index = 0; index < region.count / 2; index++) {
         list->items[index]->start = region.items[index];
         list->items[index]->end = region.items[list->count + index];
     }
@@ -323,7 +326,7 @@ static qt_status plan_axes(qt_call *call, const settings *how, resized_axis *axe
         return QT_INVALID(call, "needs either %zu scales or as many sizes, but has %zu and %zu",
                           list.count, scales.count, sizes.count);
     }
-    for (size_t index = 0; index < scales.count; index++) {
+    for (size_t index = 0; scales.count && index < list.count; index++) {
         QT_TRY(scale_axis(call, list.items[index], scales.items[index], 0));
     }
     if (sizes.count) {
