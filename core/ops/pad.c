@@ -74,16 +74,19 @@ static qt_status apply_padding(qt_call *call, padding *pad) {
 }
 
 static qt_status read_value(qt_call *call, padding *pad) {
-    float attribute = qt_attribute_float(call->node, "value", 0);
     const qt_tensor *given = qt_call_input(call, 2);
     if (given && qt_tensor_count(given) > 1) {
         return QT_INVALID(call, "constant_value must be one number");
     }
     qt_tensor *value = qt_call_temporary(call);
+    qt_dtype dtype = call->inputs[0]->dtype;
     pad->value = value;
-    return qt_tensor_cast(
-        given && qt_tensor_count(given) ? given : &(qt_tensor){QT_FLOAT32, QT_SCALAR, &attribute},
-        call->inputs[0]->dtype, value, call->error);
+    if (given && qt_tensor_count(given)) {
+        return qt_tensor_cast(given, dtype, value, call->error);
+    }
+    QT_TRY(qt_tensor_create(value, dtype, QT_SCALAR, call->error));
+    qt_store_doubles(value, 0, 1, &(double){qt_attribute_float(call->node, "value", 0)});
+    return QT_OK;
 }
 
 /* All axes, unless some are given. */
