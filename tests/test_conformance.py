@@ -31,6 +31,9 @@ SELECTED = sorted(
     folder.name.removeprefix("test_") for folder in CASES.iterdir() if fits_in_npz(folder)
 )
 LEFT_OUT = read_left_out()
+# The stored results of these wrap around where the specification saturates, or are a step off
+# because they multiply the scales in float16.
+WRAPPED = [case for case in SELECTED if re.fullmatch(r"qlinearmatmul_.D_int8_.*", case)]
 
 
 def load(case):
@@ -49,7 +52,7 @@ def load(case):
     return folder / "model.onnx", arrays("input", graph.input), arrays("output", graph.output)
 
 
-@pytest.mark.parametrize("case", [case for case in SELECTED if case not in LEFT_OUT])
+@pytest.mark.parametrize("case", sorted(set(SELECTED) - {*LEFT_OUT, *WRAPPED}))
 def test_gives_the_expected_tensors(qtool, case):
     model, feed, expected = load(case)
     actual = qtool.run(model, feed)
@@ -60,6 +63,15 @@ def test_gives_the_expected_tensors(qtool, case):
             np.testing.assert_allclose(actual[name], wanted, slack, slack / 10, strict=True)
         else:
             np.testing.assert_array_equal(actual[name], wanted, strict=True)
+
+
+@pytest.mark.parametrize("case", WRAPPED)
+def test_saturates_where_the_stored_result_wraps(qtool, case):
+    model, feed, expected = load(case)
+    a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = (x.astype(float) for x in feed.values())
+    exact = np.rint((a - a_zero) @ (b - b_zero) * a_scale * b_scale / y_scale) + y_zero
+    np.testing.assert_allclose(exact.astype(int).astype(np.int8), expected["y"], atol=1)
+    np.testing.assert_array_equal(qtool.run(model, feed)["y"], exact.clip(-128, 127))
 
 
 @pytest.mark.parametrize("case", LEFT_OUT)
@@ -73,4 +85,4 @@ def test_refuses_by_name_what_is_left_out(qtool, case):
 
 def test_little_is_left_out():
     assert set(LEFT_OUT) <= set(SELECTED)
-    assert len(LEFT_OUT) < 0.1 * len(SELECTED)
+    assert len(LEFT_OUT) < 0.05 * len(SELECTED)

@@ -91,7 +91,7 @@ def test_gathering_and_scattering(qtool):
 def test_empty_tensors(qtool):
     net = Bundle(18)
     x = net.sample([2, 0, 3])
-    for op_type in ["Relu", "Erf", "Clip", "Shape", "Size", "Flatten", "NonZero", "Trilu"]:
+    for op_type in ["Relu", "Erf", "Clip", "Shape", "Size", "Flatten", "NonZero"]:
         net.case(op_type, x)
     for op_type in ["ReduceSum", "ReduceProd", "ReduceMax", "ReduceL2"]:
         net.case(op_type, x, [1])
@@ -101,13 +101,24 @@ def test_empty_tensors(qtool):
     net.case("Reshape", x, [0, 7], allowzero=1)
     net.case("Pad", x, [0, 1, 0, 0, 1, 0], np.float32(4))
     net.case("Split", x, [1, 0, 2], axis=2, outputs=3)
-    net.case("TopK", x, [2], outputs=2)
-    net.case("CumSum", x, 1)
     net.case("ConstantOfShape", [3, 0])
     net.case("ConstantOfShape", np.zeros(0, np.int64))
     net.case("Range", 5, 5, 1)
-    net.case("OneHot", np.zeros((0, 2), np.int64), 4, np.array([0, 1], np.float32))
     net.check(qtool)
+
+
+def test_empty_tensors_against_numpy(qtool):
+    net = Bundle(18)
+    x = net.sample([2, 0, 3])
+    expected = {
+        net.case("TopK", x, [2]): x[..., :2],
+        net.case("Trilu", x): x,
+        net.case("CumSum", x, 1): x,
+        net.case("Unique", x): np.unique(x),
+        net.case("ArgMax", x, axis=2, keepdims=0): x.argmax(2),
+        net.case("OneHot", x[..., 0], 3, np.array([0, 1], np.float32)): x,
+    }
+    net.check(qtool, expected)
 
 
 def test_opset_9_keeps_arguments_in_attributes(qtool):

@@ -16,14 +16,28 @@ static qt_dtype mask_type(qt_dtype data, int opset) {
     return opset < 10 ? data : QT_BOOL;
 }
 
-static qt_status run_dropout(qt_call *call) {
-    double ratio = 0.5;
-    int64_t is_training = 0;
-    QT_TRY(qt_call_double(call, 1, &ratio));
-    QT_TRY(qt_call_integer(call, 2, &is_training));
-    if (is_training && ratio != 0) {
-        return QT_REFUSE(call, "training mode is not supported; export the model for inference");
+static bool is_one_number(const qt_tensor *tensor) {
+    return tensor && qt_tensor_count(tensor) == 1 &&
+           qt_traits(tensor->dtype)->kind != QT_KIND_OPAQUE;
+}
+
+static qt_status refuse_training(const qt_tensor *ratio, const qt_tensor *mode, qt_error *error) {
+    bool drops = !is_one_number(ratio) || qt_tensor_double(ratio, 0) != 0;
+    if (drops && is_one_number(mode) && qt_tensor_integer(mode, 0)) {
+        return QT_FAIL(error, QT_UNSUPPORTED,
+                       "training mode is not supported; export the model for inference");
     }
+    return QT_OK;
+}
+
+static qt_status check_dropout(const qt_node *node, int opset, qt_error *error) {
+    (void)opset;
+    return refuse_training(qt_value_constant(qt_node_input(node, 1)),
+                           qt_value_constant(qt_node_input(node, 2)), error);
+}
+
+static qt_status run_dropout(qt_call *call) {
+    QT_TRY(refuse_training(qt_call_input(call, 1), qt_call_input(call, 2), call->error));
     if (qt_call_wants(call, 1)) {
         const qt_tensor *x = call->inputs[0];
         qt_tensor *one = qt_call_temporary(call);
@@ -172,7 +186,7 @@ static void infer_unsqueeze(qt_node *node, int opset) {
 }
 
 const qt_op qt_reshape_ops[] = {
-    {"Dropout", run_dropout, 1, 3, .infer = infer_dropout},
+    {"Dropout", run_dropout, 1, 3, .infer = infer_dropout, .check = check_dropout},
     {"Flatten", run_flatten, 1, 1, QT_OP_TAKES_PACKED, .infer = infer_flatten},
     {"Identity", run_identity, 1, 1, QT_OP_TAKES_PACKED | QT_OP_TAKES_SEQUENCES,
      .infer = qt_infer_like_input},

@@ -42,7 +42,7 @@ class Bundle(Builder):
         inputs = ["" if array is None else self.given(array) for array in arrays]
         names = [f"result{len(self.outputs) + index}" for index in range(outputs)]
         self.node(op_type, *inputs, outputs=names, **attributes)
-        shown = [a if np.size(a) < 9 else f"{a.dtype}{a.shape}" for a in arrays]
+        shown = [a if np.size(a) < 9 else np.shape(a) for a in arrays]
         self.keep(*names, label=f"{op_type} {shown} {attributes}")
         return names[0]
 
