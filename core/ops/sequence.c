@@ -223,7 +223,11 @@ static void infer_item(qt_node *node, int opset) {
 static void infer_get_element(qt_node *node, int opset) {
     const qt_value *input = qt_node_input(node, 0);
     bool is_wrapped = input && qt_node_is(input->producer, "Optional");
-    (is_wrapped ? infer_item : qt_infer_like_input)(node, opset);
+    if (is_wrapped) {
+        infer_item(node, opset);
+    } else if (qt_input_dtype(node, 0) != QT_SEQUENCE) {
+        qt_infer_like_input(node, opset);
+    }
 }
 
 static void infer_scalar(qt_node *node, int opset) {
