@@ -202,7 +202,7 @@ static qt_status project_inputs(const layer *net, int64_t longest, qt_error *err
                       net->width, error);
 }
 
-/* A sequence that has ended keeps states of zero, which widen no range in DynamicQuantizeLSTM. */
+/* A sequence that is past its end has states of zero, which widen no range in DynamicQuantizeLSTM. */
 static void record_step(const layer *net, int64_t row, int64_t step) {
     int64_t size = net->size;
     int64_t length = length_of(net, row);
@@ -213,12 +213,13 @@ static void record_step(const layer *net, int64_t row, int64_t step) {
                              : (at - row) * net->directions * size + state_offset(net, row);
         copy_row(net->states[HIDDEN] + row * size, net->y + offset, size);
     }
-    for (int state = 0; state < STATE_COUNT && step >= length - 1; state++) {
+    for (int state = 0; state < STATE_COUNT; state++) {
         float *values = net->states[state] + row * size;
         if (step == length - 1) {
             copy_row(values, net->final[state] + state_offset(net, row), size);
+        } else if (step >= length) {
+            qt_row_fill(0, values, size);
         }
-        qt_row_fill(0, values, size);
     }
 }
 
