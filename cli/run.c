@@ -63,10 +63,8 @@ static qt_status run_feed(void *context, const qt_feed *feed, qt_tensor *outputs
 }
 
 qt_status cli_run(qt_arena *arena, const cli_arguments *arguments, qt_error *error) {
-    const qt_qconfig *qconfig = &(qt_qconfig){0};
-    if (arguments->config) {
-        QT_TRY(qt_qconfig_load(arena, arguments->config, &qconfig, error));
-    }
+    const qt_qconfig *qconfig = NULL;
+    QT_TRY(qt_qconfig_load(arena, arguments->config, &qconfig, error));
     run_state run = {.path = arguments->output, .writing = PTHREAD_MUTEX_INITIALIZER};
     qt_model *model = NULL;
     QT_TRY(qt_onnx_load(arena, arguments->operands.items[0], &model, error));

@@ -7,6 +7,12 @@ static const qt_data_format formats[] = {
     {{".npy"}, QT_DATA_TENSORS, qt_open_npy},
     {{".pb"}, QT_DATA_TENSORS, qt_open_pb},
     {{".bin", ".raw"}, QT_DATA_RAW, qt_open_raw},
+    {{".jpg", ".jpeg", ".jpe", ".jfif", ".png"}, QT_DATA_PHOTOS, qt_open_photo},
+    {{".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff", ".au"},
+     QT_DATA_AUDIO,
+     qt_open_audio},
+    {{".json", ".jsonl", ".ndjson"}, QT_DATA_TEXT, qt_open_json},
+    {{".csv", ".tsv"}, QT_DATA_TEXT, qt_open_table},
 };
 
 const qt_data_format *qt_format_of(const char *path) {

@@ -4,6 +4,7 @@
 #include "core/base/file.h"
 #include "core/base/log.h"
 #include "core/data/encoding.h"
+#include "core/data/number.h"
 #include "core/data/source.h"
 
 #include <dirent.h>
@@ -142,25 +143,13 @@ static bool is_list(const char *path) {
            qt_has_ending(path, ".list");
 }
 
-/* Without the spaces around it, also those that do not break, or its quotes. */
-static char *trim(char *line) {
-    static const char *const blanks[] = {" ", "\t", "\xc2\xa0", "\xef\xbb\xbf"};
-    for (size_t length = 0; length != strlen(line);) {
-        length = strlen(line);
-        for (size_t index = 0; index < QT_LENGTH(blanks); index++) {
-            size_t size = strlen(blanks[index]);
-            line += qt_starts_with(line, blanks[index]) ? size : 0;
-            if (qt_has_ending(line, blanks[index])) {
-                line[strlen(line) - size] = '\0';
-            }
-        }
-    }
-    size_t length = strlen(line);
-    if (length >= 2 && strchr("\"'", line[0]) && line[length - 1] == line[0]) {
-        line[length - 1] = '\0';
-        line++;
-    }
-    return line;
+/* Without the blanks or quotes around it. */
+static const char *bare_line(qt_arena *arena, const char *start, size_t length) {
+    qt_bytes line = qt_trim((qt_bytes){(const uint8_t *)start, length});
+    size_t quote =
+        line.size >= 2 && strchr("\"'", line.data[0]) && line.data[line.size - 1] == line.data[0];
+    return line.size ? qt_copy_span(arena, (const char *)line.data + quote, line.size - 2 * quote)
+                     : "";
 }
 
 /* Beside the list, or else in the working folder. NULL if it is in neither. */
@@ -200,7 +189,7 @@ static qt_status list_lines(qt_arena *arena, const char *list, qt_strings *files
             return QT_FAIL(error, QT_BAD_INPUT, "%s:%zu: is too long; list one path on each line",
                            list, number);
         }
-        const char *line = length ? trim(qt_copy_span(arena, text, length)) : "";
+        const char *line = bare_line(arena, text, length);
         text += length + (text[length] != '\0');
         if (!*line || *line == '#') {
             continue;

@@ -1,0 +1,311 @@
+#include "core/data/cells.h"
+
+#include "core/base/checked.h"
+#include "core/base/log.h"
+#include "core/data/number.h"
+
+#include <strings.h>
+
+enum {
+    SNIFFED_ROWS = 40,
+    MAX_COLUMNS = 1 << 22,
+};
+
+static bool ends_cell(char byte, char separator) {
+    return byte == separator || qt_ends_line(byte);
+}
+
+/* Leaves the cursor alone unless the cell is quoted, as "1,5" or Excel's ="007" is. */
+static bool read_quoted(qt_cursor *cursor, char separator, qt_bytes *cell) {
+    qt_cursor inside = *cursor;
+    while (separator != ' ' && qt_peek(&inside, 0) == ' ') {
+        qt_step(&inside);
+    }
+    inside.at += qt_peek(&inside, 0) == '=';
+    if (qt_step(&inside) != '"') {
+        return false;
+    }
+    size_t start = inside.at;
+    for (char byte = 0; (byte = qt_step(&inside)) != '"' || qt_peek(&inside, 0) == '"';) {
+        inside.at += byte == '"';
+        if (!byte) {
+            return false;
+        }
+    }
+    *cell = (qt_bytes){inside.text.data + start, inside.at - 1 - start};
+    while (separator != ' ' && qt_peek(&inside, 0) == ' ') {
+        qt_step(&inside);
+    }
+    bool is_whole = ends_cell(qt_peek(&inside, 0), separator);
+    *cursor = is_whole ? inside : *cursor;
+    return is_whole;
+}
+
+static qt_bytes read_cell(qt_cursor *cursor, char separator) {
+    qt_bytes cell = {0};
+    if (!read_quoted(cursor, separator, &cell)) {
+        size_t start = cursor->at;
+        while (!ends_cell(qt_peek(cursor, 0), separator)) {
+            qt_step(cursor);
+        }
+        cell = (qt_bytes){cursor->text.data + start, cursor->at - start};
+    }
+    return qt_trim(cell);
+}
+
+static void read_row(qt_arena *arena, qt_cursor *cursor, char separator, qt_row *row) {
+    row->cells.count = 0;
+    row->line = cursor->line;
+    do {
+        qt_bytes cell = read_cell(cursor, separator);
+        if ((cell.size || separator != ' ') && row->cells.count <= MAX_COLUMNS) {
+            QT_PUSH(arena, row->cells, cell);
+        }
+    } while (qt_step(cursor) == separator);
+    while (row->cells.count && !row->cells.items[row->cells.count - 1].size) {
+        row->cells.count--;
+    }
+}
+
+qt_bytes qt_cell(const qt_row *row, size_t column) {
+    return column < row->cells.count ? row->cells.items[column] : qt_bytes_of("");
+}
+
+static bool is_between_items(uint8_t byte) {
+    return strchr(" ,[]\r\n", byte) != NULL;
+}
+
+bool qt_take_item(qt_bytes *list, qt_bytes *item) {
+    while (list->size && is_between_items(list->data[0])) {
+        *list = (qt_bytes){list->data + 1, list->size - 1};
+    }
+    *item = (qt_bytes){list->data, 0};
+    while (item->size < list->size && !is_between_items(list->data[item->size])) {
+        item->size++;
+    }
+    *list = (qt_bytes){list->data + item->size, list->size - item->size};
+    return item->size > 0;
+}
+
+bool qt_cell_is_numeric(qt_bytes cell) {
+    double value = 0;
+    if (qt_parse_number(cell, '.', &value) || qt_parse_number(cell, ',', &value)) {
+        return true;
+    }
+    bool is_numeric = cell.size && (cell.data[0] == '[' ? cell.data[cell.size - 1] == ']'
+                                                        : !memchr(cell.data, ',', cell.size));
+    for (qt_bytes item; is_numeric && qt_take_item(&cell, &item);) {
+        is_numeric = qt_parse_number(item, '.', &value);
+    }
+    return is_numeric;
+}
+
+typedef struct {
+    size_t numbers;
+    size_t words;
+    size_t numeric_bytes;
+} row_contents;
+
+static row_contents contents_of(const qt_row *row) {
+    row_contents found = {0};
+    for (size_t column = 0; column < row->cells.count; column++) {
+        qt_bytes cell = row->cells.items[column];
+        bool is_numeric = qt_cell_is_numeric(cell);
+        found.numbers += is_numeric;
+        found.words += cell.size && !is_numeric;
+        found.numeric_bytes += is_numeric ? cell.size + 1 : 0;
+    }
+    return found;
+}
+
+/* Excel's #N/A is a missing value, not a comment. */
+static bool is_comment(const qt_row *row) {
+    qt_bytes cell = qt_cell(row, 0);
+    return cell.size && cell.data[0] == '#' && (cell.size == 1 || cell.data[1] == ' ');
+}
+
+static bool rows_equal(const qt_row *a, const qt_row *b) {
+    bool are_equal = a->cells.count == b->cells.count;
+    for (size_t column = 0; are_equal && column < a->cells.count; column++) {
+        qt_bytes cell = a->cells.items[column];
+        are_equal = cell.size == b->cells.items[column].size &&
+                    memcmp(cell.data, b->cells.items[column].data, cell.size) == 0;
+    }
+    return are_equal;
+}
+
+bool qt_next_row(qt_arena *arena, const qt_table_layout *layout, qt_cursor *cursor, qt_row *row) {
+    while (qt_peek(cursor, 0)) {
+        read_row(arena, cursor, layout->separator, row);
+        if (row->cells.count && !is_comment(row) &&
+            !(rows_equal(row, &layout->header) && contents_of(row).words)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+typedef struct {
+    qt_cursor start;
+    qt_row row;
+    row_contents contents;
+} sniffed_row;
+
+typedef struct {
+    sniffed_row rows[SNIFFED_ROWS];
+    size_t count;
+    size_t numeric_bytes;
+} sniffing;
+
+static sniffing *sniff(qt_arena *arena, qt_cursor cursor, char separator) {
+    sniffing *found = QT_NEW(arena, sniffing);
+    while (found->count < SNIFFED_ROWS && qt_peek(&cursor, 0)) {
+        sniffed_row *next = &found->rows[found->count];
+        next->start = cursor;
+        read_row(arena, &cursor, separator, &next->row);
+        next->contents = is_comment(&next->row) ? (row_contents){.words = next->row.cells.count}
+                                                : contents_of(&next->row);
+        found->numeric_bytes += next->contents.numeric_bytes;
+        found->count += next->row.cells.count > 0;
+    }
+    return found;
+}
+
+/* The one under which most of the text is numbers, unless a first line of "sep=;" names it. */
+static char guess_separator(qt_cursor cursor, const char *path) {
+    const char *start = (const char *)cursor.text.data;
+    if (cursor.text.size > 5 && strncasecmp(start, "sep=", 4) == 0 && qt_ends_line(start[5])) {
+        return start[4];
+    }
+    const char *candidates = qt_has_ending(path, ".tsv") ? "\t,;|" : ",;\t|";
+    char best = *candidates;
+    size_t most = 0;
+    for (; *candidates; candidates++) {
+        qt_arena scratch = {0};
+        size_t bytes = sniff(&scratch, cursor, *candidates)->numeric_bytes;
+        qt_arena_free(&scratch);
+        if (bytes > most) {
+            best = *candidates;
+            most = bytes;
+        }
+    }
+    return best;
+}
+
+/* Takes the "# " off a header that numpy.savetxt wrote. */
+static qt_row as_header(qt_row row) {
+    qt_bytes *first = row.cells.items;
+    if (is_comment(&row) && first->size > 1) {
+        *first = qt_trim((qt_bytes){first->data + 1, first->size - 1});
+    }
+    return row;
+}
+
+static bool names_a_column(qt_arena *arena, const qt_inputs *inputs, const qt_row *row) {
+    const qt_strings *columns = &inputs->request.options->table.columns;
+    const char *wanted = columns->count ? qt_fold_name(arena, columns->items[0]) : NULL;
+    for (size_t column = 0; column < row->cells.count; column++) {
+        qt_bytes cell = row->cells.items[column];
+        const char *name = qt_copy_span(arena, (const char *)cell.data, cell.size);
+        if (cell.size && !qt_cell_is_numeric(cell) &&
+            (qt_input_find(inputs, name) ||
+             (wanted && qt_equal(wanted, qt_fold_name(arena, name))))) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool has_fraction(const qt_row *row) {
+    bool found = false;
+    for (size_t column = 0; column < row->cells.count; column++) {
+        qt_bytes cell = row->cells.items[column];
+        found |= memchr(cell.data, '.', cell.size) || memchr(cell.data, ',', cell.size);
+    }
+    return found;
+}
+
+/* pandas heads columns without names 0, 1, 2. Data could too, so something else must differ. */
+static bool is_numbered_header(const sniffed_row *row, const sniffed_row *below) {
+    size_t next = 0;
+    for (size_t column = 0; column < row->row.cells.count; column++) {
+        double value = 0;
+        next += qt_parse_number(row->row.cells.items[column], '.', &value) && value == (double)next;
+    }
+    return next > 1 && next == row->contents.numbers && !has_fraction(&row->row) &&
+           (below->contents.numbers > next || has_fraction(&below->row));
+}
+
+/* A title may hold a number, but has more words or fewer cells than the data. */
+static bool is_data(const row_contents *row, const row_contents *typical) {
+    bool is_wide = 2 * (row->numbers + row->words) > typical->numbers + typical->words;
+    bool is_wordy = row->words > typical->words && row->words >= row->numbers;
+    return row->numbers && (!row->words || (is_wide && !is_wordy));
+}
+
+/* The middle one of the rows that have numbers, or NULL. */
+static const sniffed_row *typical_row(const sniffing *found) {
+    const sniffed_row *numeric[SNIFFED_ROWS] = {0};
+    size_t count = 0;
+    for (size_t index = 0; index < found->count; index++) {
+        if (found->rows[index].contents.numbers) {
+            numeric[count++] = &found->rows[index];
+        }
+    }
+    return numeric[count / 2];
+}
+
+/* Of the rows above the data, the first that names an input, or else is as wide as the data. */
+static const sniffed_row *find_header(qt_arena *arena, const qt_inputs *inputs,
+                                      const sniffing *found, const sniffed_row *data) {
+    const sniffed_row *header = NULL;
+    size_t most = 0;
+    for (const sniffed_row *row = found->rows; row < data; row++) {
+        size_t filled = row->contents.numbers + row->contents.words;
+        bool is_wide = row->row.cells.count >= data->row.cells.count;
+        size_t score = (names_a_column(arena, inputs, &row->row) ? MAX_COLUMNS : 0) +
+                       (is_wide || 2 * filled > data->row.cells.count ? filled : 0);
+        if (score > most) {
+            header = row;
+            most = score;
+        }
+    }
+    return header;
+}
+
+qt_status qt_find_layout(qt_arena *arena, const qt_inputs *inputs, const char *path, qt_bytes text,
+                         qt_table_layout *layout, qt_error *error) {
+    const char *given = inputs->request.options->table.separator;
+    qt_cursor cursor = {text, .line = 1};
+    given = given && (qt_equal(given, "tab") || qt_equal(given, "\\t")) ? "\t" : given;
+    given = given && qt_equal(given, "space") ? " " : given;
+    if (given && strlen(given) != 1) {
+        return QT_FAIL(error, QT_BAD_USAGE,
+                       "data.table.separator in the qconfig must be one character, tab or space");
+    }
+    layout->separator = (char)(given ? *given : guess_separator(cursor, path));
+    const sniffing *found = sniff(arena, cursor, layout->separator);
+    const sniffed_row *typical = typical_row(found);
+    if (!typical) {
+        return QT_FAIL(error, QT_BAD_INPUT,
+                       "has no numbers in its first %d rows; qtool takes a table of numbers or "
+                       "token ids, not text",
+                       SNIFFED_ROWS);
+    }
+    const sniffed_row *data = found->rows;
+    while (data < typical && !is_data(&data->contents, &typical->contents)) {
+        data++;
+    }
+    const sniffed_row *header = find_header(arena, inputs, found, data);
+    if (!header && data + 1 < found->rows + found->count && is_numbered_header(data, data + 1)) {
+        qt_note("%s:%zu: the row 0, 1, ... is read as a header", path, data->row.line);
+        header = data++;
+    }
+    if (data->row.cells.count > MAX_COLUMNS) {
+        return QT_FAIL(error, QT_UNSUPPORTED, "has more than %d columns; use an .npz", MAX_COLUMNS);
+    }
+    layout->header = header ? as_header(header->row) : (qt_row){0};
+    layout->first = data->row;
+    layout->cursor = data->start;
+    return QT_OK;
+}

@@ -1,0 +1,17 @@
+/* Which columns of a table feed which input. */
+#ifndef QT_DATA_COLUMNS_H
+#define QT_DATA_COLUMNS_H
+
+#include "core/data/cells.h"
+
+typedef struct {
+    QT_VEC(size_t) indices; /* none if a rule fills the input */
+    bool is_list;           /* its one column has a list in each cell */
+    bool is_open;           /* there is no header: it takes all from its first column on */
+} qt_columns;
+
+/* Gives the columns of each input. */
+qt_status qt_choose_columns(qt_arena *arena, const qt_inputs *inputs, const qt_table_layout *layout,
+                            qt_columns **columns, qt_error *error);
+
+#endif

@@ -1,0 +1,78 @@
+#include "core/data/picture.h"
+
+#include <png.h>
+
+typedef struct {
+    png_structp decoder;
+    png_infop info;
+    qt_bytes left;
+    qt_error *error;
+} png_reading;
+
+static void give_up(png_structp decoder, png_const_charp message) {
+    const png_reading *reading = png_get_error_ptr(decoder);
+    qt_error_set(reading->error, "is a damaged PNG (%s); replace it, or use --skip-bad", message);
+    png_longjmp(decoder, 1);
+}
+
+/* libpng warns only of what does not change the pixels, such as colour profiles. */
+static void ignore(png_structp decoder, png_const_charp message) {
+    (void)decoder;
+    (void)message;
+}
+
+static void read_bytes(png_structp decoder, png_bytep bytes, size_t size) {
+    png_reading *reading = png_get_io_ptr(decoder);
+    if (size > reading->left.size) {
+        png_error(decoder, "it is cut short");
+    }
+    memcpy(bytes, reading->left.data, size);
+    reading->left = (qt_bytes){reading->left.data + size, reading->left.size - size};
+}
+
+static void destroy(void *object) {
+    png_reading *reading = object;
+    png_destroy_read_struct(&reading->decoder, &reading->info, NULL);
+}
+
+static qt_status decode(qt_arena *arena, png_reading *reading, qt_picture *picture) {
+    png_structp decoder = reading->decoder;
+    png_infop info = reading->info;
+    png_set_read_fn(decoder, reading, read_bytes);
+    png_read_info(decoder, info);
+    png_set_expand(decoder);
+    png_set_strip_16(decoder);
+    png_set_strip_alpha(decoder);
+    int passes = png_set_interlace_handling(decoder);
+    png_read_update_info(decoder, info);
+    QT_TRY(qt_picture_create(arena, png_get_image_height(decoder, info),
+                             png_get_image_width(decoder, info), png_get_channels(decoder, info),
+                             picture, reading->error));
+    for (int64_t row = 0; row < passes * picture->height; row++) {
+        png_read_row(decoder,
+                     picture->pixels + row % picture->height * picture->width * picture->channels,
+                     NULL);
+    }
+    png_read_end(decoder, info);
+    png_uint_32 size = 0;
+    png_bytep exif = NULL;
+    if (png_get_eXIf_1(decoder, info, &size, &exif)) {
+        qt_picture_orient(arena, (qt_bytes){exif, size}, picture);
+    }
+    return QT_OK;
+}
+
+qt_status qt_decode_png(qt_arena *arena, qt_bytes file, qt_picture *picture, qt_error *error) {
+    png_reading *volatile reading = QT_NEW(arena, png_reading);
+    *reading = (png_reading){.left = file, .error = error};
+    reading->decoder = png_create_read_struct(PNG_LIBPNG_VER_STRING, reading, give_up, ignore);
+    reading->info = png_create_info_struct(reading->decoder);
+    qt_arena_defer(arena, destroy, reading);
+    if (!reading->info) {
+        return QT_FAIL(error, QT_SYSTEM_FAILED, "libpng cannot start");
+    }
+    if (setjmp(png_jmpbuf(reading->decoder))) {
+        return QT_BAD_INPUT;
+    }
+    return decode(arena, reading, picture);
+}
