@@ -37,7 +37,7 @@ FOR_FLOATS(divide, a / b)
 FOR_FLOATS(maximum, a > b || isnan(a) ? a : b)
 FOR_FLOATS(minimum, a < b || isnan(a) ? a : b)
 FOR_FLOATS(prelu, a < 0 ? a * b : a)
-QT_BINARY_FLOATS(power, b == 2 ? a * a : (float)(b == 3 ? (double)a * a * a : pow((double)a, b)))
+QT_BINARY_FLOATS(power, (float)(b == 3 ? (double)a * a * a : pow((double)a, b)))
 QT_BINARY_INTEGER(add_integer, uint64_t, a + b)
 QT_BINARY_INTEGER(subtract_integer, uint64_t, a - b)
 QT_BINARY_INTEGER(multiply_integer, uint64_t, a * b)
@@ -81,6 +81,10 @@ static qt_status run_pow(qt_call *call) {
     static const qt_binary power = {power_floats, pow, integer_power};
     const qt_tensor *base = call->inputs[0];
     const qt_tensor *exponent = call->inputs[1];
+    if (qt_tensor_count(exponent) == 1 && exponent->shape.rank <= base->shape.rank &&
+        qt_tensor_double(exponent, 0) == 2) {
+        return qt_binary_apply(call, &qt_binary_multiply, base, base, call->outputs);
+    }
     qt_dtype common = qt_is_float(base->dtype)       ? base->dtype
                       : qt_is_float(exponent->dtype) ? QT_FLOAT64
                                                      : QT_INT64;

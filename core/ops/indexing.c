@@ -168,7 +168,12 @@ static void infer_gather_nd(qt_node *node, int opset) {
     (void)opset;
     const qt_value *indices = qt_node_input(node, 1);
     int rank = qt_input_rank(node, 1);
-    int64_t depth = rank > 0 && indices->type.dims ? indices->type.dims[rank - 1].size : QT_UNKNOWN;
+    int64_t depth = QT_UNKNOWN;
+    if (rank > 0 && indices->type.dims) {
+        depth = indices->type.dims[rank - 1].size;
+    } else if (rank > 0 && qt_value_constant(indices)) {
+        depth = indices->constant.shape.dims[rank - 1];
+    }
     int64_t batched = qt_attribute_int(node, "batch_dims", 0);
     bool is_known = depth > 0 && depth <= QT_MAX_RANK && batched >= 0 && batched < rank;
     qt_infer_output(node, 0, qt_input_dtype(node, 0),
