@@ -127,6 +127,18 @@ bool qt_path_is_folder(const char *path) {
     return stat(path, &about) == 0 && S_ISDIR(about.st_mode);
 }
 
+bool qt_path_is_special(const char *path) {
+    struct stat about;
+    return stat(path, &about) == 0 && !S_ISREG(about.st_mode);
+}
+
+bool qt_path_is_same(const char *a, const char *b) {
+    struct stat first;
+    struct stat second;
+    return qt_equal(a, b) || (stat(a, &first) == 0 && stat(b, &second) == 0 &&
+                              first.st_dev == second.st_dev && first.st_ino == second.st_ino);
+}
+
 const char *qt_path_name(const char *path) {
     const char *slash = strrchr(path, '/');
     return slash ? slash + 1 : path;

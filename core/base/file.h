@@ -16,6 +16,10 @@ qt_status qt_file_read_failure(const char *path, qt_error *error);
 
 bool qt_path_exists(const char *path);
 bool qt_path_is_folder(const char *path);
+/* Whether it exists and is not a regular file: a device or pipe, say. */
+bool qt_path_is_special(const char *path);
+/* Whether both are spelled alike or lead to one existing file. */
+bool qt_path_is_same(const char *a, const char *b);
 /* The part after the last slash. */
 const char *qt_path_name(const char *path);
 /* The part before it: "." if there is none. */

@@ -65,11 +65,6 @@ static void open_temporary(qt_arena *arena, qt_output *output) {
     }
 }
 
-static bool is_special(const char *path) {
-    struct stat about;
-    return stat(path, &about) == 0 && !S_ISREG(about.st_mode);
-}
-
 qt_status qt_output_open(qt_arena *arena, const char *path, qt_output **output, qt_error *error) {
     if (!*path || qt_path_is_folder(path)) {
         return QT_FAIL(error, QT_BAD_USAGE, "'%s' is a folder or empty; name a file to write",
@@ -77,7 +72,7 @@ qt_status qt_output_open(qt_arena *arena, const char *path, qt_output **output, 
     }
     qt_output *opened = QT_NEW(arena, qt_output);
     opened->path = qt_copy_text(arena, path);
-    if (is_special(path)) {
+    if (qt_path_is_special(path)) {
         opened->stream = fopen(path, "wb");
     } else {
         open_temporary(arena, opened);
@@ -93,7 +88,7 @@ qt_status qt_output_open(qt_arena *arena, const char *path, qt_output **output, 
 }
 
 qt_status qt_output_check(const char *path, qt_error *error) {
-    if (is_special(path) && !qt_path_is_folder(path)) {
+    if (qt_path_is_special(path) && !qt_path_is_folder(path)) {
         return QT_OK; /* opening a pipe would end its reader */
     }
     qt_arena arena = {0};

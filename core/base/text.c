@@ -118,7 +118,7 @@ size_t qt_utf8_decode(const char *text, uint32_t *code_point) {
     return code < smallest[length] || code > 0x10ffff || is_surrogate ? 0 : length;
 }
 
-static bool is_control(uint32_t code) {
+bool qt_is_control(uint32_t code) {
     bool reorders = (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
     return code < 0x20 || (code >= 0x7f && code <= 0x9f) || reorders;
 }
@@ -128,7 +128,7 @@ const char *qt_printable(qt_arena *arena, const char *text) {
     while (*text) {
         uint32_t code = 0;
         size_t length = qt_utf8_decode(text, &code);
-        if (length && !is_control(code)) {
+        if (length && !qt_is_control(code)) {
             qt_text_add(&shown, text, length);
         } else if (length > 1) {
             qt_text_print(&shown, "\\u%04x", code);

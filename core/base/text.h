@@ -49,6 +49,8 @@ const char *qt_text_string(const qt_text *text);
 
 /* The length of the valid UTF-8 character at `text`, or 0. */
 size_t qt_utf8_decode(const char *text, uint32_t *code_point);
+/* Whether a character steers a terminal, ends a line or reorders text. */
+bool qt_is_control(uint32_t code);
 /* Valid UTF-8 on one line: control characters and stray bytes become escapes such as \x1b. */
 const char *qt_printable(qt_arena *arena, const char *text);
 
