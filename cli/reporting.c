@@ -1,0 +1,191 @@
+#include "cli/reporting.h"
+
+#include "core/base/checked.h"
+#include "core/base/file.h"
+#include "core/base/log.h"
+#include "core/base/output.h"
+#include "core/ops/registry.h"
+#include "core/report/baseline.h"
+#include "core/report/findings.h"
+#include "core/report/forms.h"
+#include "core/report/gates.h"
+
+#include <math.h>
+
+typedef struct {
+    const char *path;
+    qt_report_writer *write;
+} report_file;
+
+struct cli_reporting {
+    qt_arena *arena;
+    const cli_arguments *arguments;
+    QT_VEC(report_file) files;
+    const qt_baseline *baseline;
+    const qt_labels *labels;
+    qt_report *report;
+};
+
+static qt_status add_file(cli_reporting *reporting, const char *path, qt_error *error) {
+    const cli_arguments *arguments = reporting->arguments;
+    report_file file = {path};
+    QT_TRY(qt_report_writer_for(path, &file.write, error));
+    const char *others[] = {arguments->output, arguments->labels, arguments->config};
+    for (size_t index = 0; index < QT_LENGTH(others); index++) {
+        if (others[index] && qt_path_is_same(path, others[index])) {
+            return QT_FAIL(error, QT_BAD_USAGE,
+                           "%s: the report would replace it; give the report another name", path);
+        }
+    }
+    QT_TRY(qt_output_check(path, error));
+    QT_PUSH(reporting->arena, reporting->files, file);
+    return QT_OK;
+}
+
+/* NAME.report.json beside NAME.onnx. A device or a pipe has nothing beside it. */
+static qt_status add_default_file(cli_reporting *reporting, const char *model, qt_error *error) {
+    if (qt_path_is_special(model)) {
+        return QT_OK;
+    }
+    size_t length = strlen(model) - (qt_has_ending(model, ".onnx") ? strlen(".onnx") : 0);
+    return add_file(reporting, qt_format(reporting->arena, "%.*s.report.json", (int)length, model),
+                    error);
+}
+
+static qt_status check_range(const char *option, cli_number number, double lowest, double highest,
+                             qt_error *error) {
+    if (number.given && !(number.value >= lowest && number.value <= highest)) {
+        return QT_FAIL(error, QT_BAD_USAGE, "--%s: %g is not between %g and %g", option,
+                       number.value, lowest, highest);
+    }
+    return QT_OK;
+}
+
+static qt_status check_gates(const cli_arguments *arguments, qt_error *error) {
+    if (arguments->tolerance.given && !arguments->baseline) {
+        return QT_FAIL(error, QT_BAD_USAGE, "--tolerance needs --baseline REPORT");
+    }
+    QT_TRY(check_range("min-cosine", arguments->min_cosine, -1, 1, error));
+    QT_TRY(check_range("min-agreement", arguments->min_agreement, 0, 1, error));
+    return check_range("tolerance", arguments->tolerance, 0, 1000, error);
+}
+
+qt_status cli_reporting_begin(qt_arena *arena, const cli_arguments *arguments,
+                              cli_reporting **reporting, qt_error *error) {
+    cli_reporting *begun = *reporting = QT_NEW(arena, cli_reporting);
+    *begun = (cli_reporting){arena, arguments};
+    QT_TRY(check_gates(arguments, error));
+    for (size_t index = 0; index < arguments->reports.count; index++) {
+        QT_TRY(add_file(begun, arguments->reports.items[index], error));
+    }
+    if (!arguments->reports.count && arguments->output) {
+        QT_TRY(add_default_file(begun, arguments->output, error));
+    }
+    if (arguments->baseline) {
+        QT_TRY(qt_baseline_read(arena, arguments->baseline, &begun->baseline, error));
+    }
+    return arguments->labels ? qt_labels_read(arena, arguments->labels, &begun->labels, error)
+                             : QT_OK;
+}
+
+/* NULL if both models can be run on something. */
+static const char *why_unmeasured(qt_arena *arena, const cli_comparison *comparison) {
+    qt_error cause;
+    if (qt_check_operators(comparison->reference, &cause) != QT_OK ||
+        qt_check_operators(comparison->quantized, &cause) != QT_OK) {
+        if (comparison->feeds) {
+            qt_warn("the error cannot be measured: %s", cause.message);
+        }
+        return qt_copy_text(arena, "qtool cannot run some of the model's operators; compare its "
+                                   "outputs with the float model's in your runtime");
+    }
+    return comparison->feeds ? NULL : "there is no data to run the model on; give --eval DATA";
+}
+
+qt_status cli_reporting_measure(cli_reporting *reporting, const cli_comparison *comparison,
+                                qt_error *error) {
+    qt_arena *arena = reporting->arena;
+    qt_measurement *measurement =
+        qt_measure_weights(arena, qt_pair_create(arena, comparison->reference,
+                                                 comparison->quantized, comparison->plan));
+    const char *unmeasured = why_unmeasured(arena, comparison);
+    if (!unmeasured) {
+        qt_measure_request request = {comparison->feeds, reporting->labels,
+                                      .is_thorough = !comparison->feeds_are_kept};
+        QT_TRY(qt_measure_feeds(arena, measurement, &request, error));
+    }
+    if (!unmeasured && !measurement->feeds) {
+        unmeasured = "no feeds were kept; give --eval DATA, or raise calibration.keep_feeds";
+    }
+    qt_report *report = reporting->report = qt_report_create(arena, measurement);
+    report->float_bytes = comparison->reference->file_bytes;
+    report->unmeasured = unmeasured;
+    report->source = unmeasured                   ? QT_NO_DATA
+                     : comparison->feeds_are_kept ? QT_KEPT_FEEDS
+                                                  : QT_EVAL_DATA;
+    report->calibration_feeds = comparison->calibration_feeds;
+    return QT_OK;
+}
+
+static double or_else(cli_number number, double fallback) {
+    return number.given ? number.value : fallback;
+}
+
+static void apply_gates(const cli_reporting *reporting) {
+    const cli_arguments *arguments = reporting->arguments;
+    qt_limits limits = {or_else(arguments->min_sqnr, NAN), or_else(arguments->min_cosine, NAN),
+                        or_else(arguments->min_agreement, NAN),
+                        arguments->max_size ? (double)arguments->max_size : NAN};
+    qt_apply_limits(reporting->report, &limits);
+    if (reporting->baseline) {
+        qt_apply_baseline(reporting->report, reporting->baseline,
+                          or_else(arguments->tolerance, QT_DEFAULT_TOLERANCE));
+    }
+}
+
+static qt_status write_file(const qt_report *report, const report_file *file, qt_error *error) {
+    qt_arena scratch = {0};
+    qt_text text = {.arena = &scratch};
+    file->write(report, &text);
+    qt_status status = qt_write_file(file->path, text.data, text.length, error);
+    qt_arena_free(&scratch);
+    return status;
+}
+
+static qt_status judge(const qt_report *report, qt_error *error) {
+    size_t failed = qt_failed_verdicts(report);
+    if (!failed) {
+        return QT_OK;
+    }
+    const qt_verdict *first = report->verdicts.items;
+    while (first->passed != 0) {
+        first++;
+    }
+    return QT_FAIL(error, QT_GATE_FAILED, "%s%s", first->message,
+                   failed > 1 ? qt_format(report->arena, " (and %zu more failed)", failed - 1)
+                              : "");
+}
+
+qt_status cli_reporting_finish(cli_reporting *reporting, const char *quantized_path,
+                               uint64_t quantized_bytes, qt_error *error) {
+    qt_report *report = reporting->report;
+    report->title = qt_path_name(quantized_path);
+    report->quantized_bytes = quantized_bytes;
+    qt_add_findings(report);
+    apply_gates(reporting);
+    report->warnings = *qt_log_warnings();
+    report->notes = *qt_log_notes();
+    qt_strings written = {0};
+    for (size_t index = 0; index < reporting->files.count; index++) {
+        QT_TRY(write_file(report, &reporting->files.items[index], error));
+        QT_PUSH(reporting->arena, written, reporting->files.items[index].path);
+    }
+    report->files = written;
+    if (!reporting->arguments->quiet) {
+        qt_text summary = {.arena = reporting->arena};
+        qt_write_summary(report, &summary);
+        fputs(summary.data, stdout);
+        fflush(stdout); /* ahead of a failed gate's line on standard error */
+    }
+    return judge(report, error);
+}

@@ -1,0 +1,27 @@
+/* Differences added up without rounding, so that the order in which they come does not matter. */
+#ifndef QT_MEASURE_POOL_H
+#define QT_MEASURE_POOL_H
+
+#include "core/measure/difference.h"
+
+enum {
+    QT_POOL_DIGITS = 92 /* of 24 bits, which span every double and leave room for carries */
+};
+
+typedef struct {
+    int64_t digits[QT_POOL_DIGITS];
+} qt_exact_sum;
+
+/* `{0}` is empty. */
+typedef struct {
+    qt_difference counts;
+    qt_exact_sum signal;
+    qt_exact_sum noise;
+    qt_exact_sum energy;
+    qt_exact_sum product;
+} qt_pool;
+
+void qt_pool_add(qt_pool *pool, const qt_difference *part);
+qt_difference qt_pool_total(const qt_pool *pool);
+
+#endif

@@ -1,0 +1,91 @@
+#include "core/report/advice.h"
+
+#include "core/qconfig/yaml.h"
+
+enum {
+    WIDTH = 80,
+    KEY_WIDTH = 72,
+};
+
+void qt_advise(qt_arena *arena, qt_advice *advice, const char *layer, const char *rule) {
+    if (!qt_map_get(&advice->advised, layer)) {
+        qt_map_put(&advice->advised, arena, layer, advice);
+        QT_PUSH(arena, advice->rules, (qt_advised_rule){layer, rule});
+    }
+}
+
+void qt_advice_merge(qt_arena *arena, qt_advice *advice, const qt_advice *more) {
+    advice->target = advice->target ? advice->target : more->target;
+    for (size_t index = 0; index < more->rules.count; index++) {
+        qt_advise(arena, advice, more->rules.items[index].layer, more->rules.items[index].rule);
+    }
+}
+
+/* A name that would read as a pattern, or is not UTF-8, becomes a glob for itself. */
+static const char *key_for(qt_arena *arena, const char *name) {
+    bool reads_as_regex = strncasecmp(name, "re:", 3) == 0;
+    bool needs_glob = reads_as_regex || strpbrk(name, "*?[");
+    qt_text glob = {.arena = arena};
+    for (const char *at = name; *at;) {
+        uint32_t code = 0;
+        size_t length = qt_utf8_decode(at, &code);
+        needs_glob |= !length;
+        if (reads_as_regex && at == name) {
+            qt_text_print(&glob, "[%c]", *at);
+        } else {
+            qt_text_add(&glob, "\\", strchr("*?[\\", *at) != NULL);
+            qt_text_add(&glob, length ? at : "?", length ? length : 1);
+        }
+        at += length ? length : 1;
+    }
+    return needs_glob ? glob.data : name;
+}
+
+/* Folded where it is long, and without the characters that could start markup. */
+static const char *quoted(qt_arena *arena, const char *text) {
+    qt_text plain = {.arena = arena};
+    qt_text safe = {.arena = arena};
+    qt_yaml_quote(&plain, text);
+    size_t line_start = 0;
+    for (const char *at = plain.data; *at;) {
+        size_t length = *at != '\\' ? 1 : at[1] == 'U' ? 10 : 2;
+        bool folds = safe.length - line_start + length > KEY_WIDTH - 2 && at[1];
+        if (folds) {
+            qt_text_print(&safe, "\\\n    ");
+            line_start = safe.length;
+        }
+        if (strchr("<>&`", *at) || (folds && *at == ' ')) {
+            qt_text_print(&safe, "\\x%02x", *at);
+        } else {
+            qt_text_add(&safe, at, length);
+        }
+        at += length;
+    }
+    return safe.data;
+}
+
+static void add_rule(qt_text *text, const qt_advised_rule *rule) {
+    const char *key = quoted(text->arena, key_for(text->arena, rule->layer));
+    if (strchr(key, '\n')) {
+        qt_text_print(text, "  ? %s\n  : %s\n", key, rule->rule);
+    } else {
+        bool fits = strlen(key) + strlen(rule->rule) + 4 <= WIDTH;
+        qt_text_print(text, "  %s:%s%s\n", key, fits ? " " : "\n    ", rule->rule);
+    }
+}
+
+const char *qt_advice_text(qt_arena *arena, const qt_advice *advice, const qt_qconfig *base) {
+    qt_text text = {.arena = arena};
+    if (base && (advice->target || advice->rules.count)) {
+        bool is_preset = qt_equal(base->name, base->base);
+        qt_text_print(&text, "extends: %s\n", is_preset ? base->name : quoted(arena, base->name));
+    }
+    if (advice->target) {
+        qt_text_print(&text, "target: %s\n", advice->target);
+    }
+    for (size_t index = 0; index < advice->rules.count; index++) {
+        qt_text_print(&text, "%s", index ? "" : "modules:\n");
+        add_rule(&text, &advice->rules.items[index]);
+    }
+    return qt_text_string(&text);
+}

@@ -1,0 +1,27 @@
+/* Qconfig lines for findings to suggest, safe to show in a terminal and in Markdown. */
+#ifndef QT_REPORT_ADVICE_H
+#define QT_REPORT_ADVICE_H
+
+#include "core/base/map.h"
+#include "core/qconfig/qconfig.h"
+
+typedef struct {
+    const char *layer;
+    const char *rule; /* YAML on one line */
+} qt_advised_rule;
+
+/* `{0}` is none. */
+typedef struct {
+    const char *target; /* or NULL */
+    QT_VEC(qt_advised_rule) rules;
+    qt_map advised; /* the layers that have a rule */
+} qt_advice;
+
+/* The first rule for a layer stands. */
+void qt_advise(qt_arena *arena, qt_advice *advice, const char *layer, const char *rule);
+void qt_advice_merge(qt_arena *arena, qt_advice *advice, const qt_advice *more);
+
+/* "" for no advice. With `base`, a whole file that extends it. */
+const char *qt_advice_text(qt_arena *arena, const qt_advice *advice, const qt_qconfig *base);
+
+#endif

@@ -1,0 +1,91 @@
+#include "core/report/gates.h"
+
+#include <math.h>
+
+static const struct {
+    const char *name;
+    double factor;
+    int decimals;
+    const char *unit;
+} FIGURES[] = {
+    [QT_FIGURE_SQNR] = {"SQNR", 1, 2, " dB"},
+    [QT_FIGURE_COSINE] = {"cosine", 1, 7, ""},
+    [QT_FIGURE_TOP1] = {"top-1 agreement", 100, 2, "%"},
+    [QT_FIGURE_EQUAL] = {"share of equal values", 100, 2, "%"},
+    [QT_FIGURE_ACCURACY] = {"accuracy", 100, 2, "%"},
+    [QT_FIGURE_SIZE] = {"size", 1, 0, " bytes"},
+};
+
+const char *qt_figure_value_text(qt_arena *arena, qt_figure figure, double value) {
+    return qt_format(arena, "%.*f%s", FIGURES[figure].decimals, value * FIGURES[figure].factor,
+                     FIGURES[figure].unit);
+}
+
+void qt_add_verdict(qt_report *report, const qt_check *check) {
+    qt_arena *arena = report->arena;
+    const char *name = FIGURES[check->figure].name;
+    const char *subject =
+        check->output ? qt_format(arena, "%s of '%s'", name, check->output) : name;
+    const char *obstacle = check->obstacle && *check->obstacle ? check->obstacle : NULL;
+    if (!obstacle && isnan(check->value)) {
+        obstacle = report->unmeasured ? report->unmeasured : "it was not measured";
+    }
+    bool is_ceiling = check->figure == QT_FIGURE_SIZE;
+    bool passed =
+        !obstacle && (is_ceiling ? check->value <= check->limit : check->value >= check->limit);
+    qt_text message = {.arena = arena};
+    qt_text_print(&message, "--%s: the %s ", check->gate, subject);
+    if (obstacle) {
+        qt_text_print(&message, "cannot be judged: %s", obstacle);
+    } else {
+        const char *relation =
+            is_ceiling ? (passed ? "at most" : "above") : (passed ? "at least" : "below");
+        qt_text_print(&message, "is %s, %s %s%s",
+                      qt_figure_value_text(arena, check->figure, check->value), relation,
+                      qt_figure_value_text(arena, check->figure, check->limit),
+                      check->remark ? check->remark : "");
+    }
+    QT_PUSH(arena, report->verdicts,
+            (qt_verdict){check->gate, subject, check->limit, check->value, passed, message.data});
+}
+
+static double figure_of(const qt_output_row *output, qt_figure figure) {
+    return figure == QT_FIGURE_SQNR     ? output->sqnr_db
+           : figure == QT_FIGURE_COSINE ? output->cosine
+           : figure == QT_FIGURE_TOP1   ? output->top1_agreement
+                                        : output->equal_share;
+}
+
+/* To every output that has the figure or a problem. If there is none, the gate fails. */
+static void limit_outputs(qt_report *report, const char *gate, qt_figure figure, double limit,
+                          const char *if_none) {
+    if (isnan(limit)) {
+        return;
+    }
+    size_t before = report->verdicts.count;
+    for (size_t index = 0; index < report->outputs.count; index++) {
+        const qt_output_row *output = &report->outputs.items[index];
+        bool picks_itself = figure == QT_FIGURE_TOP1 && !isnan(output->equal_share);
+        qt_figure own = picks_itself ? QT_FIGURE_EQUAL : figure;
+        if (!isnan(figure_of(output, own)) || *output->problem) {
+            qt_add_verdict(report, &(qt_check){gate, own, output->name, figure_of(output, own),
+                                               limit, output->problem});
+        }
+    }
+    if (report->verdicts.count == before) {
+        qt_add_verdict(report, &(qt_check){gate, figure, NULL, NAN, limit,
+                                           report->unmeasured ? report->unmeasured : if_none});
+    }
+}
+
+void qt_apply_limits(qt_report *report, const qt_limits *limits) {
+    static const char no_floats[] = "no output holds floats";
+    limit_outputs(report, "min-sqnr", QT_FIGURE_SQNR, limits->min_sqnr, no_floats);
+    limit_outputs(report, "min-cosine", QT_FIGURE_COSINE, limits->min_cosine, no_floats);
+    limit_outputs(report, "min-agreement", QT_FIGURE_TOP1, limits->min_agreement,
+                  "no output holds classes or their scores");
+    if (!isnan(limits->max_size)) {
+        qt_add_verdict(report, &(qt_check){"max-size", QT_FIGURE_SIZE, NULL,
+                                           (double)report->quantized_bytes, limits->max_size});
+    }
+}

@@ -1,0 +1,221 @@
+#include "core/report/report.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+static double share_of(double part, double whole) {
+    return whole > 0 ? part / whole : NAN;
+}
+
+static const char *problem_of(qt_arena *arena, const qt_difference *difference) {
+    if (difference->broken) {
+        return qt_format(arena, "%" PRIu64 " values are not finite, though the float model's are",
+                         difference->broken);
+    }
+    if (difference->misfits) {
+        return qt_format(arena, "its shape differs from the float model's on %" PRIu64 " feeds",
+                         difference->misfits);
+    }
+    if (difference->undefined) {
+        return qt_format(arena, "%" PRIu64 " values are not finite in the float model itself",
+                         difference->undefined);
+    }
+    return "";
+}
+
+static qt_output_row output_row(qt_arena *arena, const qt_value *output,
+                                const qt_output_figures *figures) {
+    const qt_difference *difference = &figures->difference;
+    bool was_compared = !isnan(qt_noise_ratio(difference)) && !difference->broken;
+    return (qt_output_row){
+        .name = output->name,
+        .sqnr_db = qt_sqnr_db(difference),
+        .cosine = qt_cosine(difference),
+        .max_error = was_compared ? difference->largest : NAN,
+        .top1_agreement = share_of((double)figures->agreed, (double)figures->decisions),
+        .equal_share = 1 - share_of(difference->noise, (double)difference->integers),
+        .problem = problem_of(arena, difference),
+    };
+}
+
+static const char *dtype_text(qt_dtype dtype) {
+    return dtype ? qt_dtype_name(dtype) : NULL;
+}
+
+static qt_weight_row weight_row(const qt_layer *layer, const qt_weight_figures *figures) {
+    return (qt_weight_row){
+        .dtype = dtype_text(figures->dtype),
+        .observer = !layer->weight              ? NULL
+                    : layer->weight->is_learned ? "learned"
+                                                : qt_observer_name(layer->weight->spec.observer),
+        .granularity = figures->has_granularity ? qt_granularity_name(figures->granularity) : NULL,
+        .sqnr_db = qt_sqnr_db(&figures->difference),
+    };
+}
+
+static qt_activation_row activation_row(const qt_twin *twin, const qt_spread *spread) {
+    const qt_site *site = &twin->input.site;
+    const qt_activation *planned = twin->layer->input;
+    qt_activation_row row = {
+        .dtype = dtype_text(qt_site_has_codes(site) ? site->encoding.dtype
+                                                    : twin->input.reference->type.dtype),
+        .min = spread->has_range ? spread->covered.min : NAN,
+        .max = spread->has_range ? spread->covered.max : NAN,
+        .scale = qt_site_scale(site),
+        .zero_point = qt_site_zero_point(site),
+        .seen_min = spread->count ? spread->seen.min : NAN,
+        .seen_max = spread->count ? spread->seen.max : NAN,
+        .clipped_share =
+            spread->has_range ? share_of((double)spread->clipped, (double)spread->count) : NAN,
+        .channel_imbalance = qt_channel_imbalance(spread),
+    };
+    if (planned) {
+        row.observer = planned->is_learned ? "learned" : qt_observer_name(planned->spec.observer);
+    }
+    if (planned && planned->leader->range.min < planned->leader->range.max) {
+        row.min = planned->leader->range.min;
+        row.max = planned->leader->range.max;
+    }
+    if (twin->mode == QT_MODE_DYNAMIC) {
+        row.dtype = qt_dtype_name(QT_UINT8); /* all that DynamicQuantizeLinear makes */
+        row.observer = qt_observer_name(QT_OBSERVER_DYNAMIC);
+    }
+    return row;
+}
+
+static double float_bytes_of(const qt_layer *layer) {
+    return (double)qt_bytes_for(layer->stored->constant.dtype, layer->parameters);
+}
+
+static void describe_origin(qt_layer_row *row, const qt_pair *pair) {
+    const qt_twin *twin = row->twin;
+    if (pair->plan) {
+        row->rule = twin->layer->scheme->rule;
+        row->reason = twin->layer->reason;
+        row->has_integer_kernel = twin->layer->has_integer_kernel;
+        row->kernel_reason = twin->layer->kernel_reason;
+    } else if (!twin->node) {
+        row->status = "unmatched";
+        row->reason = "no node of the quantized model was found for it";
+    } else if (twin->is_integer_operator || twin->mode == QT_MODE_FLOAT) {
+        row->has_integer_kernel = twin->is_integer_operator;
+        row->kernel_reason = twin->is_integer_operator ? "" : "it is not quantized";
+    }
+}
+
+static qt_layer_row layer_row(const qt_measurement *measurement, size_t index) {
+    const qt_twin *twin = &measurement->pair->twins[index];
+    const qt_layer_figures *figures = &measurement->layers[index];
+    const qt_layer *layer = twin->layer;
+    qt_layer_row row = {
+        .name = layer->node->name,
+        .module = layer->node->module,
+        .op_type = layer->node->op_type,
+        .status = qt_mode_name(twin->mode),
+        .reason = "",
+        .weight = weight_row(layer, &figures->weight),
+        .activation = activation_row(twin, &figures->input),
+        .sqnr_db = qt_sqnr_db(&figures->gathered),
+        .own_sqnr_db = qt_sqnr_db(&figures->own),
+        .error_share_is_estimated = isnan(figures->damage) ? NAN : figures->damage_is_estimated,
+        .error_rank = NAN,
+        .parameters = (double)layer->parameters,
+        .float_bytes = float_bytes_of(layer),
+        .bytes = twin->node ? (double)twin->stored_bytes : NAN,
+        .multiply_adds =
+            round(share_of((double)figures->multiply_adds, (double)measurement->feeds)),
+        .has_integer_kernel = NAN,
+        .twin = twin,
+        .figures = figures,
+    };
+    describe_origin(&row, measurement->pair);
+    return row;
+}
+
+static void add_shares(qt_report *report) {
+    qt_layer_row *rows = report->layers.items;
+    double damage = 0;
+    double bytes = 0;
+    double multiply_adds = 0;
+    for (size_t index = 0; index < report->layers.count; index++) {
+        damage += fmax(rows[index].figures->damage, 0); /* which also leaves out NAN */
+        bytes += fmax(rows[index].bytes, 0);
+        multiply_adds += fmax(rows[index].multiply_adds, 0);
+    }
+    for (size_t index = 0; index < report->layers.count; index++) {
+        qt_layer_row *row = &rows[index];
+        row->error_share = row->figures->damage / (damage > 0 ? damage : 1);
+        row->bytes_share = share_of(row->bytes, bytes);
+        row->multiply_adds_share = share_of(row->multiply_adds, multiply_adds);
+    }
+}
+
+static int worst_first(const void *a, const void *b) {
+    const qt_layer_row *first = *(const qt_layer_row *const *)a;
+    const qt_layer_row *second = *(const qt_layer_row *const *)b;
+    if (first->error_share != second->error_share) {
+        return first->error_share > second->error_share ? -1 : 1;
+    }
+    return first < second ? -1 : 1;
+}
+
+static void rank_layers(qt_report *report) {
+    qt_layer_row *rows = report->layers.items;
+    for (size_t index = 0; index < report->layers.count; index++) {
+        if (rows[index].error_share > 0) {
+            QT_PUSH(report->arena, report->ranking, &rows[index]);
+        }
+    }
+    if (report->ranking.count) {
+        qsort(report->ranking.items, report->ranking.count, sizeof(qt_layer_row *), worst_first);
+    }
+    for (size_t rank = 0; rank < report->ranking.count; rank++) {
+        rows[report->ranking.items[rank] - rows].error_rank = (double)rank + 1;
+    }
+}
+
+qt_report *qt_report_create(qt_arena *arena, const qt_measurement *measurement) {
+    const qt_pair *pair = measurement->pair;
+    const qt_accuracy *accuracy = &measurement->accuracy;
+    qt_report *report = QT_NEW(arena, qt_report);
+    *report = (qt_report){
+        .arena = arena,
+        .measurement = measurement,
+        .qconfig = pair->plan ? pair->plan->qconfig : NULL,
+        .float_accuracy = share_of((double)accuracy->reference_right, (double)accuracy->samples),
+        .quantized_accuracy =
+            share_of((double)accuracy->quantized_right, (double)accuracy->samples),
+        .suggested_qconfig = "",
+    };
+    const qt_values *outputs = &pair->reference->graph->outputs;
+    for (size_t index = 0; index < outputs->count; index++) {
+        QT_PUSH(arena, report->outputs,
+                output_row(arena, outputs->items[index], &measurement->outputs[index]));
+    }
+    for (size_t index = 0; index < pair->count; index++) {
+        QT_PUSH(arena, report->layers, layer_row(measurement, index));
+    }
+    add_shares(report);
+    rank_layers(report);
+    return report;
+}
+
+const qt_output_row *qt_worst_output(const qt_report *report) {
+    const qt_output_row *worst = NULL;
+    for (size_t index = 0; index < report->outputs.count; index++) {
+        const qt_output_row *output = &report->outputs.items[index];
+        if (output->sqnr_db < (worst ? worst->sqnr_db : INFINITY)) {
+            worst = output;
+        }
+    }
+    return worst;
+}
+
+size_t qt_failed_verdicts(const qt_report *report) {
+    size_t failed = 0;
+    for (size_t index = 0; index < report->verdicts.count; index++) {
+        failed += report->verdicts.items[index].passed == 0;
+    }
+    return failed;
+}

@@ -1,0 +1,130 @@
+/* The report: one model of what quantizing did, which every form is written from.
+ * The arena that it was made in owns it. A number that was not measured is NAN, and such a text is
+ * NULL. Texts hold users' names as they are, so each writer makes them safe in its own way. */
+#ifndef QT_REPORT_REPORT_H
+#define QT_REPORT_REPORT_H
+
+#include "core/measure/measure.h"
+
+enum {
+    QT_REPORT_FORMAT = 1,
+    QT_POOR_DB = 20, /* an output below this is likely to behave differently */
+    QT_GOOD_DB = 30,
+};
+
+typedef struct {
+    const char *dtype;
+    const char *observer;
+    const char *granularity;
+    double sqnr_db;
+} qt_weight_row;
+
+typedef struct {
+    const char *dtype;
+    const char *observer;
+    double min;
+    double max;
+    double scale;
+    double zero_point;
+    double seen_min;
+    double seen_max;
+    double clipped_share;
+    double channel_imbalance;
+} qt_activation_row;
+
+typedef struct {
+    const char *name;
+    const char *module;
+    const char *op_type;
+    const char *rule;
+    const char *status;
+    const char *reason;
+    qt_weight_row weight;
+    qt_activation_row activation;
+    double sqnr_db;
+    double own_sqnr_db;
+    double error_share;
+    double error_share_is_estimated; /* flags are 0, 1 or NAN */
+    double error_rank;
+    double parameters;
+    double float_bytes;
+    double bytes;
+    double bytes_share;
+    double multiply_adds;
+    double multiply_adds_share;
+    double has_integer_kernel;
+    const char *kernel_reason;
+    const qt_twin *twin;
+    const qt_layer_figures *figures;
+} qt_layer_row;
+
+typedef struct {
+    const char *name;
+    double sqnr_db;
+    double cosine;
+    double max_error;
+    double top1_agreement;
+    double equal_share;  /* of an output that is not of floats */
+    const char *problem; /* why the figures cannot be trusted; "" if they can */
+} qt_output_row;
+
+typedef struct {
+    const char *kind;
+    const char *message;
+    qt_strings layers;
+    const char *qconfig; /* lines that act on it; "" if there are none */
+} qt_finding;
+
+typedef struct {
+    const char *gate;    /* the option, without its dashes */
+    const char *subject; /* what it was applied to */
+    double limit;
+    double value;
+    double passed;
+    const char *message;
+} qt_verdict;
+
+typedef struct {
+    const char *layer;
+    const char *message;
+} qt_change;
+
+typedef enum {
+    QT_NO_DATA,
+    QT_KEPT_FEEDS,
+    QT_EVAL_DATA,
+} qt_data_source;
+
+typedef struct {
+    qt_arena *arena;
+    const qt_measurement *measurement;
+    const qt_qconfig *qconfig; /* NULL for a model that was quantized elsewhere */
+    const char *title;         /* the quantized file's name */
+    uint64_t float_bytes;
+    uint64_t quantized_bytes;
+    qt_data_source source;
+    const char *unmeasured; /* why nothing was run, and what to do; NULL if something was */
+    uint64_t calibration_feeds;
+    double float_accuracy;
+    double quantized_accuracy;
+    QT_VEC(qt_output_row) outputs;
+    QT_VEC(qt_layer_row) layers;
+    QT_VEC(const qt_layer_row *) ranking; /* the layers that cause any error, the worst first */
+    QT_VEC(qt_finding) findings;
+    const char *suggested_qconfig; /* a whole file that acts on the findings; "" if there is none */
+    QT_VEC(qt_verdict) verdicts;
+    QT_VEC(qt_change) changes; /* since the baseline */
+    qt_strings warnings;
+    qt_strings notes;
+    qt_strings files; /* the reports that have been written */
+} qt_report;
+
+/* With its outputs, layers and ranking. The caller fills in the fields from `title` to
+ * `calibration_feeds`, and then adds findings and verdicts. */
+qt_report *qt_report_create(qt_arena *arena, const qt_measurement *measurement);
+
+/* The output of lowest SQNR; NULL if none has one. */
+const qt_output_row *qt_worst_output(const qt_report *report);
+size_t qt_failed_verdicts(const qt_report *report);
+
+#endif
