@@ -17,26 +17,28 @@ static qt_status read_preprocessor(const qt_reader *reader, const qt_key *key, c
     return status;
 }
 
-/* They go before those of the base, because the first that matches an input holds. */
+/* They go after those of the base, because the last glob that matches an input holds. */
 static qt_status read_input_rules(const qt_reader *reader, const qt_key *key, const qt_yaml *node,
                                   void *field) {
     QT_TRY(qt_expect(reader, key, node, QT_YAML_MAP, "a mapping from inputs"));
-    qt_input_rules *base = field;
-    qt_input_rules rules = {0};
     qt_map named = {0};
     for (size_t index = 0; index < node->entries.count; index++) {
-        qt_yaml_entry entry = node->entries.items[index];
-        qt_input_rule rule = {.input = entry.key->text};
-        QT_TRY(qt_text_kind.read(reader, &(qt_key){rule.input}, entry.value, &rule.value));
-        QT_PUSH(reader->arena, rules, rule);
-        qt_map_put(&named, reader->arena, rule.input, base);
+        qt_map_put(&named, reader->arena, node->entries.items[index].key->text, field);
     }
+    const qt_input_rules *base = field;
+    qt_input_rules rules = {0};
     for (size_t index = 0; index < base->count; index++) {
         if (!qt_map_get(&named, base->items[index].input)) {
             QT_PUSH(reader->arena, rules, base->items[index]);
         }
     }
-    *base = rules;
+    for (size_t index = 0; index < node->entries.count; index++) {
+        qt_yaml_entry entry = node->entries.items[index];
+        qt_input_rule rule = {.input = entry.key->text};
+        QT_TRY(qt_text_kind.read(reader, &(qt_key){rule.input}, entry.value, &rule.value));
+        QT_PUSH(reader->arena, rules, rule);
+    }
+    *(qt_input_rules *)field = rules;
     return QT_OK;
 }
 
