@@ -76,8 +76,7 @@ qt_status qt_learned_encoding(qt_arena *arena, const qt_node *quantizer, qt_enco
     return QT_OK;
 }
 
-/* The stored codes that a node multiplies by or decodes, or NULL. */
-static const qt_tensor *integer_weight(const qt_node *node) {
+const qt_tensor *qt_integer_weight(const qt_node *node) {
     static const struct {
         const char *op_type;
         size_t input;
@@ -113,7 +112,7 @@ qt_status qt_check_not_converted(qt_arena *arena, const qt_model *model, const q
     const qt_node *example = NULL;
     qt_nodes nodes = qt_graph_all_nodes(arena, model->graph);
     for (size_t index = 0; index < nodes.count; index++) {
-        const qt_tensor *codes = integer_weight(nodes.items[index]);
+        const qt_tensor *codes = qt_integer_weight(nodes.items[index]);
         if (codes) {
             surplus += qt_tensor_count(codes);
             example = example ? example : nodes.items[index];

@@ -16,6 +16,9 @@ qt_node *qt_learned_quantizer_after(const qt_value *value);
 qt_status qt_learned_encoding(qt_arena *arena, const qt_node *quantizer, qt_encoding *encoding,
                               qt_error *error);
 
+/* The stored codes that a node multiplies by or decodes, or NULL. */
+const qt_tensor *qt_integer_weight(const qt_node *node);
+
 /* Refuses a model that holds more integer weights than its layers hold float ones. */
 qt_status qt_check_not_converted(qt_arena *arena, const qt_model *model, const qt_layers *layers,
                                  qt_error *error);

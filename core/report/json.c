@@ -1,11 +1,12 @@
 /* docs/report.schema.json describes what this writes. */
+#include "core/report/json.h"
+
 #include "core/report/fields.h"
 #include "core/report/forms.h"
 
 #include <inttypes.h>
 
-/* Markup is escaped too, so that the text can stand inside an HTML page. */
-static void add_string(qt_text *text, const char *string) {
+void qt_json_string(qt_text *text, const char *string) {
     if (!string) {
         qt_text_print(text, "null");
         return;
@@ -28,10 +29,9 @@ static void add_string(qt_text *text, const char *string) {
     qt_text_print(text, "\"");
 }
 
-static void add_named_string(qt_text *text, const char *before, const char *key,
-                             const char *string) {
+void qt_json_member(qt_text *text, const char *before, const char *key, const char *string) {
     qt_text_print(text, "%s\"%s\": ", before, key);
-    add_string(text, string);
+    qt_json_string(text, string);
 }
 
 static const char *or_null(const char *literal) {
@@ -43,7 +43,7 @@ static void add_strings(qt_text *text, const char *before, const char *key,
     qt_text_print(text, "%s\"%s\": [", before, key);
     for (size_t index = 0; index < strings->count; index++) {
         qt_text_print(text, "%s", index ? ", " : "");
-        add_string(text, strings->items[index]);
+        qt_json_string(text, strings->items[index]);
     }
     qt_text_print(text, "]");
 }
@@ -69,7 +69,7 @@ static void add_fields(qt_text *text, const qt_field *fields, const void *row) {
         }
         const char *value = qt_field_value(text->arena, field, row);
         if (field->kind == QT_FIELD_TEXT) {
-            add_named_string(text, "", field->name + group, value);
+            qt_json_member(text, "", field->name + group, value);
         } else {
             qt_text_print(text, "\"%s\": %s", field->name + group, or_null(value));
         }
@@ -117,33 +117,33 @@ static void add_histogram(qt_text *text, const void *row) {
 
 static void add_finding(qt_text *text, const void *row) {
     const qt_finding *finding = row;
-    add_named_string(text, "", "kind", finding->kind);
-    add_named_string(text, ",\n   ", "message", finding->message);
+    qt_json_member(text, "", "kind", finding->kind);
+    qt_json_member(text, ",\n   ", "message", finding->message);
     add_strings(text, ",\n   ", "layers", &finding->layers);
-    add_named_string(text, ",\n   ", "qconfig", finding->qconfig);
+    qt_json_member(text, ",\n   ", "qconfig", finding->qconfig);
 }
 
-static void add_qconfig(qt_text *text, const qt_qconfig *qconfig) {
+void qt_json_qconfig(qt_text *text, const qt_qconfig *qconfig) {
     qt_text_print(text, ",\n \"qconfig\": ");
     if (!qconfig) {
         qt_text_print(text, "null");
         return;
     }
-    add_named_string(text, "{", "name", qconfig->name);
-    add_named_string(text, ", ", "base", qconfig->base);
-    add_named_string(text, ", ", "target", qconfig->target.name);
+    qt_json_member(text, "{", "name", qconfig->name);
+    qt_json_member(text, ", ", "base", qconfig->base);
+    qt_json_member(text, ", ", "target", qconfig->target.name);
     qt_text_print(text, "}");
 }
 
 static void add_data(qt_text *text, const qt_report *report) {
     static const char *const sources[] = {"none", "kept_feeds", "eval"};
     const qt_measurement *measurement = report->measurement;
-    add_named_string(text, ",\n \"data\": {", "source", sources[report->source]);
+    qt_json_member(text, ",\n \"data\": {", "source", sources[report->source]);
     qt_text_print(text,
                   ", \"feeds\": %" PRIu64 ", \"traced_feeds\": %" PRIu64
                   ", \"calibration_feeds\": %" PRIu64,
                   measurement->feeds, measurement->traced_feeds, report->calibration_feeds);
-    add_named_string(text, ", ", "reason", report->unmeasured ? report->unmeasured : "");
+    qt_json_member(text, ", ", "reason", report->unmeasured ? report->unmeasured : "");
     qt_text_print(text, "},\n \"accuracy\": ");
     if (!measurement->accuracy.samples) {
         qt_text_print(text, "null");
@@ -160,11 +160,11 @@ void qt_write_json_report(const qt_report *report, qt_text *text) {
                   "{\"format\": %d,\n \"size\": {\"float_bytes\": %" PRIu64
                   ", \"quantized_bytes\": %" PRIu64 "}",
                   QT_REPORT_FORMAT, report->float_bytes, report->quantized_bytes);
-    add_qconfig(text, report->qconfig);
+    qt_json_qconfig(text, report->qconfig);
     add_data(text, report);
     add_rows(text, "outputs", qt_output_fields, NULL, ROWS(report->outputs));
     add_rows(text, "findings", NULL, add_finding, ROWS(report->findings));
-    add_named_string(text, ",\n ", "suggested_qconfig", report->suggested_qconfig);
+    qt_json_member(text, ",\n ", "suggested_qconfig", report->suggested_qconfig);
     add_rows(text, "gates", qt_verdict_fields, NULL, ROWS(report->verdicts));
     add_rows(text, "changes", qt_change_fields, NULL, ROWS(report->changes));
     add_strings(text, ",\n ", "warnings", &report->warnings);

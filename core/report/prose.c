@@ -46,7 +46,7 @@ const char *qt_markup_text(qt_arena *arena, const char *text) {
     return qt_text_string(&safe);
 }
 
-static const char *size_text(qt_arena *arena, uint64_t bytes) {
+const char *qt_size_text(qt_arena *arena, uint64_t bytes) {
     static const char *const units[] = {"kB", "MB", "GB", "TB"};
     double size = (double)bytes / 1000;
     size_t unit = 0;
@@ -59,12 +59,12 @@ static const char *size_text(qt_arena *arena, uint64_t bytes) {
 
 static const char *size_fact(qt_arena *arena, const qt_report *report) {
     return qt_format(arena, "%s, %.0f%% of the float model's %s",
-                     size_text(arena, report->quantized_bytes),
+                     qt_size_text(arena, report->quantized_bytes),
                      100 * (double)report->quantized_bytes / (double)QT_MAX(report->float_bytes, 1),
-                     size_text(arena, report->float_bytes));
+                     qt_size_text(arena, report->float_bytes));
 }
 
-static const char *qconfig_fact(qt_arena *arena, const qt_qconfig *qconfig) {
+const char *qt_qconfig_text(qt_arena *arena, const qt_qconfig *qconfig) {
     if (qt_equal(qconfig->name, qconfig->base)) {
         return qt_format(arena, "the preset %s, for the target %s", qconfig->base,
                          qconfig->target.name);
@@ -128,7 +128,7 @@ qt_facts qt_report_facts(qt_arena *arena, const qt_report *report) {
     qt_facts facts = {0};
     QT_PUSH(arena, facts, (qt_fact){"Size", size_fact(arena, report)});
     if (report->qconfig) {
-        QT_PUSH(arena, facts, (qt_fact){"Qconfig", qconfig_fact(arena, report->qconfig)});
+        QT_PUSH(arena, facts, (qt_fact){"Qconfig", qt_qconfig_text(arena, report->qconfig)});
     }
     QT_PUSH(arena, facts, (qt_fact){"Layers", layers_fact(arena, report)});
     if (report->qconfig && report->layers.count) {

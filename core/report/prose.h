@@ -11,6 +11,8 @@ const char *qt_figure_text(qt_arena *arena, int digits, double number);
 
 /* "1 layer", "2 layers". */
 const char *qt_counted(qt_arena *arena, uint64_t count, const char *noun);
+const char *qt_size_text(qt_arena *arena, uint64_t bytes);
+const char *qt_qconfig_text(qt_arena *arena, const qt_qconfig *qconfig);
 
 /* Safe as the text or an attribute of HTML and XML. */
 const char *qt_markup_text(qt_arena *arena, const char *text);
