@@ -1,0 +1,38 @@
+"""Small networks that several test files quantize."""
+
+import numpy as np
+
+from support.builder import Builder
+
+
+def conv(net, x, inputs, outputs, name=None, size=3, **attributes):
+    weight = net.weight(outputs, inputs // attributes.get("group", 1), size, size)
+    return net.Conv(x, weight, net.normal(outputs) / 4, pads=[size // 2] * 4, name=name, **attributes)
+
+
+def linear(net, x, inputs, outputs, name=None):
+    return net.Gemm(x, net.weight(outputs, inputs), net.normal(outputs) / 4, transB=1, name=name)
+
+
+def residual_cnn(opset=17, dtype=np.float32):
+    """A stem, a residual block with a depthwise Conv, a Concat, and a Linear head."""
+    net = Builder(opset, dtype=dtype)
+    x = net.input("x", [1, 3, 12, 12])
+    x = net.Relu(conv(net, x, 3, 16, "/stem/Conv"), name="/stem/Relu")
+    x = net.MaxPool(x, kernel_shape=[2, 2], strides=[2, 2], name="/pool/MaxPool")
+    y = net.Relu(conv(net, x, 16, 16, "/block/conv1/Conv", group=16), name="/block/Relu")
+    y = conv(net, y, 16, 16, "/block/conv2/Conv", size=1)
+    x = net.Relu(net.Add(x, y, name="/block/Add"), name="/block/Relu_1")
+    sides = [net.Relu(conv(net, x, 16, 16, f"/{side}/Conv")) for side in ("left", "right")]
+    x = net.Flatten(net.GlobalAveragePool(net.Concat(*sides, axis=1)))
+    net.output(linear(net, x, 32, 10, "/head/Gemm"), 2)
+    return net
+
+
+def perceptron(width=128, depth=3, dtype=np.float32):
+    net = Builder(dtype=dtype)
+    x = net.input("x", [4, width])
+    for index in range(depth):
+        x = linear(net, net.Relu(x) if index else x, width, width, f"/linear{index}/Gemm")
+    net.output(x, 2)
+    return net
