@@ -1,0 +1,90 @@
+#include "tests/unit/unit.h"
+
+#include "core/graph/edit.h"
+#include "core/interp/program.h"
+#include "core/tensor/cast.h"
+
+/* y = -(x @ -w) with w = [[3]]; the inner negation is folded, and the product's weight packed. */
+typedef struct {
+    qt_arena arena;
+    qt_value *x;
+    qt_value *w;
+    qt_value *product;
+    qt_value *y;
+    const qt_program *program;
+} example;
+
+static qt_tensor matrix_of(float number) {
+    return qt_tensor_from(QT_FLOAT32, QT_SHAPE(1, 1), &number);
+}
+
+static void build(example *net) {
+    qt_model *model = qt_model_adopt(&net->arena, qt_model_create());
+    qt_graph *graph = model->graph;
+    qt_model_set_opset(model, "", 17);
+    qt_value *negated = qt_value_create(graph, "negated");
+    net->x = qt_value_create(graph, "x");
+    net->w = qt_constant_derive(graph, "w", "stored", matrix_of(3));
+    net->product = qt_value_create(graph, "product");
+    net->y = qt_value_create(graph, "y");
+    qt_graph_add_input(graph, net->x);
+    qt_node_emit(NULL, "Neg", negated, QT_VALUES(net->w));
+    qt_node_emit(NULL, "MatMul", net->product, QT_VALUES(net->x, negated));
+    qt_node_emit(NULL, "Neg", net->y, QT_VALUES(net->product));
+    qt_graph_set_output(graph, 0, net->y);
+    qt_error error;
+    assert_ok(qt_program_create(&net->arena, model, &net->program, &error));
+}
+
+static int64_t run(example *net, const qt_program *program, float first, float second,
+                   const qt_tap *tap) {
+    qt_error error;
+    qt_tensor *tensors = qt_arena_tensors(&net->arena, 3);
+    tensors[0] = matrix_of(first);
+    tensors[1] = matrix_of(second);
+    assert_ok(qt_program_run(program, tensors, &tensors[2], tap, &error));
+    return qt_tensor_integer(&tensors[2], 0);
+}
+
+static qt_status slice(example *net, qt_value **given, size_t count, const qt_program **program) {
+    qt_error error;
+    return qt_program_slice(&net->arena, net->program, (qt_values){given, count},
+                            (qt_values){&net->y, 1}, program, &error);
+}
+
+TEST(slices_start_anywhere_and_replace_packed_weights) {
+    example net = {0};
+    const qt_program *program = NULL;
+    build(&net);
+    assert_ok(slice(&net, QT_VALUES(net.product), &program));
+    assert_int_equal(run(&net, program, 5, 0, NULL), -5);
+    assert_ok(slice(&net, QT_VALUES(net.x, net.w), &program));
+    assert_int_equal(run(&net, program, 5, 7, NULL), 35);
+    assert_int_equal(run(&net, net.program, 5, 0, NULL), 15);
+    assert_int_equal(slice(&net, QT_VALUES(net.w), &program), QT_BAD_INPUT);
+    qt_arena_free(&net.arena);
+}
+
+static qt_status replace(void *wanted, const qt_value *value, qt_tensor *tensor, qt_error *error) {
+    (void)error;
+    if (value == wanted) {
+        qt_tensor_release(tensor);
+        *tensor = matrix_of(4);
+    }
+    return QT_OK;
+}
+
+TEST(tap_replaces_a_value) {
+    example net = {0};
+    build(&net);
+    assert_int_equal(run(&net, net.program, 5, 0, &(qt_tap){replace, net.product}), -4);
+    qt_arena_free(&net.arena);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(slices_start_anywhere_and_replace_packed_weights),
+        cmocka_unit_test(tap_replaces_a_value),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
