@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+from support.rewriter import Rewriter
 from support.tool import Tool
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -11,3 +12,9 @@ ROOT = Path(__file__).resolve().parent.parent
 def qtool(tmp_path):
     """The built binary, run inside the test's own folder."""
     return Tool(Path(os.environ.get("QTOOL", ROOT / "build/qtool")).resolve(), tmp_path)
+
+
+@pytest.fixture
+def rewriter(qtool):
+    """Runs single passes over a model."""
+    return Rewriter(qtool)
