@@ -141,12 +141,16 @@ def test_names_become_unique_and_stay_where_they_are(rewriter):
 def dynamic_model():
     net = Builder()
     hidden = net.Add(net.input("x", ["batch", "?", -1, 4]), net.input("z", ["batch", "?", 1, 4]))
-    net.outputs.append(declare(net.Reshape(hidden, net.Shape("x")), np.float32, ["batch", "?", -1, 4]))
+    net.outputs.append(
+        declare(net.Reshape(hidden, net.Shape("x")), np.float32, ["batch", "?", -1, 4])
+    )
     return net.model()
 
 
 def test_input_shape_fixes_its_symbols_everywhere(qtool):
-    qtool("prepare", qtool.save_model(dynamic_model()), "--input-shape", "x=2x3x5x4", "-o", "p.onnx")
+    qtool(
+        "prepare", qtool.save_model(dynamic_model()), "--input-shape", "x=2x3x5x4", "-o", "p.onnx"
+    )
     graph = onnx.load(qtool.folder / "p.onnx").graph
     shapes = [value.type.tensor_type.shape.dim for value in [*graph.input, *graph.output]]
     sizes = [[dim.dim_param or dim.dim_value for dim in shape] for shape in shapes]

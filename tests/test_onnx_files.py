@@ -55,7 +55,9 @@ def annotated_model():
     branch = net.subgraph()
     branch.output(branch.Add(x, np.ones(1, np.float32)), 5)
     tensor = numpy_helper.from_array(np.arange(3), "named")
-    options = dict(f=0.0, i=-1, s=b"a\0\xff", t=tensor, g=branch.graph(), fs=[1.5], js=[-2, 1 << 40])
+    options = dict(
+        f=0.0, i=-1, s=b"a\0\xff", t=tensor, g=branch.graph(), fs=[1.5], js=[-2, 1 << 40]
+    )
     options |= dict(ss=["", "é"], ts=[tensor], tp=helper.make_tensor_type_proto(1, [2]))
     net.node("Strange", x, "", net.weight(2, 2), domain="mine", outputs=["y", "", "z"], **options)
     net.output("y", 0)
@@ -132,7 +134,10 @@ def test_elements_may_come_in_pieces(rewriter):
     values = np.array([1, 2, 3], np.float32).tobytes()
     header = TensorProto(name="pieces", data_type=1, dims=[3]).SerializeToString()
     tensor = header + b"\x25" + values[:4] + field(4, values[4:])
-    assert rewriter.apply(file_with(rewriter, field(5, tensor))).graph.initializer[1].raw_data == values
+    assert (
+        rewriter.apply(file_with(rewriter, field(5, tensor))).graph.initializer[1].raw_data
+        == values
+    )
 
 
 def sparse(indices, dims=(2, 3)):
@@ -341,5 +346,7 @@ def test_damaged_copies_work_or_are_refused(rewriter):
         for _ in range(chance.choice([1, 1, 3])):
             contents[chance.randrange(len(contents))] ^= 1 << chance.randrange(8)
         path.write_bytes(contents[: chance.randrange(len(contents) * 10)])
-        statuses.add(rewriter(path, os.devnull, "normalize", 21, "simplify", status=None).returncode)
+        statuses.add(
+            rewriter(path, os.devnull, "normalize", 21, "simplify", status=None).returncode
+        )
     assert {0, 3} <= statuses <= {0, 3, 4}

@@ -216,7 +216,9 @@ def test_if_on_a_constant_gives_way(simplify, condition, left):
     then, other = net.subgraph(), net.subgraph()
     then.output(batch_norm(then, conv(then, x, pads=[1] * 4)), 4)
     other.output(other.Identity(x), 4)
-    result = net.If(net.Not(np.array(not condition)), then_branch=then.graph(), else_branch=other.graph())
+    result = net.If(
+        net.Not(np.array(not condition)), then_branch=then.graph(), else_branch=other.graph()
+    )
     assert operators(simplify(net, result)) == left
 
 
