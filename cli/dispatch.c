@@ -9,6 +9,13 @@
 
 #include <stdlib.h>
 
+#pragma weak cli_prepare
+#pragma weak cli_calibrate
+#pragma weak cli_convert
+#pragma weak cli_quantize
+#pragma weak cli_compare
+#pragma weak cli_inspect
+
 typedef struct {
     const char *name;
     unsigned bit;
