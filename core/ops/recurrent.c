@@ -228,9 +228,10 @@ static qt_status run_direction(const layer *net, qt_error *error) {
     for (int64_t row = 0; row < net->batch; row++) {
         longest = QT_MAX(longest, length_of(net, row));
         for (int state = 0; state < STATE_COUNT; state++) {
+            float *values = net->states[state] + row * net->size;
+            qt_row_fill(0, values, net->size);
             if (net->initial[state]) {
-                copy_row(net->initial[state] + state_offset(net, row),
-                         net->states[state] + row * net->size, net->size);
+                copy_row(net->initial[state] + state_offset(net, row), values, net->size);
             }
         }
     }
