@@ -220,7 +220,8 @@ static bool has_fraction(const qt_row *row) {
     bool found = false;
     for (size_t column = 0; column < row->cells.count; column++) {
         qt_bytes cell = row->cells.items[column];
-        found |= memchr(cell.data, '.', cell.size) || memchr(cell.data, ',', cell.size);
+        found |= (memchr(cell.data, '.', cell.size) || memchr(cell.data, ',', cell.size)) &&
+                 qt_cell_is_numeric(cell);
     }
     return found;
 }
@@ -236,11 +237,30 @@ static bool is_numbered_header(const sniffed_row *row, const sniffed_row *below)
            (below->contents.numbers > next || has_fraction(&below->row));
 }
 
-/* A title may hold a number, but has more words or fewer cells than the data. */
-static bool is_data(const row_contents *row, const row_contents *typical) {
-    bool is_wide = 2 * (row->numbers + row->words) > typical->numbers + typical->words;
-    bool is_wordy = row->words > typical->words && row->words >= row->numbers;
-    return row->numbers && (!row->words || (is_wide && !is_wordy));
+static bool is_wide(const sniffed_row *row, const sniffed_row *typical) {
+    return 2 * (row->contents.numbers + row->contents.words) >
+           typical->contents.numbers + typical->contents.words;
+}
+
+/* A title or header may hold a whole number, but has more words or fewer cells than the data. */
+static bool is_data(const sniffed_row *row, const sniffed_row *typical) {
+    const row_contents *found = &row->contents;
+    bool is_wordy = found->words > typical->contents.words && found->words >= found->numbers &&
+                    !(row->row.cells.count == typical->row.cells.count && has_fraction(&row->row));
+    return found->numbers && (!found->words || (is_wide(row, typical) && !is_wordy));
+}
+
+/* A short row of numbers is data too, such as a few tokens, unless a header follows it. */
+static const sniffed_row *first_data_row(const sniffing *found, const sniffed_row *typical) {
+    const sniffed_row *first = found->rows;
+    for (const sniffed_row *row = first; row < typical; row++) {
+        if (!is_data(row, typical)) {
+            first = first == row || is_wide(row, typical) ? row + 1 : first;
+        } else if (is_wide(row, typical)) {
+            break;
+        }
+    }
+    return first;
 }
 
 /* The middle one of the rows that have numbers, or NULL. */
@@ -262,9 +282,9 @@ static const sniffed_row *find_header(qt_arena *arena, const qt_inputs *inputs,
     size_t most = 0;
     for (const sniffed_row *row = found->rows; row < data; row++) {
         size_t filled = row->contents.numbers + row->contents.words;
-        bool is_wide = row->row.cells.count >= data->row.cells.count;
+        bool spans = row->row.cells.count >= data->row.cells.count;
         size_t score = (names_a_column(arena, inputs, &row->row) ? MAX_COLUMNS : 0) +
-                       (is_wide || 2 * filled > data->row.cells.count ? filled : 0);
+                       (spans || 2 * filled > data->row.cells.count ? filled : 0);
         if (score > most) {
             header = row;
             most = score;
@@ -292,10 +312,7 @@ qt_status qt_find_layout(qt_arena *arena, const qt_inputs *inputs, const char *p
                        "token ids, not text",
                        SNIFFED_ROWS);
     }
-    const sniffed_row *data = found->rows;
-    while (data < typical && !is_data(&data->contents, &typical->contents)) {
-        data++;
-    }
+    const sniffed_row *data = first_data_row(found, typical);
     const sniffed_row *header = find_header(arena, inputs, found, data);
     if (!header && data + 1 < found->rows + found->count && is_numbered_header(data, data + 1)) {
         qt_note("%s:%zu: the row 0, 1, ... is read as a header", path, data->row.line);

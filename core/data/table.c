@@ -75,6 +75,10 @@ static void weigh_row(const table_reader *reader, mark_evidence *evidence) {
 static qt_status choose_decimal(table_reader *reader, const mark_evidence *evidence,
                                 qt_error *error) {
     const char *given = reader->source->inputs->request.options->table.decimal;
+    if (given && !qt_is_one_of(given, (const char *[]){".", ",", "point", "comma", NULL})) {
+        return QT_FAIL(error, QT_BAD_USAGE,
+                       "data.table.decimal in the qconfig must be \".\" or \",\"");
+    }
     if (given) {
         reader->decimal = qt_equal(given, ",") || qt_equal(given, "comma") ? ',' : '.';
     } else if (evidence->line && !evidence->points == !evidence->commas) {

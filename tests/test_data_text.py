@@ -1,0 +1,202 @@
+"""JSON, JSON Lines, CSV and TSV, and the inputs that they lack."""
+
+import json
+
+import numpy as np
+import pytest
+from support.builder import Builder
+from support.feeds import Reading, echo, same
+
+ROWS = np.float32([[1.5, -2, 1234.25], [0.125, 5, 6], [7, 0.5, -9]])
+FEATURES = echo(x=["n", 3])
+CLEAN = "a,b,c\n1.5,-2,1234.25\n0.125,5,6\n7,0.5,-9\n"
+GERMAN = CLEAN.replace(",", ";").replace(".", ",")
+RECORDS = [{"x": row} for row in ROWS.tolist()]
+LINES = "".join(f"{json.dumps(record)}\n" for record in RECORDS)
+
+TABLES = {
+    "clean": CLEAN,
+    "no header": CLEAN[6:],
+    "decimal commas": GERMAN,
+    "grouped digits": GERMAN.replace("1234", "1.234"),
+    "spaces in digits": GERMAN.replace("1234", "1\u202f234"),
+    "quoted": '"a","b","c"\n"1.5","-2","1,234.25"\n"0.125", "5",="6"\n"7","50%","(9)"',
+    "tabs": CLEAN.replace(",", "\t"),
+    "pipes and blanks": CLEAN.replace(",", " | "),
+    "spaces": "# a b c\n" + CLEAN[6:].replace(",", "  "),
+    "separator line": "sep=;\n" + GERMAN,
+    "title": "Samples,,\nExported,2024,\n,,\n" + CLEAN,
+    "year as a title": "2024\n\n" + CLEAN,
+    "blank rows and columns": "".join(f",{line},,\n\n,,,\n" for line in CLEAN.splitlines()),
+    "header again": CLEAN.replace("\n7", "\na,b,c\n7"),
+    "footer": CLEAN + "Total,3.5,1231.25\nSource: a survey\n",
+    "minus signs": CLEAN.replace("-", "\u2212"),
+    "pandas": ",0,1,2\n0,1.5,-2,1234.25\n1,0.125,5,6\n2,7,0.5,-9\n",
+    "labels": 'ID,a,b,c,Label,note\n1,1.5,-2,1234.25,0,"x,\n""y"""\n'
+    "2,.125,5,6,1,z\n3,7,5e-1,-9,0,\n",
+    "numbered": "X_0,X_1,X_2,other\n1.5,-2,1234.25,0\n0.125,5,6,0\n7,0.5,-9,0\n",
+    "lists": 'x,label\n"[1.5, -2, 1234.25]",1\n[0.125 5 6],1\n7 0.5 -9,0\n',
+}
+DOCUMENTS = {
+    "lines": LINES,
+    "blank lines and commas": LINES.replace("\n", ",\n\n"),
+    "list": json.dumps(RECORDS, indent=2),
+    "indented records": "\n".join(json.dumps(record, indent=2) for record in RECORDS),
+    "stack": json.dumps({"x": ROWS.tolist(), "label": ["a", "b", "c"]}),
+    "bare": json.dumps(ROWS.tolist()),
+    "bare lines": "\n".join(map(json.dumps, ROWS.tolist())),
+    "wrapped": json.dumps({"version": 1, "data": RECORDS}),
+    "pandas": json.dumps({"x": dict(enumerate(ROWS.tolist()))}),
+    "by hand": '// samples\n[{"X": [1.5, -2, "1234.25",]}, /* ] */ ' + json.dumps(RECORDS)[30:],
+}
+
+
+def read(qtool, model, text, ending, *words, **options):
+    return Reading(qtool, model, qtool.save_text(text, ending), *words, **options)
+
+
+@pytest.mark.parametrize("form", TABLES)
+def test_tables_as_people_save_them(qtool, form):
+    (feed,) = read(qtool, FEATURES, TABLES[form], ".csv").feeds
+    same(feed["x"], ROWS)
+
+
+@pytest.mark.parametrize("form", DOCUMENTS)
+def test_json_as_people_save_it(qtool, form):
+    same(read(qtool, FEATURES, DOCUMENTS[form], ".json")["x"], ROWS)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("line_end", ["\r\n", "\r"])
+def test_encodings_and_line_ends(qtool, tmp_path, encoding, line_end):
+    for name, text in [("a.jsonl", LINES.replace("x", "é€")), ("a.tsv", "é€\n" + CLEAN[6:])]:
+        text = text.replace(",", " ") if name == "a.tsv" else text
+        (tmp_path / name).write_bytes(text.replace("\n", line_end).encode(encoding))
+        same(Reading(qtool, echo(**{"é€": ["n", 3]}), name)["é€"], ROWS)
+
+
+@pytest.mark.parametrize(
+    ("text", "ending", "words"),
+    [
+        ("a;b;c\n1;2;3\n1,234;5;6\n", ".csv", [":3", "'1,234'", "data.table.decimal"]),
+        (CLEAN.replace(",5,", ",N/A,"), ".csv", [":3", "column 2 ('b')", "'N/A'"]),
+        (CLEAN.replace(",5,", ",,"), ".csv", [":3", "column 2", "empty"]),
+        (CLEAN[6:].replace("1.5,-2", "x,y"), ".csv", [":1", "column 1"]),
+        (CLEAN.replace("0.125", "0,125"), ".csv", [":3", "4 cells"]),
+        ("a,b\n1,2\n", ".csv", ["[n, 3]", "[2]"]),
+        ("sentence\nhello\n", ".tsv", ["no numbers"]),
+        ("a,b,c\n\0\1\2", ".csv", ["not text"]),
+        (LINES.replace("5.0, 6.0]}", "5.0"), ".jsonl", [":2", "not valid JSON"]),
+        (LINES.replace("5.0, ", ""), ".jsonl", [":2", "'x'", "[n, 3]", "[2]"]),
+        (LINES.replace("5.0", "null"), ".jsonl", [":2", "null"]),
+        ('{"x": "hello"}', ".json", ["'hello'", "token ids"]),
+        (json.dumps(RECORDS)[:-1], ".json", ["not valid JSON"]),
+        ("[" * 100_000, ".json", ["not valid JSON"]),
+        ("", ".jsonl", ["no samples"]),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_bad_text_gets_its_cause(qtool, text, ending, words):
+    assert read(qtool, FEATURES, text, ending, status=3).says(ending, *words)
+
+
+def test_options_settle_what_is_ambiguous(qtool):
+    text = "a;b;c;d\n1,234;5;6;7\n"
+    for decimal, first in [(",", 1.234), (".", 1234)]:
+        options = {"decimal": decimal, "columns": ["D", "a", "b"]}
+        same(read(qtool, FEATURES, text, ".csv", table=options)["x"], np.float32([[7, first, 5]]))
+
+
+@pytest.mark.parametrize("line", [0, 1, 2])
+def test_skip_bad_loses_only_the_broken_line(qtool, line):
+    lines = LINES.splitlines()
+    lines[line] = lines[line][:-5]
+    reading = read(qtool, FEATURES, "\n".join(lines), ".jsonl", "--skip-bad")
+    same(reading["x"], np.delete(ROWS, line, axis=0))
+    assert reading.says("skipped 1", f".jsonl:{line + 1}")
+
+
+def test_python_s_nan_and_infinity_are_read(qtool):
+    row = [float("nan"), float("inf"), -float("inf")]
+    same(read(qtool, FEATURES, json.dumps({"x": row}), ".json")["x"], np.float32([row]))
+
+
+def test_columns_go_to_the_inputs_that_they_name(qtool):
+    model = echo(age=(np.int64, ["n", 1]), body_height=["n"])
+    reading = read(qtool, model, "Body Height,name,AGE\n1.5,a,30\n1.75,b,41\n", ".csv")
+    same(reading["age"], np.int64([[30], [41]]))
+    same(reading["body_height"], np.float32([1.5, 1.75]))
+
+
+def test_rows_fill_a_fixed_batch(qtool):
+    same(read(qtool, echo(x=[2, 3]), LINES, ".jsonl")["x"], ROWS[[0, 1, 2, 2]])
+    same(read(qtool, echo(x=[1, 3, 1, 1]), CLEAN, ".csv")["x"], ROWS[..., None, None])
+
+
+def text_model(length):
+    names = ["input_ids", "attention_mask", "token_type_ids", "position_ids"]
+    return echo(**dict.fromkeys(names, (np.int64, ["batch", length])))
+
+
+@pytest.mark.parametrize(
+    ("text", "ending"),
+    [
+        ('{"input_ids": [5, 6], "text": "a"}\n{"input_ids": [1, 2, 3, 4, 5]}', ".jsonl"),
+        ('{"input_ids": [[5, 6], [1, 2, 3, 4, 5]]}', ".json"),
+        ('input_ids,label\n"[5, 6]",0\n1 2 3 4 5,1', ".csv"),
+        ("5,6\n1,2,3,4,5", ".csv"),
+    ],
+)
+@pytest.mark.parametrize("length", [4, "sequence"])
+def test_tokens_are_padded_and_cut_and_the_mask_follows(qtool, text, ending, length):
+    tokens = {"pad_id": 9} | ({} if length == 4 else {"length": 4})
+    reading = read(qtool, text_model(length), text, ending, tokens=tokens)
+    assert reading["input_ids"].tolist() == [[5, 6, 9, 9], [1, 2, 3, 4]]
+    assert reading["attention_mask"].tolist() == [[1, 1, 0, 0], [1, 1, 1, 1]]
+    assert reading["token_type_ids"].tolist() == [[0] * 4] * 2
+    assert reading["position_ids"].tolist() == [[0, 1, 2, 3]] * 2
+    assert reading.says("filled in", "attention_mask", "token_type_ids", "position_ids")
+
+
+def test_a_given_mask_is_padded_with_zeros(qtool):
+    record = '{"input_ids": [5, 6], "attention_mask": [0, 1]}'
+    reading = read(qtool, text_model(3), record, ".json", tokens={"pad_id": 9})
+    assert reading["attention_mask"].tolist() == [[0, 1, 0]]
+
+
+def test_fill_rules(qtool):
+    model = echo(x=["n", 3], a=["n", 2], b=(np.int64, []), c1=(np.int32, [3]), c2=["n", "k"])
+    rules = {"a": "ones", "b": 16000, "c*": "range", "c2": "empty"}
+    (feed,) = read(qtool, model, CLEAN, ".csv", fill=rules).feeds
+    same(feed["a"], np.ones((3, 2), np.float32))
+    same(feed["b"], np.array(16000))
+    same(feed["c1"], np.int32([0, 1, 2]))
+    assert feed["c2"].shape == (3, 0)
+    assert read(qtool, model, LINES, ".jsonl", status=3).says("'a'", "data.fill")
+    assert read(qtool, model, LINES, ".jsonl", fill={"aa": "ones"}, status=2).says("'aa'", "'a'")
+
+
+def test_a_cache_starts_empty_and_may_be_fed_back(qtool):
+    net = Builder()
+    ids = net.Cast(net.input("input_ids", ["batch", "sequence"], np.int64), to=1)
+    past = net.input("past_key_values.0.key", ["batch", 1, "past", 1])
+    keys = net.Unsqueeze(ids, np.int64([1, 3]))
+    net.output(net.Concat(past, keys, axis=2, outputs=["present.0.key"]), 4)
+    for name, length in [("attention_mask", "total"), ("position_ids", "sequence")]:
+        given = net.input(name, ["batch", length], np.int64)
+        net.output(net.Identity(given, outputs=[f"{name}_out"]), 2, np.int64)
+    text = "[7, 8]\n[9]\n"
+    alone = read(qtool, net.model(), text, ".jsonl").feeds[1]
+    assert [array.ravel().tolist() for array in alone.values()] == [[9], [1], [0]]
+    state = {"past_key_values.*": "present.*"}
+    last = read(qtool, net.model(), text, ".jsonl", state=state).feeds[1]
+    assert [array.ravel().tolist() for array in last.values()] == [[7, 8, 9], [1, 1, 1], [2]]
+
+
+def test_state_starts_afresh_with_each_file(qtool, tmp_path):
+    net = Builder()
+    net.output(net.Add(net.input("x", [1, 3]), net.input("h", [1, 3]), outputs=["sum"]), 2)
+    folder = qtool.save_feeds([{"x": ROWS}] * 4)
+    reading = Reading(qtool, net.model(), folder, "-j", 3, state={"h": "sum"}, fill={"h": "ones"})
+    same(reading["sum"], np.tile(1 + ROWS.cumsum(axis=0), (4, 1)))
+    assert Reading(qtool, net.model(), folder, state={"h": "sun"}, status=2).says("'sum'")
