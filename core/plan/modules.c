@@ -103,6 +103,9 @@ static const char *module_of_metadata(qt_arena *arena, const qt_node *node) {
         operation = qt_copy_span(arena, at, length);
         at += length - !at[length];
     }
+    if (qt_starts_with(scope, "_empty_nn_module_stack") || strlen(scope) > LONGEST_NAME) {
+        return "";
+    }
     /* A layer into which a BatchNorm was folded has the BatchNorm's scope. */
     const char *own = strstr(operation, "batch_norm") ? module_of_weights(arena, node) : "";
     return *own ? own : scope;
@@ -195,30 +198,52 @@ static const char *find_module(recovery *r, const qt_node *node, bool *has_scope
     return is_dotted_path(node) ? node->name : scope;
 }
 
-/* Without scopes, a node that has no weights joins the module around the latest layer before it.
- * The Add after "block.conv" and "block.shortcut.0" joins "block". */
+/* The module that a value's readers are thought to be in, and where it last had a named node. */
+typedef struct {
+    const char *module;
+    size_t position;
+} surroundings;
+
+/* The latest among the inputs, or one that holds it: the Add after "block.conv" and
+ * "block.shortcut.0" is in "block". */
+static surroundings surroundings_of_inputs(const qt_node *node, const surroundings *by_node) {
+    surroundings chosen = {""};
+    for (size_t index = 0; index < node->inputs.count; index++) {
+        const qt_value *input = node->inputs.items[index];
+        const surroundings *other = input && input->producer ? &by_node[input->producer->id] : NULL;
+        if (!other || !other->module || !*other->module ||
+            (*chosen.module && is_within(other->module, chosen.module))) {
+            continue;
+        }
+        if (other->position >= chosen.position || is_within(chosen.module, other->module)) {
+            chosen = (surroundings){other->module, QT_MAX(chosen.position, other->position)};
+        }
+    }
+    return chosen;
+}
+
+/* Without scopes, a nameless node joins the module around the layer before it. A nameless layer
+ * may belong anywhere, so it joins only what also holds the next named node. */
 static void adopt_by_neighbours(qt_arena *arena, const qt_model *model, qt_nodes nodes) {
-    const char **around = QT_NEW_ARRAY(arena, const char *, model->node_count);
-    size_t *position = QT_NEW_ARRAY(arena, size_t, model->node_count);
+    surroundings *by_node = QT_NEW_ARRAY(arena, surroundings, model->node_count);
+    size_t named = 0;
     for (size_t index = 0; index < nodes.count; index++) {
         qt_node *node = nodes.items[index];
-        const char *chosen = "";
-        size_t latest = 0;
-        for (size_t input = 0; input < node->inputs.count && !*node->module; input++) {
-            const qt_node *source =
-                qt_node_input(node, input) ? node->inputs.items[input]->producer : NULL;
-            const char *module = source ? around[source->id] : NULL;
-            if (!module || !*module || (*chosen && is_within(module, chosen))) {
-                continue;
-            }
-            if (position[source->id] >= latest || is_within(chosen, module)) {
-                chosen = module;
-                latest = QT_MAX(latest, position[source->id]);
-            }
+        if (*node->module) {
+            by_node[node->id] = (surroundings){before_last(arena, node->module, '.'), index};
+            continue;
         }
-        position[node->id] = *node->module ? index : latest;
-        around[node->id] = *node->module ? before_last(arena, node->module, '.') : chosen;
-        node->module = *node->module ? node->module : chosen;
+        while (named < nodes.count && (named <= index || !*nodes.items[named]->module)) {
+            named++;
+        }
+        const char *next = named < nodes.count ? nodes.items[named]->module : "";
+        const qt_value *weight = weight_behind(qt_node_input(node, 1));
+        surroundings around = surroundings_of_inputs(node, by_node);
+        while (weight && weight->constant.shape.rank > 1 && !is_within(next, around.module)) {
+            around.module = before_last(arena, around.module, '.');
+        }
+        by_node[node->id] = around;
+        node->module = around.module;
     }
 }
 

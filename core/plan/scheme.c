@@ -20,16 +20,18 @@ typedef struct {
     qt_map scopes; /* rules for "block/conv", under the module path "block.conv" */
     qt_module_tree tree;
     QT_VEC(const match *) by_module;
+    const match **covered_in; /* by rule: the last list of matches that was found to hold it */
     bool *module_rule_used;
     bool *op_rule_used;
 } matcher;
 
-static const match *add_match(matcher *m, const match *weaker, const qt_rule *rule, int depth) {
+static const match *add_match(qt_arena *arena, matcher *m, const match *weaker, const qt_rule *rule,
+                              int depth) {
     if (!rule) {
         return weaker;
     }
     m->module_rule_used[rule->index] = true;
-    match *added = QT_NEW(m->arena, match);
+    match *added = QT_NEW(arena, match);
     *added = (match){rule, depth, weaker};
     return added;
 }
@@ -45,34 +47,35 @@ static bool matches_any(const qt_pattern *pattern, const qt_strings *names) {
 
 /* Adds the rules for something with these names. A pattern counts only where it first matches, or
  * "layer*" would beat "layer1.0" by also matching "layer1.0.conv1". */
-static const match *match_names(matcher *m, const match *above, const qt_strings *names,
-                                int depth) {
+static const match *match_names(qt_arena *arena, matcher *m, const match *above,
+                                const qt_strings *names, int depth) {
+    for (const match *earlier = above; earlier; earlier = earlier->weaker) {
+        m->covered_in[earlier->rule->index] = above;
+    }
     const match *found = above;
     for (size_t index = 0; index < m->patterns.count; index++) {
         const qt_rule *rule = m->patterns.items[index];
-        const match *earlier = above;
-        while (earlier && earlier->rule != rule) {
-            earlier = earlier->weaker;
-        }
-        if (!earlier && matches_any(rule->pattern, names)) {
-            found = add_match(m, found, rule, depth);
+        bool is_covered = above && m->covered_in[rule->index] == above;
+        if (!is_covered && matches_any(rule->pattern, names)) {
+            found = add_match(arena, m, found, rule, depth);
         }
     }
     for (size_t index = 0; index < names->count; index++) {
         const char *name = names->items[index];
-        found = add_match(m, found, qt_map_get(&m->scopes, name), depth);
-        found = add_match(m, found, qt_map_get(&m->rules->modules.by_key, name), depth);
+        found = add_match(arena, m, found, qt_map_get(&m->scopes, name), depth);
+        found = add_match(arena, m, found, qt_map_get(&m->rules->modules.by_key, name), depth);
     }
     return found;
 }
 
-static const match *match_node(matcher *m, const qt_node *node) {
+/* The matches of the node itself live in `arena`. */
+static const match *match_node(qt_arena *arena, matcher *m, const qt_node *node) {
     const qt_module *module = qt_module_at(m->arena, &m->tree, node->module);
     while (m->by_module.count < m->tree.modules.count) {
         qt_module *next = m->tree.modules.items[m->by_module.count];
         const match *found = NULL;
         if (next->parent) {
-            found = match_names(m, m->by_module.items[next->parent->index],
+            found = match_names(m->arena, m, m->by_module.items[next->parent->index],
                                 &(qt_strings){&next->path, 1}, next->depth);
         }
         QT_PUSH(m->arena, m->by_module, found);
@@ -81,10 +84,10 @@ static const match *match_node(matcher *m, const qt_node *node) {
     for (size_t index = 0; index <= node->fused.count; index++) {
         const char *name = index < node->fused.count ? node->fused.items[index] : node->name;
         if (*name) {
-            QT_PUSH(m->arena, names, name);
+            QT_PUSH(arena, names, name);
         }
     }
-    return match_names(m, m->by_module.items[module->index], &names, module->depth + 1);
+    return match_names(arena, m, m->by_module.items[module->index], &names, module->depth + 1);
 }
 
 /* What PyTorch and Paddle call a layer, folded. */
@@ -135,11 +138,13 @@ static qt_settings settle_node(qt_arena *arena, matcher *m, const qt_node *node,
         *scheme = (qt_scheme){.rule = qt_format(arena, "op_types.%s", type), .strength = 1};
     }
 
-    const match *strongest = match_node(m, node);
+    qt_arena scratch = {0};
+    const match *strongest = match_node(&scratch, m, node);
     apply_matches(strongest, &settings);
     if (strongest) {
         *scheme = (qt_scheme){.rule = strongest->rule->key, .strength = 1 + strongest->depth};
     }
+    qt_arena_free(&scratch);
     return settings;
 }
 
@@ -153,10 +158,9 @@ static qt_status unmatched(matcher *m, qt_nodes nodes, const qt_rule *rule, qt_e
     }
     const char *nearest = qt_nearest(rule->key, names.items, names.count);
     return QT_FAIL_AT(error, rule->mark,
-                      "'%.200s' matches no module or node; the nearest name is '%.200s'%s, and "
-                      "`qtool inspect` lists them",
-                      rule->key, nearest ? nearest : "",
-                      rule->pattern ? ", a pattern must match a whole name" : "");
+                      "'%.200s' matches no module or node%s; the nearest name is '%.200s', and "
+                      "`qtool inspect` lists those that are left after fusing",
+                      rule->key, rule->pattern ? " as a whole" : "", nearest ? nearest : "");
 }
 
 static void warn_of_absent_type(matcher *m, qt_nodes nodes, const qt_rule *rule) {
@@ -195,6 +199,7 @@ static qt_status check_all_used(matcher *m, qt_nodes nodes, qt_error *error) {
 
 static matcher create_matcher(qt_arena *arena, const struct qt_rules *rules) {
     matcher m = {.arena = arena, .rules = rules};
+    m.covered_in = QT_NEW_ARRAY(arena, const match *, rules->modules.list.count);
     m.module_rule_used = QT_NEW_ARRAY(arena, bool, rules->modules.list.count);
     m.op_rule_used = QT_NEW_ARRAY(arena, bool, rules->op_types.list.count);
     for (size_t index = 0; index < rules->modules.list.count; index++) {
