@@ -368,6 +368,33 @@ def test_attention_with_shared_heads_a_cache_and_masks(qtool):
     net.check(qtool)
 
 
+@pytest.mark.parametrize("causal", [0, 1])
+def test_fused_attention(qtool, causal):
+    net = Net(17)
+    options = {"num_heads": 2, "unidirectional": causal, "domain": MICROSOFT}
+    x, weights, bias = net.sample(2, 3, 8), net.normal(8, 24) / 3, net.normal(24)
+
+    def masks(keys):
+        flags = (net.normal(2, 3, keys) > -0.5).astype(np.int32)
+        flags[..., 0] = 1
+        return ["", *map(net.fed, [ints(keys, 2, dtype=np.int32), flags[:, 0], flags])]
+
+    for mask, addend in itertools.product(masks(3), ["", net.sample(1, 2, 3, 3)]):
+        net.Attention(x, weights, bias, mask, "", addend, **options)
+        net.MultiHeadAttention(
+            x, net.sample(2, 3, 8), net.sample(2, 3, 8), bias, mask, addend, **options
+        )
+    for mask in masks(7):
+        net.Attention(x, weights, bias, mask, net.sample(2, 2, 2, 4, 4), outputs=2, **options)
+        past = net.sample(2, 2, 4, 4), net.sample(2, 2, 4, 4)
+        net.MultiHeadAttention(x, x, x, "", mask, "", *past, outputs=3, scale=0.3, **options)
+    if not causal:
+        net.Attention(x, weights, bias, net.fed(ints(3, 2, 1, 0, dtype=np.int32)), **options)
+        net.Attention(x, weights, bias, qkv_hidden_sizes=[6, 6, 12], **options)
+        net.MultiHeadAttention(x, net.sample(2, 2, 5, 4), net.sample(2, 2, 5, 4), bias, **options)
+    net.check(qtool)
+
+
 @pytest.mark.parametrize("opset", [16, 20])
 def test_grid_sampling(qtool, opset):
     net = Net(opset)
@@ -427,6 +454,7 @@ def test_every_kernel_set_and_thread_count_gives_the_same_bits(qtool):
     x = net.sample(2, 3, 40, 37)
     net.Attention(net.Softmax(x), net.LayerNormalization(x, net.normal(37)), x)
     net.Resize(x, "", floats(1, 1, 1.5, 2), mode="cubic")
+    net.Softmax(net.sample(3, 50, 1000), axis=1)
     for op in GATES:
         add_recurrent(net, op, recurrent_inputs(net, op, "forward", (5, 4, 3)))
     net.check_same_bits(qtool)

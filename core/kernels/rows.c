@@ -8,7 +8,6 @@
 
 /* Every target has vectors of this width, and these loops wait for memory anyway. */
 typedef float lanes __attribute__((vector_size(16)));
-typedef int32_t lane_mask __attribute__((vector_size(16)));
 
 enum {
     LANES = 4,
@@ -57,21 +56,22 @@ double qt_row_squares(const float *x, float center, int64_t count) {
     return sum_around(x, center, true, count);
 }
 
-static inline lanes larger(lanes candidate, lanes best) {
-    lane_mask wins = candidate > best;
-    return (lanes)(((lane_mask)candidate & wins) | ((lane_mask)best & ~wins));
-}
-
 float qt_row_max(const float *x, int64_t count) {
-    lanes even = {-INFINITY, -INFINITY, -INFINITY, -INFINITY};
-    lanes odd = even;
+    enum {
+        WIDTH = 4 * LANES
+    };
+    float best = -INFINITY;
     int64_t index = 0;
-    for (; index + PAIR <= count; index += PAIR) {
-        even = larger(load(x + index), even);
-        odd = larger(load(x + index + LANES), odd);
+    if (count >= 2 * WIDTH) {
+        float bests[WIDTH];
+        qt_row_fill(best, bests, WIDTH);
+        for (; index + WIDTH <= count; index += WIDTH) {
+            for (int lane = 0; lane < WIDTH; lane++) {
+                bests[lane] = QT_MAX(x[index + lane], bests[lane]);
+            }
+        }
+        best = qt_row_max(bests, WIDTH);
     }
-    even = larger(odd, even);
-    float best = QT_MAX(QT_MAX(even[0], even[1]), QT_MAX(even[2], even[3]));
     for (; index < count; index++) {
         best = QT_MAX(x[index], best);
     }

@@ -1,21 +1,16 @@
-/* Attention and RotaryEmbedding. Both take [batch, heads, tokens, size], or the same with the heads
- * folded into the last axis: [batch, tokens, heads x size]. */
+/* ONNX's Attention and RotaryEmbedding, and the arithmetic of all attention operators. */
+#include "core/ops/attention.h"
+
 #include "core/kernels/functions.h"
 #include "core/kernels/gemm.h"
 #include "core/kernels/rows.h"
 #include "core/ops/broadcast.h"
+#include "core/ops/checks.h"
 #include "core/ops/infer.h"
-#include "core/ops/operands.h"
 
 #include <inttypes.h>
 #include <math.h>
 
-enum {
-    BATCH,
-    HEADS,
-    TOKENS,
-    SIZE
-};
 enum {
     QUERY,
     KEY,
@@ -44,77 +39,65 @@ static qt_view by_head(const qt_tensor *tensor, int64_t heads) {
     return qt_view_permute(view, (int[]){0, 2, 1, 3});
 }
 
-static qt_status read_heads(qt_call *call, size_t index, const char *attribute, qt_view *view) {
-    const qt_tensor *input = call->inputs[index];
-    const float *values = NULL;
+qt_status qt_split_heads(qt_call *call, const qt_tensor *tensor, const char *attribute,
+                         qt_view *view) {
+    const qt_shape *shape = &tensor->shape;
     int64_t heads = qt_attribute_int(call->node, attribute, 0);
-    QT_TRY(qt_float_operand(call, index, &values));
-    QT_TRY(qt_expect_rank(call, index, 3, 4));
-    if (input->shape.rank == 3 &&
-        (heads < 1 || heads > input->shape.dims[2] || input->shape.dims[2] % heads)) {
-        return QT_INVALID(call, "%s, which is %" PRId64 ", must divide the last dimension of %s",
-                          attribute, heads, qt_shape_text(&input->shape).text);
+    QT_TRY(qt_call_expect_type(call, tensor, QT_FLOAT32));
+    if (shape->rank != 4 &&
+        (shape->rank != 3 || heads < 1 || heads > shape->dims[2] || shape->dims[2] % heads)) {
+        return QT_INVALID(call, "%s does not split into heads where %s is %" PRId64,
+                          qt_shape_text(shape).text, attribute, heads);
     }
-    *view = by_head(input, heads);
+    *view = by_head(tensor, heads);
+    return QT_OK;
+}
+
+qt_status qt_extend_cache(qt_call *call, const qt_tensor *past, qt_view fresh, qt_tensor *all) {
+    qt_shape shape = fresh.shape;
+    int64_t kept = past ? past->shape.dims[QT_TOKEN_AXIS] : 0;
+    shape.dims[QT_TOKEN_AXIS] = kept;
+    if (past && (past->dtype != QT_FLOAT32 || !qt_shape_equal(&past->shape, &shape))) {
+        return QT_INVALID(call, "a cache of %s%s does not fit heads of %s",
+                          qt_dtype_name(past->dtype), qt_shape_text(&past->shape).text,
+                          qt_shape_text(&fresh.shape).text);
+    }
+    shape.dims[QT_TOKEN_AXIS] += fresh.shape.dims[QT_TOKEN_AXIS];
+    QT_TRY(qt_tensor_create(all, QT_FLOAT32, shape, call->error));
+    if (past) {
+        qt_view_copy(qt_view_slice(qt_view_of(all), QT_TOKEN_AXIS, 0, kept, 1), qt_view_of(past));
+    }
+    qt_view_copy(
+        qt_view_slice(qt_view_of(all), QT_TOKEN_AXIS, kept, fresh.shape.dims[QT_TOKEN_AXIS], 1),
+        fresh);
     return QT_OK;
 }
 
 static float *row_of(const qt_view *view, int64_t batch, int64_t head, int64_t token) {
     const int64_t *strides = view->layout.strides;
-    return (float *)view->tensor->data + batch * strides[BATCH] + head * strides[HEADS] +
-           token * strides[TOKENS];
+    return (float *)view->tensor->data + view->layout.offset + batch * strides[QT_BATCH_AXIS] +
+           head * strides[QT_HEAD_AXIS] + token * strides[QT_TOKEN_AXIS];
 }
 
 static qt_matrix head_of(const qt_view *view, int64_t batch, int64_t head) {
-    return (qt_matrix){row_of(view, batch, head, 0), view->shape.dims[TOKENS],
-                       view->shape.dims[SIZE], view->layout.strides[TOKENS], 1};
+    return (qt_matrix){row_of(view, batch, head, 0), view->shape.dims[QT_TOKEN_AXIS],
+                       view->shape.dims[QT_SIZE_AXIS], view->layout.strides[QT_TOKEN_AXIS], 1};
 }
 
 typedef struct {
-    qt_view query;
-    qt_view keys; /* the past ones too */
-    qt_view values;
-    qt_view mask; /* what is added to the scores; without a tensor if there is none */
-    qt_view result;
-    qt_view shown; /* the scores as an output; likewise */
-    int64_t shown_stage;
-    const int64_t *key_counts;
-    int64_t past;
-    bool is_causal;
+    const qt_attention *in;
+    int64_t keys;
     float scale;
-    float cap;
+    qt_view mask; /* what is added to the scores */
+    qt_view result;
+    qt_view shown;
 } attention;
 
-/* Output `index` becomes the past keys or values followed by the new ones. */
-static qt_status extend_cache(qt_call *call, size_t index, qt_view *all, int64_t *past_tokens) {
-    size_t past_index = index - KEY + PAST_KEY;
-    const qt_tensor *past = qt_call_input(call, past_index);
-    const float *values = NULL;
-    qt_view fresh;
-    QT_TRY(read_heads(call, index, "kv_num_heads", &fresh));
-    QT_TRY(qt_expect_rank(call, past_index, 4, 4));
-    qt_shape shape = fresh.shape;
-    shape.dims[TOKENS] = *past_tokens = past ? past->shape.dims[TOKENS] : 0;
-    QT_TRY(qt_shaped_operand(call, past_index, shape, &values));
-    shape.dims[TOKENS] += fresh.shape.dims[TOKENS];
-    QT_TRY(qt_call_output(call, index, QT_FLOAT32, shape));
-    *all = qt_view_of(&call->outputs[index]);
-    if (past) {
-        qt_view_copy(qt_view_slice(*all, TOKENS, 0, *past_tokens, 1), qt_view_of(past));
-    }
-    qt_view_copy(qt_view_slice(*all, TOKENS, *past_tokens, fresh.shape.dims[TOKENS], 1), fresh);
-    return QT_OK;
-}
-
-/* Since opset 24 a mask may be too short, and hides the keys that it does not reach. */
-static qt_status read_mask(qt_call *call, qt_shape scores, qt_view *view) {
-    const qt_tensor *mask = qt_call_input(call, MASK);
-    if (!mask) {
-        return QT_OK;
-    }
-    QT_TRY(qt_expect_rank(call, MASK, 1, 4));
-    if (call->opset >= 24) {
-        scores.dims[SIZE] = QT_MIN(scores.dims[SIZE], mask->shape.dims[mask->shape.rank - 1]);
+static qt_status read_mask(qt_call *call, const qt_attention *in, qt_shape scores, qt_view *view) {
+    const qt_tensor *mask = in->mask;
+    if (in->mask_may_be_short && mask->shape.rank) {
+        scores.dims[QT_SIZE_AXIS] =
+            QT_MIN(scores.dims[QT_SIZE_AXIS], mask->shape.dims[mask->shape.rank - 1]);
     }
     qt_tensor *addends = qt_call_temporary(call);
     QT_TRY(qt_tensor_cast(mask, QT_FLOAT32, addends, call->error));
@@ -126,7 +109,8 @@ static qt_status read_mask(qt_call *call, qt_shape scores, qt_view *view) {
     qt_shape common;
     QT_TRY(qt_broadcast_shapes(&mask->shape, &scores, &common, call->error));
     if (!qt_shape_equal(&common, &scores)) {
-        return qt_expect_shape(call, MASK, scores);
+        return QT_INVALID(call, "a mask of %s does not fit scores of %s",
+                          qt_shape_text(&mask->shape).text, qt_shape_text(&scores).text);
     }
     *view = qt_view_broadcast(qt_view_of(addends), &scores);
     return QT_OK;
@@ -134,15 +118,15 @@ static qt_status read_mask(qt_call *call, qt_shape scores, qt_view *view) {
 
 static void mask_scores(const attention *job, int64_t batch, int64_t head, int64_t token,
                         float *scores) {
-    int64_t keys = job->keys.shape.dims[TOKENS];
-    int64_t visible = job->key_counts ? job->key_counts[batch] : keys;
-    if (job->is_causal) {
-        visible = QT_MIN(visible, job->past + token + 1);
+    int64_t keys = job->keys;
+    int64_t visible = job->in->key_counts ? job->in->key_counts[batch] : keys;
+    if (job->in->is_causal) {
+        visible = QT_MIN(visible, job->in->past + token + 1);
     }
-    if (job->mask.tensor) {
+    if (job->in->mask) {
         const float *addends = row_of(&job->mask, batch, head, token);
-        visible = QT_MIN(visible, job->mask.shape.dims[SIZE]);
-        if (job->mask.layout.strides[SIZE]) {
+        visible = QT_MIN(visible, job->mask.shape.dims[QT_SIZE_AXIS]);
+        if (job->mask.layout.strides[QT_SIZE_AXIS]) {
             qt_row_add(addends, 1, scores, visible);
         } else if (visible) {
             qt_row_affine(scores, 0, 1, *addends, scores, visible);
@@ -153,16 +137,16 @@ static void mask_scores(const attention *job, int64_t batch, int64_t head, int64
 
 static void weigh_keys(const attention *job, int64_t batch, int64_t head, int64_t token,
                        float *scores) {
-    int64_t keys = job->keys.shape.dims[TOKENS];
+    int64_t keys = job->keys;
     for (int stage = AFTER_PRODUCT; stage <= AFTER_SOFTMAX; stage++) {
         if (stage == AFTER_PRODUCT) {
             qt_row_affine(scores, 0, job->scale, 0, scores, keys);
         } else if (stage == AFTER_MASK) {
             mask_scores(job, batch, head, token, scores);
-        } else if (stage == AFTER_CAP && job->cap > 0) {
-            qt_row_affine(scores, 0, 1 / job->cap, 0, scores, keys);
+        } else if (stage == AFTER_CAP && job->in->cap > 0) {
+            qt_row_affine(scores, 0, 1 / job->in->cap, 0, scores, keys);
             qt_tanh(scores, scores, keys);
-            qt_row_affine(scores, 0, job->cap, 0, scores, keys);
+            qt_row_affine(scores, 0, job->in->cap, 0, scores, keys);
         } else if (stage == AFTER_SOFTMAX) {
             /* A padding token that sees no key must not spread NaN; runtimes weigh all alike. */
             if (qt_row_max(scores, keys) == -INFINITY) {
@@ -170,72 +154,94 @@ static void weigh_keys(const attention *job, int64_t batch, int64_t head, int64_
             }
             qt_row_softmax(scores, scores, keys);
         }
-        if (job->shown.tensor && stage == job->shown_stage) {
+        if (job->in->shown && stage == job->in->shown_stage) {
             memcpy(row_of(&job->shown, batch, head, token), scores, (size_t)keys * sizeof *scores);
         }
     }
 }
 
 static void attend(const attention *job, int64_t batch, int64_t head, float *scores) {
-    int64_t tokens = job->query.shape.dims[TOKENS];
-    int64_t keys = job->keys.shape.dims[TOKENS];
-    int64_t shared = head / (job->query.shape.dims[HEADS] / job->keys.shape.dims[HEADS]);
-    qt_gemm(head_of(&job->query, batch, head), qt_transposed(head_of(&job->keys, batch, shared)),
-            scores, keys, false);
+    int64_t tokens = job->in->query.shape.dims[QT_TOKEN_AXIS];
+    int64_t keys = job->keys;
+    int64_t shared =
+        head / (job->in->query.shape.dims[QT_HEAD_AXIS] / job->in->keys.shape.dims[QT_HEAD_AXIS]);
+    qt_gemm(head_of(&job->in->query, batch, head),
+            qt_transposed(head_of(&job->in->keys, batch, shared)), scores, keys, false);
     for (int64_t token = 0; token < tokens; token++) {
         weigh_keys(job, batch, head, token, scores + token * keys);
     }
-    qt_gemm(qt_dense_matrix(scores, tokens, keys), head_of(&job->values, batch, shared),
-            row_of(&job->result, batch, head, 0), job->result.layout.strides[TOKENS], false);
+    qt_gemm(qt_dense_matrix(scores, tokens, keys), head_of(&job->in->values, batch, shared),
+            row_of(&job->result, batch, head, 0), job->result.layout.strides[QT_TOKEN_AXIS], false);
 }
 
-static qt_status read_sequences(qt_call *call, attention *job) {
-    QT_TRY(read_heads(call, QUERY, "q_num_heads", &job->query));
-    QT_TRY(extend_cache(call, KEY, &job->keys, &job->past));
-    QT_TRY(extend_cache(call, VALUE, &job->values, &job->past));
-    const int64_t *query = job->query.shape.dims;
-    const int64_t *keys = job->keys.shape.dims;
-    if (keys[BATCH] != query[BATCH] || keys[SIZE] != query[SIZE] || keys[HEADS] == 0 ||
-        query[HEADS] == 0 || query[HEADS] % keys[HEADS] ||
-        memcmp(keys, job->values.shape.dims, SIZE * sizeof *keys) != 0) {
+static qt_status check_sequences(qt_call *call, const qt_attention *in) {
+    const int64_t *query = in->query.shape.dims;
+    const int64_t *keys = in->keys.shape.dims;
+    if (keys[QT_BATCH_AXIS] != query[QT_BATCH_AXIS] || keys[QT_SIZE_AXIS] != query[QT_SIZE_AXIS] ||
+        keys[QT_HEAD_AXIS] == 0 || query[QT_HEAD_AXIS] == 0 ||
+        query[QT_HEAD_AXIS] % keys[QT_HEAD_AXIS] ||
+        memcmp(keys, in->values.shape.dims, QT_SIZE_AXIS * sizeof *keys) != 0) {
         return QT_INVALID(call, "queries %s, keys %s and values %s do not fit each other",
-                          qt_shape_text(&job->query.shape).text,
-                          qt_shape_text(&job->keys.shape).text,
-                          qt_shape_text(&job->values.shape).text);
+                          qt_shape_text(&in->query.shape).text, qt_shape_text(&in->keys.shape).text,
+                          qt_shape_text(&in->values.shape).text);
     }
-    return qt_index_operand(call, KEY_COUNTS, QT_SHAPE(keys[BATCH]), 0, keys[TOKENS],
-                            &job->key_counts);
+    return QT_OK;
+}
+
+qt_status qt_attend(qt_call *call, const qt_attention *inputs) {
+    QT_TRY(check_sequences(call, inputs));
+    const int64_t *dims = inputs->query.shape.dims;
+    int64_t size = inputs->values.shape.dims[QT_SIZE_AXIS];
+    float scale = qt_attribute_float(call->node, "scale", 0);
+    attention job = {inputs, inputs->keys.shape.dims[QT_TOKEN_AXIS],
+                     scale == 0 ? 1 / sqrtf((float)dims[QT_SIZE_AXIS]) : scale};
+    qt_shape shape = QT_SHAPE(dims[QT_BATCH_AXIS], dims[QT_HEAD_AXIS], dims[QT_TOKEN_AXIS], size);
+    QT_TRY(qt_shape_check(&shape, call->error));
+    if (call->inputs[0]->shape.rank == 3) {
+        shape = QT_SHAPE(dims[QT_BATCH_AXIS], dims[QT_TOKEN_AXIS], dims[QT_HEAD_AXIS] * size);
+    }
+    QT_TRY(qt_call_output(call, 0, QT_FLOAT32, shape));
+    job.result = by_head(&call->outputs[0], dims[QT_HEAD_AXIS]);
+    shape = QT_SHAPE(dims[QT_BATCH_AXIS], dims[QT_HEAD_AXIS], dims[QT_TOKEN_AXIS], job.keys);
+    if (inputs->mask) {
+        QT_TRY(read_mask(call, inputs, shape, &job.mask));
+    }
+    if (inputs->shown) {
+        QT_TRY(qt_tensor_create(inputs->shown, QT_FLOAT32, shape, call->error));
+        job.shown = qt_view_of(inputs->shown);
+    }
+    float *scores = NULL;
+    QT_TRY(qt_float_scratch(call, QT_SHAPE(dims[QT_TOKEN_AXIS], job.keys), &scores));
+    for (int64_t index = 0; dims[QT_TOKEN_AXIS] && index < dims[QT_BATCH_AXIS] * dims[QT_HEAD_AXIS];
+         index++) {
+        attend(&job, index / dims[QT_HEAD_AXIS], index % dims[QT_HEAD_AXIS], scores);
+    }
+    return QT_OK;
 }
 
 static qt_status run_attention(qt_call *call) {
-    attention job = {
-        .shown_stage = qt_attribute_int(call->node, "qk_matmul_output_mode", AFTER_PRODUCT),
+    qt_attention in = {
         .is_causal = qt_attribute_int(call->node, "is_causal", 0),
+        .mask = qt_call_input(call, MASK),
+        .mask_may_be_short = call->opset >= 24,
         .cap = qt_attribute_float(call->node, "softcap", 0),
+        .shown = qt_call_wants(call, SCORES_OUTPUT) ? &call->outputs[SCORES_OUTPUT] : NULL,
+        .shown_stage = qt_attribute_int(call->node, "qk_matmul_output_mode", AFTER_PRODUCT),
     };
-    QT_TRY(read_sequences(call, &job));
-    const int64_t *dims = job.query.shape.dims;
-    int64_t size = job.values.shape.dims[SIZE];
-    job.scale = qt_attribute_float(call->node, "scale", 1 / sqrtf((float)dims[SIZE]));
-    qt_shape shape = QT_SHAPE(dims[BATCH], dims[HEADS], dims[TOKENS], size);
-    QT_TRY(qt_shape_check(&shape, call->error));
-    if (call->inputs[QUERY]->shape.rank == 3) {
-        shape = QT_SHAPE(dims[BATCH], dims[TOKENS], dims[HEADS] * size);
-    }
-    QT_TRY(qt_call_output(call, 0, QT_FLOAT32, shape));
-    job.result = by_head(&call->outputs[0], dims[HEADS]);
-    shape = QT_SHAPE(dims[BATCH], dims[HEADS], dims[TOKENS], job.keys.shape.dims[TOKENS]);
-    QT_TRY(read_mask(call, shape, &job.mask));
-    if (qt_call_wants(call, SCORES_OUTPUT)) {
-        QT_TRY(qt_call_output(call, SCORES_OUTPUT, QT_FLOAT32, shape));
-        job.shown = qt_view_of(&call->outputs[SCORES_OUTPUT]);
-    }
-    float *scores = NULL;
-    QT_TRY(qt_float_scratch(call, QT_SHAPE(dims[TOKENS], shape.dims[SIZE]), &scores));
-    for (int64_t index = 0; dims[TOKENS] && index < dims[BATCH] * dims[HEADS]; index++) {
-        attend(&job, index / dims[HEADS], index % dims[HEADS], scores);
-    }
-    return QT_OK;
+    qt_view keys;
+    qt_view values;
+    QT_TRY(qt_split_heads(call, call->inputs[QUERY], "q_num_heads", &in.query));
+    QT_TRY(qt_split_heads(call, call->inputs[KEY], "kv_num_heads", &keys));
+    QT_TRY(qt_split_heads(call, call->inputs[VALUE], "kv_num_heads", &values));
+    QT_TRY(qt_extend_cache(call, qt_call_input(call, PAST_KEY), keys, &call->outputs[KEY]));
+    QT_TRY(qt_extend_cache(call, qt_call_input(call, PAST_VALUE), values, &call->outputs[VALUE]));
+    in.keys = qt_view_of(&call->outputs[KEY]);
+    in.values = qt_view_of(&call->outputs[VALUE]);
+    const int64_t *dims = in.keys.shape.dims;
+    in.past = dims[QT_TOKEN_AXIS] - keys.shape.dims[QT_TOKEN_AXIS];
+    QT_TRY(qt_index_operand(call, KEY_COUNTS, QT_SHAPE(dims[QT_BATCH_AXIS]), 0, dims[QT_TOKEN_AXIS],
+                            &in.key_counts));
+    return qt_attend(call, &in);
 }
 
 static qt_status check_attention(const qt_node *node, int opset, qt_error *error) {
@@ -273,33 +279,34 @@ static qt_status run_rotary_embedding(qt_call *call) {
         POSITIONS
     };
     qt_view view;
-    QT_TRY(read_heads(call, 0, "num_heads", &view));
+    QT_TRY(qt_split_heads(call, call->inputs[0], "num_heads", &view));
     const int64_t *dims = view.shape.dims;
     int64_t rotated = qt_attribute_int(call->node, "rotary_embedding_dim", 0);
-    rotated = rotated ? rotated : dims[SIZE];
-    if (rotated < 0 || rotated > dims[SIZE] || rotated % 2) {
+    rotated = rotated ? rotated : dims[QT_SIZE_AXIS];
+    if (rotated < 0 || rotated > dims[QT_SIZE_AXIS] || rotated % 2) {
         return QT_INVALID(call, "cannot rotate %" PRId64 " of a head's %" PRId64 " values in pairs",
-                          rotated, dims[SIZE]);
+                          rotated, dims[QT_SIZE_AXIS]);
     }
     int64_t pairs = rotated / 2;
     int64_t entries = call->inputs[COSINES]->shape.dims[0];
-    qt_shape table = qt_call_input(call, POSITIONS) ? QT_SHAPE(entries, pairs)
-                                                    : QT_SHAPE(dims[BATCH], dims[TOKENS], pairs);
+    qt_shape table = qt_call_input(call, POSITIONS)
+                         ? QT_SHAPE(entries, pairs)
+                         : QT_SHAPE(dims[QT_BATCH_AXIS], dims[QT_TOKEN_AXIS], pairs);
     const float *cosines = NULL;
     const float *sines = NULL;
     const int64_t *positions = NULL;
     QT_TRY(qt_shaped_operand(call, COSINES, table, &cosines));
     QT_TRY(qt_shaped_operand(call, SINES, table, &sines));
-    QT_TRY(qt_index_operand(call, POSITIONS, QT_SHAPE(dims[BATCH], dims[TOKENS]), 0, entries - 1,
-                            &positions));
+    QT_TRY(qt_index_operand(call, POSITIONS, QT_SHAPE(dims[QT_BATCH_AXIS], dims[QT_TOKEN_AXIS]), 0,
+                            entries - 1, &positions));
     call->outputs[0] = qt_tensor_from(QT_FLOAT32, view.tensor->shape, view.tensor->data);
     view.tensor = &call->outputs[0];
     bool is_interleaved = qt_attribute_int(call->node, "interleaved", 0);
-    for (int64_t token = 0; pairs && token < dims[BATCH] * dims[TOKENS]; token++) {
+    for (int64_t token = 0; pairs && token < dims[QT_BATCH_AXIS] * dims[QT_TOKEN_AXIS]; token++) {
         int64_t entry = (positions ? positions[token] : token) * pairs;
-        for (int64_t head = 0; head < dims[HEADS]; head++) {
-            rotate(row_of(&view, token / dims[TOKENS], head, token % dims[TOKENS]), cosines + entry,
-                   sines + entry, pairs, is_interleaved);
+        for (int64_t head = 0; head < dims[QT_HEAD_AXIS]; head++) {
+            rotate(row_of(&view, token / dims[QT_TOKEN_AXIS], head, token % dims[QT_TOKEN_AXIS]),
+                   cosines + entry, sines + entry, pairs, is_interleaved);
         }
     }
     return QT_OK;

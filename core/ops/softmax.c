@@ -1,6 +1,7 @@
 /* Operators that map each line along one axis to a line of the same length, and the losses that are
  * built on LogSoftmax. */
 #include "core/kernels/rows.h"
+#include "core/kernels/work.h"
 #include "core/ops/checks.h"
 #include "core/ops/infer.h"
 
@@ -35,38 +36,67 @@ static void normalize_l2(const float *x, float *y, int64_t count) {
     divide_by_norm(x, (float)sqrt(qt_row_squares(x, 0, count)), y, count);
 }
 
+enum {
+    TASK_ELEMENTS = 1 << 14
+};
+
+typedef struct {
+    line_function *function;
+    const float *x;
+    float *y;
+    int64_t count;
+    int64_t length;
+    int64_t stride; /* between the elements of a line */
+    int64_t per_task;
+    float *room; /* two lines for each worker, unless the stride is 1 */
+} lines;
+
+static void map_some_lines(void *context, size_t task, int worker) {
+    const lines *job = context;
+    int64_t length = job->length;
+    int64_t stride = job->stride;
+    int64_t first = (int64_t)task * job->per_task;
+    for (int64_t line = first; line < QT_MIN(first + job->per_task, job->count); line++) {
+        int64_t start = line / stride * length * stride + line % stride;
+        if (stride == 1) {
+            job->function(job->x + start, job->y + start, length);
+            continue;
+        }
+        float *gathered = job->room + 2 * length * worker;
+        float *mapped = gathered + length;
+        for (int64_t index = 0; index < length; index++) {
+            gathered[index] = job->x[start + index * stride];
+        }
+        job->function(gathered, mapped, length);
+        for (int64_t index = 0; index < length; index++) {
+            job->y[start + index * stride] = mapped[index];
+        }
+    }
+}
+
 /* Maps the first input to an output. With `flattens`, a line takes in the later axes too. */
 static qt_status map_lines(qt_call *call, size_t output, line_function *function,
                            int64_t default_axis, bool flattens) {
     const qt_shape *shape = &call->inputs[0]->shape;
     int axis = 0;
-    float *y = NULL;
+    lines job = {function, call->inputs[0]->data};
     QT_TRY(qt_call_axis_attribute(call, default_axis, shape->rank, &axis));
-    QT_TRY(qt_float_output(call, output, *shape, &y));
-    const float *x = call->inputs[0]->data;
-    int end = flattens ? shape->rank : axis + 1;
+    QT_TRY(qt_float_output(call, output, *shape, &job.y));
     int64_t total = qt_tensor_count(call->inputs[0]);
-    int64_t length = qt_shape_product(shape, axis, end);
-    int64_t stride = qt_shape_product(shape, end, shape->rank);
-    if (stride == 1 || total == 0) {
-        for (int64_t start = 0; start < total; start += length) {
-            function(x + start, y + start, length);
-        }
+    if (total == 0) {
         return QT_OK;
     }
-    float *line = qt_arena_buffer(call->scratch, (size_t)length, 2 * sizeof(float));
-    float *mapped = line + length;
-    for (int64_t block = 0; block < total; block += length * stride) {
-        for (int64_t start = block; start < block + stride; start++) {
-            for (int64_t index = 0; index < length; index++) {
-                line[index] = x[start + index * stride];
-            }
-            function(line, mapped, length);
-            for (int64_t index = 0; index < length; index++) {
-                y[start + index * stride] = mapped[index];
-            }
-        }
+    int end = flattens ? shape->rank : axis + 1;
+    job.length = qt_shape_product(shape, axis, end);
+    job.stride = qt_shape_product(shape, end, shape->rank);
+    job.count = total / job.length;
+    job.per_task = qt_divide_up(TASK_ELEMENTS, job.length);
+    if (job.stride > 1) {
+        job.room = qt_arena_buffer(call->scratch, (size_t)(2 * job.length * qt_threads_available()),
+                                   sizeof(float));
     }
+    qt_share_work(qt_divide_up(job.count, job.per_task), (double)total * QT_ELEMENT_WORK,
+                  map_some_lines, &job);
     return QT_OK;
 }
 

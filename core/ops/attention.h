@@ -1,0 +1,40 @@
+/* Scaled dot-product attention, for the operators that spell it in different ways. Sequences are
+ * float32 views shaped [batch, heads, tokens, size], whose last axis is dense. */
+#ifndef QT_OPS_ATTENTION_H
+#define QT_OPS_ATTENTION_H
+
+#include "core/ops/op.h"
+#include "core/ops/view.h"
+
+enum {
+    QT_BATCH_AXIS,
+    QT_HEAD_AXIS,
+    QT_TOKEN_AXIS,
+    QT_SIZE_AXIS,
+};
+
+/* A tensor of that shape, or of [batch, tokens, heads x size] with an attribute for the heads. */
+qt_status qt_split_heads(qt_call *call, const qt_tensor *tensor, const char *attribute,
+                         qt_view *view);
+
+/* Makes `all` the past keys or values, if there are any, followed by the fresh ones. */
+qt_status qt_extend_cache(qt_call *call, const qt_tensor *past, qt_view fresh, qt_tensor *all);
+
+typedef struct {
+    qt_view query;
+    qt_view keys; /* the past ones too */
+    qt_view values;
+    int64_t past; /* how many keys come before the first query's own */
+    bool is_causal;
+    const qt_tensor *mask;     /* booleans, or numbers to add to the scores; or NULL */
+    bool mask_may_be_short;    /* it then hides the keys that it does not reach */
+    const int64_t *key_counts; /* for each sequence of the batch; or NULL */
+    float cap;                 /* of the scores, if positive */
+    qt_tensor *shown;          /* receives the scores after `shown_stage`; or NULL */
+    int64_t shown_stage;
+} qt_attention;
+
+/* Sets output 0, with its heads folded if the first input's are. Reads the attribute `scale`. */
+qt_status qt_attend(qt_call *call, const qt_attention *inputs);
+
+#endif
