@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from onnx.reference import ReferenceEvaluator
 from support.mixes import Mix, window
 
 
@@ -43,17 +42,21 @@ def add_pools(mix):
         attributes, image = window(mix, mix.pick(1, 2, 2, 3))
         if "pads" in attributes:
             attributes["ceil_mode"] = mix.between(0, 1)
+        # ONNX Runtime miscounts uneven padding; the reference checks that below.
+        counts_padding = len(set(attributes.get("pads", []))) == 1 and mix.chance()
         shape = mix.between(1, 2), mix.between(1, 3), *image
         x, codes = mix.fed(mix.normal(*shape)), mix.fed(mix.codes(mix.pick("i1", "u1"), *shape))
         mix.keep(
             mix.MaxPool(x, **attributes),
             mix.MaxPool(codes, **attributes),
             *mix.MaxPool(x, outputs=2, storage_order=mix.between(0, 1), **attributes),
-            mix.AveragePool(x, count_include_pad=mix.between(0, 1), **attributes),
+            mix.AveragePool(x, count_include_pad=int(counts_padding), **attributes),
             mix.LpPool(x, p=mix.between(1, 3), **attributes),
             mix.GlobalAveragePool(x),
             mix.GlobalMaxPool(x),
         )
+    x, overhanging = mix.fed(mix.normal(1, 2, 2, 9)), {"kernel_shape": [3, 2], "strides": [3, 2]}
+    mix.keep(mix.AveragePool(x, **overhanging), mix.MaxPool(x, **overhanging))
 
 
 def add_products(mix):
@@ -101,10 +104,10 @@ def test_rare_operators_match_the_reference(qtool):
         x, weights = mix.fed(mix.normal(2, 2, 4, 5)), mix.weight(2, 2 // groups, 2, 3)
         fields = mix.normal(2, 24, *positions), mix.normal(2), mix.normal(2, 12, *positions)
         mix.keep(mix.DeformConv(x, weights, *fields, group=groups, offset_group=2, **geometry))
+        mix.keep(mix.AveragePool(x, kernel_shape=[2, 3], count_include_pad=1, **geometry))
         halving = {"kernel_shape": [2, 1], "strides": [2, 1]}
         mix.keep(mix.MaxUnpool(*mix.MaxPool(x, outputs=2, **halving), **halving))
-    values = ReferenceEvaluator(mix.model()).run(None, mix.feed)
-    mix.check(qtool, expected=dict(zip((o.name for o in mix.outputs), values, strict=True)))
+    mix.check(qtool, expected=mix.reference())
 
 
 def test_products_of_other_types_and_global_norms_match_numpy(qtool):

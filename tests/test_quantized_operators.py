@@ -4,7 +4,6 @@ import ml_dtypes
 import numpy as np
 import pytest
 from onnx import TensorProto
-from onnx.reference import ReferenceEvaluator
 from support.mixes import Mix, window
 
 MICROSOFT = {"domain": "com.microsoft"}
@@ -39,8 +38,7 @@ def test_quantize_and_dequantize_match_the_reference(qtool, dtype):
             quantized = mix.QuantizeLinear(x, scale, zero, **layout, **saturate)
             mix.keep(mix.DequantizeLinear(quantized, scale, zero, **layout))
     mix.keep(mix.QuantizeLinear(x, np.array(0.25, dtype), output_dtype=TensorProto.INT16))
-    values = ReferenceEvaluator(mix.model()).run(None, mix.feed)
-    mix.check(qtool, 0, expected=dict(zip((o.name for o in mix.outputs), values, strict=True)))
+    mix.check(qtool, 0, expected=mix.reference())
 
 
 def add_convs(mix):
@@ -118,9 +116,9 @@ def add_blockwise(mix):
 
     indices = mix.fed(np.array([[0, -1], [17, 4]]))
     options = {"block_size": 16, **MICROSOFT}
-    for bits in (4, 8):
-        table = mix.codes("u1", 20, 6 * bits), indices, mix.scales(20, 3)
-        for zero in ([], [mix.codes("u1", 20, -(-3 * bits // 8))]):
+    for bits in (4, 8):  # with an odd count of blocks, ONNX Runtime misreads packed zero points
+        table = mix.codes("u1", 20, 8 * bits), indices, mix.scales(20, 4)
+        for zero in ([], [mix.codes("u1", 20, bits // 2)]):
             mix.keep(mix.GatherBlockQuantized(*table, *zero, bits=bits, **options))
     for dtype in (ml_dtypes.int4, ml_dtypes.uint4):
         for axis, shape in enumerate([(2, 35), (20, 3)]):

@@ -120,8 +120,11 @@ static qt_status find_totals(qt_call *call, qt_window *window) {
                            &window->taps);
 }
 
-static int64_t count_positions(const qt_window_axis *axis, bool rounds_up) {
+static int64_t count_positions(const qt_node *node, const qt_window_axis *axis) {
     int64_t room = axis->before + axis->size + axis->after - span(axis);
+    /* Exported models count on a pool's only window being let overhang by less than a stride. */
+    bool rounds_up =
+        qt_attribute_int(node, "ceil_mode", 0) || (room < 0 && strstr(node->op_type, "Pool"));
     room += rounds_up ? axis->stride - 1 : 0;
     if (room < 0) {
         return 0;
@@ -141,7 +144,7 @@ qt_status qt_window_over(qt_call *call, qt_ints image, qt_ints kernel, qt_window
             axis->positions = qt_divide_up(axis->size, axis->stride);
             share_padding(axis, reach(axis) - axis->size, mode);
         } else {
-            axis->positions = count_positions(axis, qt_attribute_int(call->node, "ceil_mode", 0));
+            axis->positions = count_positions(call->node, axis);
         }
         if (axis->size && !axis->positions) {
             return QT_INVALID(call,

@@ -2,6 +2,7 @@
 
 import numpy as np
 from onnx import helper
+from onnx.reference import ReferenceEvaluator
 
 from support import oracle
 from support.builder import Builder
@@ -38,6 +39,11 @@ class Mix(Builder):
 
     def keep(self, *values):
         self.outputs += [helper.make_empty_tensor_value_info(value) for value in values]
+
+    def reference(self):
+        """The outputs by name, from ONNX's own evaluator."""
+        evaluator = ReferenceEvaluator(self.model())
+        return dict(zip(evaluator.output_names, evaluator.run(None, self.feed), strict=True))
 
     def check(self, qtool, tolerance=1e-4, steps=0, expected=None):
         """Against ONNX Runtime by default. A few integers may be off by `steps`."""
