@@ -134,7 +134,7 @@ static qt_status pack_nbits(qt_call *call, qt_arena *arena, const qt_factor **fa
 
 static qt_status prepare_nbits(qt_call *call, qt_preparation *preparation) {
     for (size_t index = NBITS_CODES; index <= NBITS_ZEROS; index++) {
-        if (qt_node_input(call->node, index) && !call->inputs[index]) {
+        if (qt_input_varies(call, index)) {
             return QT_OK;
         }
     }

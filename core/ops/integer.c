@@ -83,9 +83,7 @@ static qt_status center_weights(qt_call *call, qt_tensor *result) {
 
 static qt_status prepare_product(qt_call *call, qt_preparation *preparation) {
     const signature *inputs = signature_of(call);
-    bool zero_varies =
-        qt_node_input(call->node, inputs->weight_zero) && !call->inputs[inputs->weight_zero];
-    if (!call->inputs[inputs->weights] || zero_varies) {
+    if (!call->inputs[inputs->weights] || qt_input_varies(call, inputs->weight_zero)) {
         return QT_OK;
     }
     qt_tensor *weights = qt_call_temporary(call);

@@ -211,10 +211,22 @@ static qt_ints spread(qt_arena *arena, qt_ints offsets, int64_t count, int64_t s
     return (qt_ints){items, offsets.count * (size_t)count};
 }
 
+/* An idle last axis, as in [batch, channels, time, 1], would leave one element to each vector. */
+static qt_window with_long_lines(qt_window window) {
+    for (int moved = 1; moved < window.rank; moved++) {
+        qt_window_axis last = window.axes[2];
+        if (last.size == 1 && last.positions == 1 && last.kernel == 1 && !last.before) {
+            memmove(&window.axes[1], &window.axes[0], 2 * sizeof last);
+            window.axes[0] = last;
+        }
+    }
+    return window;
+}
+
 qt_status qt_padding_create(qt_call *call, const qt_window *window, int64_t planes,
                             qt_padding *padding) {
-    const qt_window_axis *axes = window->axes;
-    *padding = (qt_padding){*window, .planes = planes, .width = axes[2].positions};
+    *padding = (qt_padding){with_long_lines(*window), .planes = planes};
+    const qt_window_axis *axes = padding->window.axes;
     int64_t *extents = padding->extents;
     double size = 1;
     for (int axis = 0; axis < QT_WINDOW_AXES; axis++) {
@@ -226,6 +238,7 @@ qt_status qt_padding_create(qt_call *call, const qt_window *window, int64_t plan
         return QT_REFUSE(call, "the padding is far larger than both the input and the output");
     }
     padding->size = (int64_t)size;
+    padding->width = axes[2].positions;
     padding->stride = axes[2].stride;
     qt_ints origin = {&(int64_t){0}, 1};
     qt_ints lines = origin;

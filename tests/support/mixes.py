@@ -91,4 +91,7 @@ def window(mix, rank, dilates=True):
         attributes["pads"] = [mix.between(0, size - 1) for size in kernel * 2]
         if dilates:
             attributes["dilations"] = mix.between(1, 2, rank)
-    return attributes, [2 * size + mix.between(0, (70, 24, 4)[rank - 1]) for size in kernel]
+    image = [2 * size + mix.between(0, (70, 24, 4)[rank - 1]) for size in kernel]
+    if kernel[-1] == 1 and mix.chance():
+        image[-1] = 1
+    return attributes, image
