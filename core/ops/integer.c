@@ -40,6 +40,10 @@ static const qt_tensor *optional(const qt_call *call, size_t index) {
     return index ? qt_call_input(call, index) : NULL;
 }
 
+static bool is_many(const qt_tensor *parameter) {
+    return parameter && qt_tensor_count(parameter) != 1;
+}
+
 /* A borrowed view of scales or zero points that broadcasts as they are meant to. */
 static qt_tensor placed(const qt_tensor *parameter, int from_end) {
     qt_tensor view = *parameter;
@@ -53,24 +57,24 @@ static qt_tensor placed(const qt_tensor *parameter, int from_end) {
 }
 
 /* The codes less their zero points, as floats. */
-static qt_status center(qt_call *call, operand side, int from_end, qt_tensor *result) {
-    qt_dtype dtype = side.codes->dtype;
+static qt_status center(qt_call *call, const operand *side, int from_end, qt_tensor *result) {
+    qt_dtype dtype = side->codes->dtype;
     if (dtype != QT_UINT8 && dtype != QT_INT8) {
         return QT_REFUSE(call, "the codes must be uint8 or int8, not %s", qt_dtype_name(dtype));
     }
-    if (side.zero && side.zero->dtype != dtype) {
+    if (side->zero && side->zero->dtype != dtype) {
         return QT_INVALID(call, "a zero point is %s, but its codes are %s",
-                          qt_dtype_name(side.zero->dtype), qt_dtype_name(dtype));
+                          qt_dtype_name(side->zero->dtype), qt_dtype_name(dtype));
     }
     qt_encoding unit = qt_unit_encoding(dtype);
-    if (!side.zero || qt_tensor_count(side.zero) == 1) {
-        unit.zero_points = side.zero ? *side.zero : (qt_tensor){0};
-        return qt_dequantize(side.codes, &unit, result, call->error);
+    if (!is_many(side->zero)) {
+        unit.zero_points = side->zero ? *side->zero : (qt_tensor){0};
+        return qt_dequantize(side->codes, &unit, result, call->error);
     }
-    qt_tensor zero = placed(side.zero, from_end);
+    qt_tensor zero = placed(side->zero, from_end);
     qt_tensor *zeros = qt_call_temporary(call);
     QT_TRY(qt_dequantize(&zero, &unit, zeros, call->error));
-    QT_TRY(qt_dequantize(side.codes, &unit, result, call->error));
+    QT_TRY(qt_dequantize(side->codes, &unit, result, call->error));
     return qt_add_into(call, result, -1, zeros, "zero point");
 }
 
@@ -78,7 +82,7 @@ static qt_status center_weights(qt_call *call, qt_tensor *result) {
     const signature *inputs = signature_of(call);
     operand weights = {call->inputs[inputs->weights], .zero = optional(call, inputs->weight_zero)};
     int from_end = qt_attribute_int(call->node, "transB", 0) ? ROWS : COLUMNS;
-    return center(call, weights, inputs->convolves ? weights.codes->shape.rank : from_end, result);
+    return center(call, &weights, inputs->convolves ? weights.codes->shape.rank : from_end, result);
 }
 
 static qt_status prepare_product(qt_call *call, qt_preparation *preparation) {
@@ -95,13 +99,10 @@ static qt_status prepare_product(qt_call *call, qt_preparation *preparation) {
     return QT_OK;
 }
 
-static qt_status find_sums(qt_call *call, operand input, qt_tensor *sums) {
+static qt_status find_sums(qt_call *call, const operand *input, qt_tensor *sums) {
     const signature *inputs = signature_of(call);
     qt_tensor *values = qt_call_temporary(call);
     qt_tensor *weights = qt_call_temporary(call);
-    if (inputs->convolves && input.zero && qt_tensor_count(input.zero) != 1) {
-        return QT_INVALID(call, "the input must have a single zero point");
-    }
     QT_TRY(center(call, input, qt_attribute_int(call->node, "transA", 0) ? COLUMNS : ROWS, values));
     if (call->state) {
         *weights = (qt_tensor){QT_FLOAT32, call->inputs[inputs->weights]->shape};
@@ -125,9 +126,6 @@ static qt_status rescale(qt_call *call, const qt_tensor *sums, const qt_tensor *
     QT_TRY(qt_call_scale(call, inputs->weight_scale, &weight_scale));
     qt_tensor scales[] = {placed(input_scale, ROWS),
                           placed(weight_scale, inputs->convolves ? sums->shape.rank - 1 : COLUMNS)};
-    if (inputs->convolves && scales[0].shape.rank) {
-        return QT_INVALID(call, "the input must have a single scale");
-    }
     qt_walk walk;
     QT_TRY(qt_walk_beside(call, (const qt_tensor *[]){sums, &scales[0], &scales[1]}, 3, "scale",
                           &walk));
@@ -138,25 +136,25 @@ static qt_status rescale(qt_call *call, const qt_tensor *sums, const qt_tensor *
         float *to = (float *)values->data + walk.position;
         const float *a = (const float *)scales[0].data + walk.offsets[1];
         const float *b = (const float *)scales[1].data + walk.offsets[2];
-        float factor = 0;
-        for (int64_t index = 0; index < walk.length; index++) {
-            if (index == 0 || walk.steps[1] || walk.steps[2]) {
-                factor = alpha * a[index * walk.steps[1]] * b[index * walk.steps[2]] / divisor;
+        int64_t run = walk.steps[1] || walk.steps[2] ? 1 : walk.length; /* with one factor */
+        for (int64_t first = 0; first < walk.length; first += run) {
+            float factor = alpha * a[first * walk.steps[1]] * b[first * walk.steps[2]] / divisor;
+            for (int64_t index = first; index < first + run; index++) {
+                to[index] = (float)from[index] * factor;
             }
-            to[index] = (float)from[index] * factor;
         }
     }
     return QT_OK;
 }
 
-static qt_status requantize(qt_call *call, const qt_tensor *sums, operand input) {
+static qt_status requantize(qt_call *call, const qt_tensor *sums, const operand *input) {
     size_t scale = signature_of(call)->output_scale;
     const qt_tensor *zero = qt_call_input(call, scale + 1);
     double divisor = 1;
     qt_tensor *steps = qt_call_temporary(call);
     QT_TRY(qt_call_double(call, scale, &divisor));
-    QT_TRY(rescale(call, sums, input.scale, (float)divisor, steps));
-    qt_encoding unit = qt_unit_encoding(zero ? zero->dtype : input.codes->dtype);
+    QT_TRY(rescale(call, sums, input->scale, (float)divisor, steps));
+    qt_encoding unit = qt_unit_encoding(zero ? zero->dtype : input->codes->dtype);
     unit.zero_points = zero ? *zero : (qt_tensor){0};
     return qt_quantize(steps, &unit, &call->outputs[0], call->error);
 }
@@ -164,12 +162,20 @@ static qt_status requantize(qt_call *call, const qt_tensor *sums, operand input)
 static qt_status read_input(qt_call *call, operand *input) {
     const signature *inputs = signature_of(call);
     if (inputs->is_dynamic) {
-        qt_tensor *parts = qt_arena_tensors(call->scratch, 3);
-        *input = (operand){&parts[0], &parts[1], &parts[2]};
-        return qt_quantize_dynamically(call, call->inputs[0], parts);
+        qt_tensor *codes = qt_call_temporary(call);
+        qt_tensor *scale = qt_call_temporary(call);
+        qt_tensor *zero = qt_call_temporary(call);
+        *input = (operand){codes, scale, zero};
+        return qt_quantize_dynamically(call, call->inputs[0], codes, scale, zero);
     }
     *input = (operand){call->inputs[0], .zero = optional(call, inputs->input_zero)};
-    return inputs->input_scale ? qt_call_scale(call, inputs->input_scale, &input->scale) : QT_OK;
+    if (inputs->input_scale) {
+        QT_TRY(qt_call_scale(call, inputs->input_scale, &input->scale));
+    }
+    if (inputs->convolves && (is_many(input->scale) || is_many(input->zero))) {
+        return QT_INVALID(call, "the input must have a single scale and zero point");
+    }
+    return QT_OK;
 }
 
 static qt_status run_product(qt_call *call) {
@@ -177,12 +183,12 @@ static qt_status run_product(qt_call *call) {
     operand input;
     QT_TRY(read_input(call, &input));
     if (!input.scale) {
-        return find_sums(call, input, &call->outputs[0]);
+        return find_sums(call, &input, &call->outputs[0]);
     }
     qt_tensor *sums = qt_call_temporary(call);
-    QT_TRY(find_sums(call, input, sums));
+    QT_TRY(find_sums(call, &input, sums));
     if (optional(call, inputs->output_scale)) {
-        return requantize(call, sums, input);
+        return requantize(call, sums, &input);
     }
     QT_TRY(rescale(call, sums, input.scale, 1, &call->outputs[0]));
     const qt_tensor *bias = optional(call, inputs->float_bias);

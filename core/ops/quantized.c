@@ -105,21 +105,23 @@ static qt_status run_dequantize(qt_call *call) {
     return qt_tensor_cast(values, dtype, &call->outputs[0], call->error);
 }
 
-qt_status qt_quantize_dynamically(qt_call *call, const qt_tensor *values, qt_tensor results[3]) {
+qt_status qt_quantize_dynamically(qt_call *call, const qt_tensor *values, qt_tensor *codes,
+                                  qt_tensor *scale, qt_tensor *zero) {
     float min = 0;
     float max = 0;
     qt_finite_range(values->data, qt_tensor_count(values), -INFINITY, &min, &max, &(int64_t){0});
-    float scale = (max - min) / UINT8_MAX;
-    scale = scale > 0 ? scale : 1;
-    uint8_t zero = (uint8_t)rintf(QT_MIN(-min / scale, UINT8_MAX));
+    float step = (max - min) / UINT8_MAX;
+    step = step > 0 ? step : 1;
+    uint8_t code = (uint8_t)rintf(QT_MIN(-min / step, UINT8_MAX));
     qt_encoding encoding = qt_unit_encoding(QT_UINT8);
-    encoding.scales = results[1] = qt_tensor_from(QT_FLOAT32, QT_SCALAR, &scale);
-    encoding.zero_points = results[2] = qt_tensor_from(QT_UINT8, QT_SCALAR, &zero);
-    return qt_quantize(values, &encoding, &results[0], call->error);
+    encoding.scales = *scale = qt_tensor_from(QT_FLOAT32, QT_SCALAR, &step);
+    encoding.zero_points = *zero = qt_tensor_from(QT_UINT8, QT_SCALAR, &code);
+    return qt_quantize(values, &encoding, codes, call->error);
 }
 
 static qt_status run_dynamic_quantize(qt_call *call) {
-    return qt_quantize_dynamically(call, call->inputs[0], call->outputs);
+    qt_tensor *outputs = call->outputs;
+    return qt_quantize_dynamically(call, call->inputs[0], &outputs[0], &outputs[1], &outputs[2]);
 }
 
 static void infer_quantize(qt_node *node, int opset) {

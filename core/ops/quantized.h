@@ -19,7 +19,8 @@ qt_status qt_call_quantize(qt_call *call, const qt_tensor *values, size_t scale,
 /* Of the input before the scale, which is a single one. */
 qt_status qt_call_dequantize(qt_call *call, size_t scale, qt_tensor *values);
 
-/* DynamicQuantizeLinear: makes the codes, the scale and the zero point. */
-qt_status qt_quantize_dynamically(qt_call *call, const qt_tensor *values, qt_tensor results[3]);
+/* DynamicQuantizeLinear, of float32 values. */
+qt_status qt_quantize_dynamically(qt_call *call, const qt_tensor *values, qt_tensor *codes,
+                                  qt_tensor *scale, qt_tensor *zero);
 
 #endif
