@@ -161,11 +161,12 @@ tune: null
 """
 ANCHORS = """\
 ---
+anchors: [&weight {observer: minmax}]
 modules:
   <<: [{stem: null, fc: null}, {stem: {}}]
   "":
     activation: &range {observer: histogram, dtype: uint8, reduce_range: true}
-    weight: &weight {observer: minmax}
+    weight: *weight
   fc:
     activation: {<<: *range, enabled: false}
     weight: {<<: *weight, observer: groupwise, bits: 4, group_size: 32}
@@ -206,6 +207,12 @@ MISTAKES = [
     ("# nothing", "1:1", "empty"),
     ("format: qdq\n---\nformat: qdq", "3:1", "second"),
     ("modules:\n\tfc: null", "2:1", "tabs"),
+    ("```yaml\nformat: qdq\n```", "1:1", "fence"),
+    ("extends:\xa0minmax\nformat: qdq", "1:1", "no-break space"),
+    ("modules:\n\xa0\xa0fc: null", "2:1", "no-break space"),
+    ('// mine\n{\n  "format": "qdq"\n}', "1:1", "comments"),
+    ('{\n\t"format": "qdq"\n\t"tune": null\n}', "3:2", "expected ','"),
+    ("extends: minmax.", "1:10", "'minmax'"),
     ("modules:\n  *conv: null", "2:3", "quotes"),
     ("modules:\n  *.conv1: null", "2:3", "quotes"),
     ("modules: &a {fc: *a}", "1:18", "no anchor"),

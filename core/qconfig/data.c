@@ -36,6 +36,9 @@ static qt_status read_input_rules(const qt_reader *reader, const qt_key *key, co
         qt_yaml_entry entry = node->entries.items[index];
         qt_input_rule rule = {.input = entry.key->text};
         QT_TRY(qt_text_kind.read(reader, &(qt_key){rule.input}, entry.value, &rule.value));
+        const qt_word *word =
+            key->words ? qt_find_word(reader->arena, key->words, rule.value) : NULL;
+        rule.value = word ? word->name : rule.value;
         QT_PUSH(reader->arena, rules, rule);
     }
     *(qt_input_rules *)field = rules;
@@ -110,12 +113,20 @@ static const qt_key table_keys[] = {
     {0},
 };
 
+static const qt_word element_types[] = {
+    {"float32"}, {"float64"}, {"float16"}, {"bfloat16"}, {"int8"},   {"int16"}, {"int32"},
+    {"int64"},   {"uint8"},   {"uint16"},  {"uint32"},   {"uint64"}, {"bool"},  {0},
+};
+
 static const qt_key raw_keys[] = {
-    {"dtype", &qt_text_kind, QT_FIELD(qt_raw_options, dtype), "The type of the elements."},
+    {"dtype", &qt_word_kind, QT_FIELD(qt_raw_options, dtype), "The type of the elements.",
+     .words = element_types},
     {"shape", &qt_numbers_kind, QT_FIELD(qt_raw_options, shape), "The shape of one sample.", NULL,
      0, LARGE, QT_MAX_RANK},
     {0},
 };
+
+static const qt_word fills[] = {{"zeros"}, {"ones"}, {"range"}, {"empty"}, {0}};
 
 #define SECTION(member) #member, &qt_section_kind, QT_FIELD(qt_data_options, member)
 
@@ -126,7 +137,7 @@ const qt_key qt_data_keys[] = {
     {SECTION(table), "CSV and TSV files.", .keys = table_keys},
     {SECTION(raw), "Binary files without a header.", .keys = raw_keys},
     {"fill", &input_rules_kind, QT_FIELD(qt_data_options, fill),
-     "For inputs that the data lacks: zeros, ones, range, empty or a number."},
+     "For inputs that the data lacks: zeros, ones, range, empty or a number.", .words = fills},
     {"state", &input_rules_kind, QT_FIELD(qt_data_options, state),
      "For recurrent inputs: the output that feeds each."},
     {0},

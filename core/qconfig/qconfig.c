@@ -40,14 +40,14 @@ static qt_status read_nothing(const qt_reader *reader, const qt_key *key, const 
     return QT_UNSUPPORTED;
 }
 
-static qt_status read_remark(const qt_reader *reader, const qt_key *key, const qt_yaml *node,
-                             void *field) {
-    (void)field;
-    return qt_expect(reader, key, node, QT_YAML_SCALAR, "text");
+static qt_status pass_over(const qt_reader *reader, const qt_key *key, const qt_yaml *node,
+                           void *field) {
+    (void)reader, (void)key, (void)node, (void)field;
+    return QT_OK;
 }
 
 static const qt_kind extends_kind = {read_extends, NULL, "\"type\": \"string\""};
-static const qt_kind remark_kind = {read_remark, NULL, "\"type\": \"string\""};
+static const qt_kind remark_kind = {pass_over, NULL, ""};
 static const qt_kind nothing_kind = {read_nothing, NULL,
                                      "\"type\": [\"null\", \"array\"], \"maxItems\": 0"};
 
@@ -87,6 +87,7 @@ static const qt_key keys[] = {
      "How feeds are batched and kept.", .keys = calibration_keys},
     {"data", &qt_section_kind, QT_FIELD(document, qconfig.data), "How files become tensors.",
      .keys = qt_data_keys},
+    {"anchors", &remark_kind, .help = "A place to define YAML anchors; qtool passes over it."},
     {"$schema", &remark_kind, .help = "For editors; qtool passes over it."},
     {"name", &qt_text_kind, QT_FIELD(document, qconfig.name)},
     {"base", &qt_text_kind, QT_FIELD(document, qconfig.base)},

@@ -65,6 +65,11 @@ static qt_status check_chain(const qt_reader *reader) {
     return QT_OK;
 }
 
+static bool looks_like_path(const char *name) {
+    const char *dot = strrchr(name, '.');
+    return strchr(name, '/') || (dot && dot[1]);
+}
+
 static qt_status find_text(const qt_builtin *list, const char *name, qt_reader *reader,
                            qt_mark *origin, qt_bytes *text) {
     const qt_builtin *builtin = qt_find_builtin(reader->arena, list, name);
@@ -74,7 +79,7 @@ static qt_status find_text(const qt_builtin *list, const char *name, qt_reader *
         reader->identity = qt_format(reader->arena, "%s %s", noun(list), builtin->name);
         *origin = (qt_mark){.file = reader->identity, .is_builtin = true};
         *text = (qt_bytes){(const uint8_t *)builtin->text, strlen(builtin->text)};
-    } else if (!strpbrk(name, "./") && (!*name || !qt_path_exists(path))) {
+    } else if (!*name || (!looks_like_path(name) && !qt_path_exists(path))) {
         return unknown_name(reader, list, name);
     } else {
         *origin = (qt_mark){.file = path};

@@ -10,6 +10,10 @@ enum {
     MOST_ENTRIES = 1000000, /* counting those that `<<` copies */
 };
 
+#define NO_BREAK_SPACE "\xc2\xa0"
+
+static const char no_break_message[] =
+    "this line has a no-break space; replace it with a plain one";
 static const char star_hint[] = "; put a pattern that starts with * in quotes";
 
 typedef struct {
@@ -52,15 +56,37 @@ static yaml_mark_t mark_of_offset(qt_bytes text, size_t offset) {
     return where;
 }
 
-static bool is_indented_by_tab(qt_bytes text, size_t line) {
-    size_t index = 0;
-    for (; line > 0 && index < text.size; index++) {
-        line -= text.data[index] == '\n';
+/* What libyaml stumbles over, often lines later and with a message that does not name it. */
+static const struct {
+    const char *text;
+    bool opens_line; /* after any spaces; else it may stand anywhere */
+    const char *message;
+} pitfalls[] = {
+    {"\t", true, "YAML cannot be indented by tabs; use spaces"},
+    {"```", true, "this is Markdown's code fence; remove it"},
+    {"//", true, "comments start with #, in JSON too"},
+    {"/*", true, "comments start with #, in JSON too"},
+    {NO_BREAK_SPACE, false, no_break_message},
+};
+
+/* Fails on the first pitfall up to the end of `last_line`. Tabs are fine between brackets. */
+static qt_status find_pitfall(const builder *b, size_t last_line, bool allows_tabs) {
+    size_t line = 0;
+    bool opens_line = true;
+    for (size_t at = 0; at < b->text.size && line <= last_line; at++) {
+        for (size_t index = allows_tabs; index < QT_LENGTH(pitfalls); index++) {
+            size_t length = strlen(pitfalls[index].text);
+            if ((opens_line || !pitfalls[index].opens_line) && length <= b->text.size - at &&
+                memcmp(b->text.data + at, pitfalls[index].text, length) == 0) {
+                return QT_FAIL_AT(b->error, place(b, mark_of_offset(b->text, at)), "%s",
+                                  pitfalls[index].message);
+            }
+        }
+        uint8_t byte = b->text.data[at];
+        line += byte == '\n';
+        opens_line = byte == '\n' || (opens_line && (byte == ' ' || byte == '\t'));
     }
-    while (index < text.size && text.data[index] == ' ') {
-        index++;
-    }
-    return index < text.size && text.data[index] == '\t';
+    return QT_OK;
 }
 
 static qt_status syntax_failure(const builder *b) {
@@ -76,9 +102,7 @@ static qt_status syntax_failure(const builder *b) {
         return QT_FAIL_AT(b->error, place(b, parser->context_mark), "* starts a YAML alias%s",
                           star_hint);
     }
-    if (!strstr(context, "flow") && is_indented_by_tab(b->text, where.line)) {
-        return QT_FAIL_AT(b->error, place(b, where), "YAML cannot be indented by tabs; use spaces");
-    }
+    QT_TRY(find_pitfall(b, where.line, parser->flow_level > 0 || strstr(context, "flow")));
     if (*context) {
         context = qt_format(b->arena, " %s from line %zu", context, parser->context_mark.line + 1);
     }
@@ -98,6 +122,9 @@ static qt_status read_scalar(builder *b, qt_yaml *node) {
     node->type = QT_YAML_SCALAR;
     if (strlen(node->text) != length) {
         return QT_FAIL_AT(b->error, node->mark, "text cannot hold a NUL character");
+    }
+    if (node->is_plain && strstr(node->text, NO_BREAK_SPACE)) {
+        return QT_FAIL_AT(b->error, node->mark, "%s", no_break_message);
     }
     if (node->is_plain && (length == 0 || qt_is_one_of(node->text, nulls))) {
         node->type = length ? QT_YAML_NULL : QT_YAML_EMPTY;

@@ -122,7 +122,7 @@ TEST(data_and_calibration_survive_storing) {
                   "  image: {resize: [32, 48], scale: 1/255, channels: Grey, letterbox: yes}\n"
                   "  audio: {sample_rate: 16000}\n"
                   "  table: {separator: \"\\t\", columns: ['a \"b\"', \xc3\xa9, 'null']}\n"
-                  "  fill: {'past.*': empty, mask: 1}\n"));
+                  "  fill: {'past.*': Empty, mask: 1}\n"));
     const qt_data_options *data = &qconfig->data;
     assert_int_equal(qconfig->calibration.keep_feeds, 0);
     assert_int_equal(qconfig->calibration.keep_bytes, 1500);
@@ -135,6 +135,7 @@ TEST(data_and_calibration_survive_storing) {
     assert_string_equal(data->table.columns.items[1], "\xc3\xa9");
     assert_string_equal(data->table.columns.items[2], "null");
     assert_string_equal(data->fill.items[0].input, "past.*");
+    assert_string_equal(data->fill.items[0].value, "empty");
     assert_string_equal(data->fill.items[1].value, "1");
 }
 
