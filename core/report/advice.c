@@ -7,17 +7,21 @@ enum {
     KEY_WIDTH = 72,
 };
 
-void qt_advise(qt_arena *arena, qt_advice *advice, const char *layer, const char *rule) {
-    if (!qt_map_get(&advice->advised, layer)) {
-        qt_map_put(&advice->advised, arena, layer, advice);
-        QT_PUSH(arena, advice->rules, (qt_advised_rule){layer, rule});
+void qt_advise(qt_arena *arena, qt_advice *advice, qt_advised_rule rule) {
+    qt_advised_rule *earlier = qt_map_get(&advice->advised, rule.layer);
+    if (!earlier) {
+        qt_advised_rule *added = qt_arena_copy(arena, &rule, 1, sizeof rule);
+        qt_map_put(&advice->advised, arena, rule.layer, added);
+        QT_PUSH(arena, advice->rules, added);
+    } else if (earlier->is_incidental) {
+        *earlier = rule;
     }
 }
 
 void qt_advice_merge(qt_arena *arena, qt_advice *advice, const qt_advice *more) {
     advice->target = advice->target ? advice->target : more->target;
     for (size_t index = 0; index < more->rules.count; index++) {
-        qt_advise(arena, advice, more->rules.items[index].layer, more->rules.items[index].rule);
+        qt_advise(arena, advice, *more->rules.items[index]);
     }
 }
 
@@ -66,6 +70,9 @@ static const char *quoted(qt_arena *arena, const char *text) {
 
 static void add_rule(qt_text *text, const qt_advised_rule *rule) {
     const char *key = quoted(text->arena, key_for(text->arena, rule->layer));
+    if (rule->is_incidental) {
+        qt_text_print(text, "  # so that it does not round the input of the layer above:\n");
+    }
     if (strchr(key, '\n')) {
         qt_text_print(text, "  ? %s\n  : %s\n", key, rule->rule);
     } else {
@@ -85,7 +92,7 @@ const char *qt_advice_text(qt_arena *arena, const qt_advice *advice, const qt_qc
     }
     for (size_t index = 0; index < advice->rules.count; index++) {
         qt_text_print(&text, "%s", index ? "" : "modules:\n");
-        add_rule(&text, &advice->rules.items[index]);
+        add_rule(&text, advice->rules.items[index]);
     }
     return qt_text_string(&text);
 }

@@ -7,18 +7,19 @@
 
 typedef struct {
     const char *layer;
-    const char *rule; /* YAML on one line */
+    const char *rule;   /* YAML on one line */
+    bool is_incidental; /* it only serves another layer's rule */
 } qt_advised_rule;
 
 /* `{0}` is none. */
 typedef struct {
     const char *target; /* or NULL */
-    QT_VEC(qt_advised_rule) rules;
-    qt_map advised; /* the layers that have a rule */
+    QT_VEC(qt_advised_rule *) rules;
+    qt_map advised; /* the rules, by layer */
 } qt_advice;
 
-/* The first rule for a layer stands. */
-void qt_advise(qt_arena *arena, qt_advice *advice, const char *layer, const char *rule);
+/* The first rule for a layer stands, unless it is incidental. */
+void qt_advise(qt_arena *arena, qt_advice *advice, qt_advised_rule rule);
 void qt_advice_merge(qt_arena *arena, qt_advice *advice, const qt_advice *more);
 
 /* "" for no advice. With `base`, a whole file that extends it. */

@@ -16,6 +16,8 @@ enum {
     SAFE_ACTIVATION = 127,
 };
 
+static const double MUCH_CLIPPED = 0.001;
+
 static const char STAY_FLOAT[] = "null";
 static const char WEIGHTS_ONLY[] = "{activation: null}";
 static const char WIDER_WEIGHTS[] =
@@ -58,13 +60,19 @@ static const char *picked_names(const draft *found) {
     return qt_text_string(&text);
 }
 
+static void advise(draft *found, const qt_layer_row *row, const char *rule) {
+    qt_advise(found->arena, &found->advice, (qt_advised_rule){row->name, rule});
+}
+
 /* The layer before would go on rounding the same value if its kernel needs that, so it goes too. */
 static void advise_exact_input(draft *found, const qt_layer_row *row, const char *rule) {
     const qt_qconfig *qconfig = found->report->qconfig;
     const qt_twin *source = row->twin->source;
-    qt_advise(found->arena, &found->advice, row->name, rule);
+    advise(found, row, rule);
     if (source && (!qconfig || qt_lists_node(&qconfig->target.needs_output, source->layer->node))) {
-        qt_advise(found->arena, &found->advice, source->layer->node->name, WEIGHTS_ONLY);
+        qt_advise(
+            found->arena, &found->advice,
+            (qt_advised_rule){source->layer->node->name, WEIGHTS_ONLY, .is_incidental = true});
     }
 }
 
@@ -86,22 +94,37 @@ static double explained_part(const qt_report *report) {
     return layers / outputs;
 }
 
+static bool uses_few_codes(const qt_layer_row *row) {
+    const qt_activation_row *input = &row->activation;
+    return input->seen_max - input->seen_min < (input->max - input->min) / DOMINANT_CHANNEL;
+}
+
+/* Its input's range does not fit, or else neither its weights nor its output can explain its error.
+ */
+static bool suffers_from_input(const qt_layer_row *row) {
+    const qt_twin *twin = row->twin;
+    bool rounds_output = qt_site_has_codes(&twin->own_output.site) && !twin->rounds_for_next;
+    return row->own_sqnr_db < row->weight.sqnr_db - 3 &&
+           (!rounds_output || row->activation.clipped_share >= MUCH_CLIPPED || uses_few_codes(row));
+}
+
 static void advise_culprit(draft *found, const qt_layer_row *row) {
     const qt_weight *weight = row->twin->layer->weight;
     if (weight && row->twin->mode == QT_MODE_WEIGHT_ONLY &&
         qt_traits(weight->grid.dtype)->bits < 8) {
-        qt_advise(found->arena, &found->advice, row->name, WIDER_WEIGHTS);
-    } else if (row->own_sqnr_db < row->weight.sqnr_db - 3) { /* the weights are the lesser half */
+        advise(found, row, WIDER_WEIGHTS);
+    } else if (suffers_from_input(row)) {
         advise_exact_input(found, row, STAY_FLOAT);
     } else {
-        qt_advise(found->arena, &found->advice, row->name, STAY_FLOAT);
+        advise(found, row, STAY_FLOAT);
     }
 }
 
-/* The fewest that bring the output to a good figure, as far as each still makes a difference. */
+/* The fewest that lift the output clear of poor, or else to good, while each makes a difference. */
 static const char *find_culprits(draft *found) {
     const qt_report *report = found->report;
-    double allowed = pow(10, (worst_sqnr(report) - QT_GOOD_DB) / 10);
+    double goal = worst_sqnr(report) < QT_POOR_DB ? QT_POOR_DB + 3 : QT_GOOD_DB;
+    double allowed = pow(10, (worst_sqnr(report) - goal) / 10);
     double left = 1;
     for (size_t rank = 0; rank < QT_MIN(report->ranking.count, MOST_CULPRITS); rank++) {
         const qt_layer_row *row = report->ranking.items[rank];
@@ -170,7 +193,7 @@ static bool leaves_range(const qt_report *report, const qt_layer_row *row) {
             (qt_range){fminf(known.min, planned->seen.min), fmaxf(known.max, planned->seen.max)};
     }
     float slack = (known.max - known.min) / 4;
-    return report->source == QT_EVAL_DATA && row->activation.clipped_share >= 0.001 &&
+    return report->source == QT_EVAL_DATA && row->activation.clipped_share >= MUCH_CLIPPED &&
            (spread->seen.min < known.min - slack || spread->seen.max > known.max + slack);
 }
 
@@ -201,7 +224,7 @@ static bool is_uncalibrated(const qt_report *report, const qt_layer_row *row) {
 static const char *find_uncalibrated(draft *found) {
     pick_where(found, is_uncalibrated);
     for (size_t index = 0; index < found->rows.count; index++) {
-        qt_advise(found->arena, &found->advice, found->rows.items[index]->name, WEIGHTS_ONLY);
+        advise(found, found->rows.items[index], WEIGHTS_ONLY);
     }
     return !found->rows.count
                ? NULL
@@ -259,7 +282,7 @@ static const char *find_split_regions(draft *found) {
             follows[twin->input.reference->id] && precedes[twin->layer->result->id]) {
             QT_PUSH(found->arena, found->rows, &report->layers.items[index]);
             if (scheme && !scheme->activation.enabled) {
-                qt_advise(found->arena, &found->advice, twin->layer->node->name, QUANTIZE);
+                advise(found, &report->layers.items[index], QUANTIZE);
             }
         }
     }

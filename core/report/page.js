@@ -76,7 +76,7 @@ function showTiles() {
   fill(find("#tiles"), {}, [
     tile("Size", bytes(after), `from ${bytes(before)}`),
     output && tile(report.outputs.length > 1 ? "Worst output's SQNR" : "Output SQNR",
-      decibels(output.sqnr_db), `${grade(output.sqnr_db)}: ${output.name}`, grade(output.sqnr_db)),
+      decibels(output.sqnr_db), `${grade(output.sqnr_db)}, for ${output.name}`, grade(output.sqnr_db)),
     agreeing && tile("Top-1 agreement", percent(agreeing.top1_agreement), "with the float model"),
     accuracy && tile("Accuracy", percent(accuracy.quantized), `float: ${percent(accuracy.float)}`),
     report.qconfig && tile("Integer kernels", `${integer} of ${report.layers.length}`,
@@ -193,7 +193,7 @@ function makeEntry(layer, index) {
   const keys = COLUMNS.map((column) => column.key(layer, index));
   const row = html("tr", { class: "layer", tabindex: 0 }, COLUMNS.map((column, place) =>
     html("td", { class: column.style ?? "" }, column.show(keys[place], layer))));
-  row.querySelector(".meter").style.backgroundSize = `${100 * (layer.error_share ?? 0)}% 4px`;
+  row.querySelector(".meter").style.backgroundSize = `${100 * (layer.error_share ?? 0)}% 60%`;
   const words = [layer.name, layer.module, layer.op_type, layer.rule ?? ""].join("\n").toLowerCase();
   const entry = { layer, keys, row, words, opened: null };
   row.addEventListener("click", () => toggle(entry));
@@ -289,8 +289,10 @@ function showPlot() {
   const bars = layers.map((layer, index) =>
     `M${x(index) - thick / 2} ${base}v${(-32 * layer.error_share) / largest}h${thick}V${base}z`);
   const every = Math.ceil(48 / step);
-  const numbers = layers.map((layer, index) => (index + 1) % every === 0 &&
-    svg("text", { x: x(index), y: base + 14, "text-anchor": "middle" }, String(index + 1)));
+  const named = layers.every((layer) => 7 * layer.name.length < step);
+  const numbers = layers.map((layer, index) => (named || (index + 1) % every === 0) &&
+    svg("text", { x: x(index), y: base + 14, "text-anchor": "middle" },
+      named ? layer.name : String(index + 1)));
   const cursor = svg("rect", { class: "cursor", y: top, width: 0, height: base - top });
   const chart = svg("svg", { width, height: base + 18, role: "img", "aria-label": "Error along the network" },
     cursor, rules.flat(), rule(base - 32, Math.round(100 * largest) + "%"), numbers,
