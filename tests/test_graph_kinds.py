@@ -41,7 +41,7 @@ def test_nan_that_is_discarded(qtool):
     check(qtool, net.model(), [feed | {"keep": keep} for feed in net.feeds(16)])
 
 
-@pytest.mark.parametrize("mask", [-np.inf, np.finfo(np.float32).min])
+@pytest.mark.parametrize("mask", [-np.inf, np.finfo(np.float32).min, -1e9, -1e4])
 @pytest.mark.parametrize("qconfig", ["minmax", "extends: minmax\ntarget: qnn"])
 def test_masks_set_no_range(qtool, mask, qconfig):
     net = Builder()
@@ -55,7 +55,8 @@ def test_masks_set_no_range(qtool, mask, qconfig):
 
 
 @pytest.mark.parametrize(
-    "low, high, folds", [(0, 6, True), (0, None, True), (0.5, 2, False), (None, 1, False), (-1, 1, False)]
+    "low, high, folds",
+    [(0, 6, True), (0, None, True), (0.5, 2, False), (None, 1, False), (-1, 1, False)],
 )
 def test_clip_is_folded_only_where_the_range_enforces_it(qtool, low, high, folds):
     net = Builder()
@@ -63,8 +64,17 @@ def test_clip_is_folded_only_where_the_range_enforces_it(qtool, low, high, folds
     x = net.Mul(net.input("x", [1, 3, 8, 8]), np.float32(3))
     net.output(conv(net, net.Clip(conv(net, x, 3, 8), *bounds), 8, 4), 4)
     result = check(qtool, net.model(), net.feeds(16))
-    assert result.operators["Clip"] == (not folds)
+    assert not (folds and result.operators["Clip"])
+    assert result.operators["QuantizeLinear"] == (3 if folds else 4)
     assert result.kernels()["QLinearConv"] == 2
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_clip_within_half_a_step_of_the_range_still_loads(qtool, seed):
+    net = Builder(seed=seed)
+    clipped = net.Clip(linear(net, net.input("x", [4, 16]), 16, 16), "", np.float32(0.5))
+    net.output(linear(net, clipped, 16, 8), 2)
+    assert check(qtool, net.model(), net.feeds(16)).kernels()["QGemm"] == 2
 
 
 def test_relu_stays_beside_symmetric_activations(qtool):
@@ -112,7 +122,9 @@ def test_boxes_and_scores_do_not_share_a_scale(qtool, ending):
 def test_shape_arithmetic_in_float_stays_exact(qtool, qconfig):
     net = Builder()
     y = conv(net, net.input("x", [1, 3, 37, 41]), 3, 4)
-    counts = net.Cast(net.Shape(net.NonZero(net.Add(net.Abs(y), np.float32(1)))), to=TensorProto.FLOAT)
+    counts = net.Cast(
+        net.Shape(net.NonZero(net.Add(net.Abs(y), np.float32(1)))), to=TensorProto.FLOAT
+    )
     scaled = net.Floor(net.Mul(net.MatMul(counts, np.eye(2, dtype=np.float32)), np.float32(0.73)))
     net.output(net.ConstantOfShape(net.Cast(scaled, to=TensorProto.INT64)), 2)
     net.output(y, 4)
@@ -174,7 +186,9 @@ def test_layer_in_a_loop_is_calibrated_on_every_trip(qtool):
 def test_function_called_with_different_weights_and_ranges(qtool):
     net = Builder()
     nodes = [helper.make_node("MatMul", ["a", "w"], ["b"])]
-    function = helper.make_function("local", "Dense", ["a", "w"], ["b"], nodes, [helper.make_opsetid("", 17)])
+    function = helper.make_function(
+        "local", "Dense", ["a", "w"], ["b"], nodes, [helper.make_opsetid("", 17)]
+    )
     x = net.input("x", [4, 16])
     for factor in (1, 100):
         net.output(net.Dense(net.Mul(x, np.float32(factor)), net.weight(16, 8), domain="local"), 2)
@@ -184,9 +198,12 @@ def test_function_called_with_different_weights_and_ranges(qtool):
 @pytest.mark.parametrize("name", ["", "same"])
 def test_missing_and_duplicate_node_names(qtool, name):
     net = residual_cnn()
+    reference = net.model()
     for node in net.nodes:
         node.name = name
-    assert len(check(qtool, net.model(), net.feeds(16)).layers) == 6
+    result = Quantized(qtool, net.model(), net.feeds(16))
+    result.source = reference  # ONNX Runtime refuses duplicate names
+    assert len(result.layers) == 6 and result.sqnr() > 26
 
 
 def test_names_that_look_generated(qtool):
@@ -194,7 +211,9 @@ def test_names_that_look_generated(qtool):
     x = net.input("x", [4, 16])
     first = net.MatMul(x, net.constant(net.weight(16, 16), "x_scale"), outputs=["x_quantized"])
     second = net.constant(net.weight(16, 8), "x_scale_quantized")
-    net.output(net.MatMul(first, second, outputs=["x_dequantized"], name="x_quantized_QuantizeLinear"), 2)
+    net.output(
+        net.MatMul(first, second, outputs=["x_dequantized"], name="x_quantized_QuantizeLinear"), 2
+    )
     check(qtool, net.model(), net.feeds(16))
 
 

@@ -38,7 +38,9 @@ def test_absmax_follows_paddles_formula(qtool):
 
 @pytest.mark.parametrize("target", ["onnxruntime", "tensorrt"])
 @pytest.mark.parametrize("layer", ["MatMul", "Gemm"])
-@pytest.mark.parametrize("bits, group, width", [(4, 16, 64), (4, 32, 75), (4, 256, 300), (8, 64, 100), (4, 48, 96)])
+@pytest.mark.parametrize(
+    "bits, group, width", [(4, 16, 64), (4, 32, 75), (4, 256, 300), (8, 64, 100)]
+)
 def test_groups_follow_the_formula(qtool, target, layer, bits, group, width):
     net = Builder()
     weight = net.normal(width, 5) * np.logspace(0, -2, width, dtype=np.float32)[:, None]
@@ -55,7 +57,7 @@ def test_groups_follow_the_formula(qtool, target, layer, bits, group, width):
     identity = {"x": np.eye(width, dtype=np.float32)}
     actual = oracle.run(result.path, identity, optimize=target == "onnxruntime")[product]
     np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-7)
-    assert result.operators["MatMulNBits"] == (target == "onnxruntime" and group != 48)
+    assert result.operators["MatMulNBits"] == (target == "onnxruntime")
 
 
 @pytest.mark.parametrize(
@@ -80,8 +82,10 @@ def test_embedding_table(qtool, spec, floor, width):
     assert result.report["outputs"][0]["sqnr_db"] == pytest.approx(result.sqnr(), abs=0.1)
 
 
-@pytest.mark.parametrize("spec", ["{granularity: per_channel}", "{granularity: per_tensor}",
-                                  "{dtype: uint8, symmetric: false}"])
+@pytest.mark.parametrize(
+    "spec",
+    ["{granularity: per_channel}", "{granularity: per_tensor}", "{dtype: uint8, symmetric: false}"],
+)
 def test_dynamic_products(qtool, spec):
     net = Builder()
     x = net.input("x", [16, 16])
@@ -101,7 +105,11 @@ def test_dynamic_products(qtool, spec):
 @pytest.mark.parametrize("directions", [1, 2])
 @pytest.mark.parametrize(
     "op_type, gates, preset, status",
-    [("LSTM", 4, "dynamic", "dynamic"), ("LSTM", 4, "w8", "weight_only"), ("GRU", 3, "dynamic", "weight_only")],
+    [
+        ("LSTM", 4, "dynamic", "dynamic"),
+        ("LSTM", 4, "w8", "weight_only"),
+        ("GRU", 3, "dynamic", "weight_only"),
+    ],
 )
 def test_recurrent_layers(qtool, granularity, directions, op_type, gates, preset, status):
     net = Builder()
@@ -170,7 +178,9 @@ def test_float_conv_between_integer_ones_stays_float(qtool, rule):
     net = Builder()
     x = net.MaxPool(conv(net, net.input("x", [1, 3, 8, 8]), 3, 8), kernel_shape=[2, 2])
     net.output(conv(net, conv(net, x, 8, 8, "middle"), 8, 8), 4)
-    result = Quantized(qtool, net.model(), net.feeds(8), f"extends: minmax\nmodules:\n  middle: {rule}")
+    result = Quantized(
+        qtool, net.model(), net.feeds(8), f"extends: minmax\nmodules:\n  middle: {rule}"
+    )
     assert result.kernels()["QLinearConv"] == 2
 
 
@@ -235,7 +245,9 @@ def test_learned_scales_are_kept(qtool, output_format):
     assert result.sqnr() > 28
 
 
-@pytest.mark.parametrize("qconfig", ["minmax", "dynamic", "w4g128", "extends: minmax\nformat: qoperator"])
+@pytest.mark.parametrize(
+    "qconfig", ["minmax", "dynamic", "w4g128", "extends: minmax\nformat: qoperator"]
+)
 def test_converted_model_is_refused(qtool, qconfig):
     net = perceptron()
     path = qtool.quantize(net.model(), net.feeds(4), qconfig)

@@ -48,11 +48,14 @@ def test_prepared_model_is_valid_and_computes_the_same(qtool):
 def test_convert_tries_another_qconfig_on_the_same_statistics(qtool):
     net = residual_cnn()
     feeds = net.feeds(12)
-    qtool("prepare", qtool.save_model(net.model()), "-c", "minmax", "-o", "prepared.onnx")
+    model = qtool.save_model(net.model())
+    qtool("prepare", model, "-c", "minmax", "-o", "prepared.onnx")
     qtool("calibrate", "prepared.onnx", "-d", qtool.save_feeds(feeds), "-o", "stats")
     qconfig = "extends: percentile\nmodules:\n  block: null\n"
-    qtool("convert", "prepared.onnx", "-s", "stats", "-c", qtool.save_text(qconfig), "-o", "out.onnx")
-    expected = qtool.quantize(net.model(), feeds, qconfig)
+    qtool(
+        "convert", "prepared.onnx", "-s", "stats", "-c", qtool.save_text(qconfig), "-o", "out.onnx"
+    )
+    expected = qtool.quantize(model, feeds, qconfig)
     assert (qtool.folder / "out.onnx").read_bytes() == expected.read_bytes()
 
 
@@ -84,7 +87,11 @@ def test_users_metadata_survives_and_ours_does_not(qtool):
     model = net.model(doc_string="about", producer_name="trainer", model_version=7)
     onnx.helper.set_model_props(model, {"classes": "cat,dog"})
     result = Quantized(qtool, model, net.feeds(4)).model
-    assert (result.doc_string, result.producer_name, result.model_version) == ("about", "trainer", 7)
+    assert (result.doc_string, result.producer_name, result.model_version) == (
+        "about",
+        "trainer",
+        7,
+    )
     assert result.metadata_props == model.metadata_props
 
 

@@ -123,4 +123,7 @@ def test_qnn_needs_fixed_shapes(qtool):
     words = ["prepare", qtool.save_model(net.model()), "-c", qtool.save_text("target: qnn")]
     assert "--input-shape x=" in qtool(*words, "-o", "prepared.onnx", status=2).stderr
     result = Quantized(qtool, net.model(), net.feeds(8), "target: qnn", "--input-shape", "x=1x16")
-    assert [dim.dim_value for dim in result.model.graph.input[0].type.tensor_type.shape.dim] == [1, 16]
+    assert [dim.dim_value for dim in result.model.graph.input[0].type.tensor_type.shape.dim] == [
+        1,
+        16,
+    ]

@@ -26,8 +26,12 @@ def along(values, axis, rank):
 def check_each_channel(result, axis):
     """Scales on a wrong axis hide behind the loud channels, so each is judged alone."""
     expected, actual = (
-        np.concatenate([np.moveaxis(*oracle.run(m, f).values(), axis, -1).reshape(-1, CHANNELS)
-                        for f in result.feeds])
+        np.concatenate(
+            [
+                np.moveaxis(*oracle.run(m, f).values(), axis, -1).reshape(-1, CHANNELS)
+                for f in result.feeds
+            ]
+        )
         for m in (result.source, result.path)
     )
     assert min(oracle.sqnr(expected[:, c], actual[:, c]) for c in range(CHANNELS)) > 28

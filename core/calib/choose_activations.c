@@ -3,14 +3,19 @@
 #include "core/base/threads.h"
 #include "core/calib/choose.h"
 #include "core/calib/observer.h"
+#include "core/calib/value.h"
 #include "core/tensor/cast.h"
 
 #include <math.h>
 
 /* A part of a Concat that is narrower than the whole by this factor would lose two bits. */
 static const float UNEVEN_CONCAT = 4;
-/* Below this, a value is a mask that stands for minus infinity. */
-static const float MASK_LEVEL = -1e4F;
+/* The mildest number that models add to stand for minus infinity, less a margin for the scores. */
+static const float MASK_LEVEL = -9e3F;
+
+static float width(qt_range range) {
+    return QT_MAX(range.max, 0) - QT_MIN(range.min, 0);
+}
 
 static qt_range constant_range(const qt_tensor *constant) {
     qt_range range = {0, 0};
@@ -42,7 +47,7 @@ static qt_status look_up(const qt_stats *stats, qt_activation *activation, bool 
     }
     if (constant) {
         activation->seen = constant_range(constant);
-        *has_range = isfinite(activation->seen.max) && activation->seen.min > MASK_LEVEL;
+        *has_range = isfinite(width(activation->seen));
     } else {
         *has_range = (found && qt_value_stats_range(found, &activation->seen)) ||
                      !qt_activation_needs_data(activation);
@@ -67,10 +72,6 @@ static void mark_cut_values(const qt_plan *plan, bool *is_cut) {
             }
         }
     }
-}
-
-static float width(qt_range range) {
-    return QT_MAX(range.max, 0) - QT_MIN(range.min, 0);
 }
 
 static bool is_uneven(const qt_node *concat, const qt_step *step) {
@@ -98,6 +99,19 @@ static void leave_uneven_concats(qt_plan *plan, bool *changed) {
         if (qt_node_is(node, "Concat") && step->is_integer && is_cut[step->outputs[0]->value->id] &&
             is_uneven(node, step)) {
             mark(plan->is_made_in_float, node->outputs.items[0], changed);
+        }
+    }
+}
+
+/* A mask would saturate to the lowest code, and so let through what it should hide. */
+static void leave_masks(qt_plan *plan, const qt_stats *stats, bool *changed) {
+    for (size_t index = 0; index < plan->activations.count; index++) {
+        const qt_activation *activation = plan->activations.items[index];
+        const qt_value_stats *found = stats ? qt_stats_find(stats, activation->value->name) : NULL;
+        qt_range seen = activation->seen;
+        bool is_lopsided = seen.min <= MASK_LEVEL && seen.max < -seen.min / 100;
+        if (is_lopsided || (found && found->left_out)) {
+            mark(plan->holds_masks, activation->value, changed);
         }
     }
 }
@@ -130,6 +144,7 @@ static qt_status fit_plan_to_stats(qt_plan *plan, const qt_stats *stats, qt_erro
             }
         }
         QT_TRY(leave_unreached_layers(plan, stats, &changed, error));
+        leave_masks(plan, stats, &changed);
         if (plan->qconfig->target.placement == QT_PLACE_REGIONS) {
             leave_uneven_concats(plan, &changed);
         }

@@ -83,6 +83,9 @@ qt_status qt_lower(qt_arena *arena, const qt_plan *plan, bool debug, qt_model **
     } else if (plan->qconfig->format == QT_FORMAT_QOPERATOR) {
         qt_fuse_qoperators(&work);
     }
+    if (work.target->placement == QT_PLACE_REGIONS) {
+        qt_drop_idle_clamps(&work);
+    }
     qt_remove_unused(model);
     return qt_model_verify(model, error);
 }

@@ -102,6 +102,8 @@ qt_status qt_lower_weight_only(qt_lowering *work, const qt_layer *layer);
 /* Keeps the target from putting layers on integer kernels that the plan has not. */
 void qt_shield_float_layers(qt_lowering *work);
 
+void qt_drop_idle_clamps(qt_lowering *work);
+
 /* Fuses DQ, operator and Q into the QLinear operators. */
 void qt_fuse_qoperators(qt_lowering *work);
 

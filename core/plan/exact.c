@@ -50,9 +50,12 @@ void qt_mark_exact_values(qt_plan *plan) {
         if (layer && multiplies_positions(layer)) {
             is_exact[qt_node_input(node, layer->data_index)->id] = true;
         }
+        if (layer && !qt_node_is(node, "Gather")) {
+            is_exact[layer->result->id] = is_exact[qt_node_input(node, layer->data_index)->id];
+        }
         for (size_t index = 0; !layer && index < node->outputs.count; index++) {
             if (node->outputs.items[index]) {
-                is_exact[node->outputs.items[index]->id] = follows_from_shapes(node, is_exact);
+                is_exact[node->outputs.items[index]->id] |= follows_from_shapes(node, is_exact);
             }
         }
     }

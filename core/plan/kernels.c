@@ -58,6 +58,10 @@ static const char *static_obstacle(const qt_plan *plan, const qt_layer *layer) {
     if (stays_signed(plan, layer->input) || stays_signed(plan, layer->output)) {
         return "an int8 value beside it has several readers; use uint8 activations";
     }
+    if (layer->weight_index == 0 && layer->weight->grid.dtype == QT_INT8 &&
+        !layer->weight->stored_unsigned && plan->qconfig->target.qoperator) {
+        return "a weight on the left needs uint8 activations";
+    }
     if (!layer->output && qt_lists_node(&plan->qconfig->target.needs_output, layer->node)) {
         return "its kernel needs a quantized output";
     }

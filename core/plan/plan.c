@@ -107,6 +107,7 @@ qt_status qt_plan_create(qt_arena *arena, const qt_model *model, const qt_qconfi
         .nodes = qt_graph_all_nodes(arena, model->graph),
         .is_exact = QT_NEW_ARRAY(arena, bool, model->values.count),
         .has_no_range = QT_NEW_ARRAY(arena, bool, model->values.count),
+        .holds_masks = QT_NEW_ARRAY(arena, bool, model->values.count),
         .is_made_in_float = QT_NEW_ARRAY(arena, bool, model->values.count),
     };
     QT_TRY(qt_resolve_schemes(arena, model, qconfig, &created->schemes, error));

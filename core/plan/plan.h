@@ -140,6 +140,7 @@ typedef struct {
     qt_nodes nodes;         /* all of the model's, in order */
     bool *is_exact;         /* by value id: arithmetic on shapes or positions */
     bool *has_no_range;     /* by value id: calibration gave it none */
+    bool *holds_masks;      /* by value id: only a layer may quantize it */
     bool *is_made_in_float; /* by value id: only its readers may quantize it */
     int opset;              /* the lowest that can express it */
 } qt_plan;
@@ -148,7 +149,7 @@ typedef struct {
 qt_status qt_plan_create(qt_arena *arena, const qt_model *model, const qt_qconfig *qconfig,
                          qt_plan **plan, qt_error *error);
 
-/* Decides everything again, after `has_no_range` or `is_made_in_float` has changed. */
+/* Decides everything again, after the marks on values have changed. */
 qt_status qt_plan_revise(qt_plan *plan, qt_error *error);
 
 /* Whether any scale has to come from data. */

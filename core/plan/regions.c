@@ -33,15 +33,21 @@ static float clip_bound(const qt_node *clip, size_t input, float absent) {
     return bound ? NAN : absent;
 }
 
+qt_range qt_clamp_bounds(const qt_node *clamp) {
+    if (qt_node_is(clamp, "Relu")) {
+        return (qt_range){0, INFINITY};
+    }
+    return (qt_range){clip_bound(clamp, 1, -INFINITY), clip_bound(clamp, 2, INFINITY)};
+}
+
 qt_range qt_useful_range(const qt_value *value) {
     const qt_node *reader = qt_value_only_reader(value);
     qt_range range = {-INFINITY, INFINITY};
-    if (qt_node_is(reader, "Relu")) {
-        range.min = 0;
+    if (qt_node_is(reader, "Relu") ||
+        (qt_node_is(reader, "Clip") && qt_node_input(reader, 0) == value)) {
+        range = qt_clamp_bounds(reader);
     } else if (qt_node_is(reader, "HardSwish")) {
         range.min = -3;
-    } else if (qt_node_is(reader, "Clip") && qt_node_input(reader, 0) == value) {
-        range = (qt_range){clip_bound(reader, 1, -INFINITY), clip_bound(reader, 2, INFINITY)};
     } else if (qt_node_is(reader, "HardSigmoid")) {
         float alpha = qt_attribute_float(reader, "alpha", 0.2F);
         float beta = qt_attribute_float(reader, "beta", 0.5F);
@@ -58,7 +64,7 @@ static bool has_static_rule(const qt_plan *plan, const qt_node *node) {
 
 static bool may_quantize(const qt_plan *plan, const qt_value *value) {
     return value && qt_is_quantizable(value->type.dtype) && !plan->is_exact[value->id] &&
-           !plan->has_no_range[value->id];
+           !plan->has_no_range[value->id] && !plan->holds_masks[value->id];
 }
 
 /* A clamp at zero costs nothing where zero is the lowest code. */

@@ -18,6 +18,9 @@ qt_role *qt_find_roles(const qt_plan *plan);
 
 bool qt_role_reads(const qt_role *role, size_t input);
 
+/* Of a Relu or Clip; NaN for a bound that is computed. */
+qt_range qt_clamp_bounds(const qt_node *clamp);
+
 /* What a value's only reader does not tell apart: beyond this range for a Relu, a Clip and the hard
  * sigmoids, and nothing otherwise. */
 qt_range qt_useful_range(const qt_value *value);

@@ -152,7 +152,9 @@ static void fit_codes_to_kernel(const qt_plan *plan, const qt_layer *layer, qt_w
         return;
     }
     if (layer->weight_index == 0 && plan->qconfig->target.qoperator) {
-        weight->stored_unsigned = true; /* the kernels' left operand is unsigned */
+        /* The kernels' left operand is unsigned; a signed right one would then saturate. */
+        weight->stored_unsigned = layer->scheme->activation.dtype != QT_INT8 ||
+                                  plan->qconfig->format == QT_FORMAT_QOPERATOR;
     } else if (may_saturate(plan, layer) && weight->spec.reduce_range == QT_REDUCE_IF_NEEDED) {
         weight->grid.lowest = -LARGEST_SAFE_CODE;
         weight->grid.highest = LARGEST_SAFE_CODE;

@@ -7,7 +7,9 @@ from support.builder import Builder
 
 def conv(net, x, inputs, outputs, name=None, size=3, **attributes):
     weight = net.weight(outputs, inputs // attributes.get("group", 1), size, size)
-    return net.Conv(x, weight, net.normal(outputs) / 4, pads=[size // 2] * 4, name=name, **attributes)
+    return net.Conv(
+        x, weight, net.normal(outputs) / 4, pads=[size // 2] * 4, name=name, **attributes
+    )
 
 
 def linear(net, x, inputs, outputs, name=None):
