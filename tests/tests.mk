@@ -1,0 +1,44 @@
+# Tests and linters.
+
+UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(sort $(wildcard tests/unit/test_*.c)))
+UNIT_SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/unit/support/*.c))
+C_FILES := $(sort $(shell find core onnx cli tests -name '*.[ch]'))
+PYTHON ?= python3
+PYTEST_FLAGS ?= -q -n auto
+SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
+
+.PHONY: test unit sanitize lint
+
+$(VENV)/ready: tests/requirements.txt
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --requirement $<
+	touch $@
+
+$(UNIT_TESTS): %: %.o $(UNIT_SUPPORT) $(BUILD)/libqtool.a
+	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(QT_LIBS) -lcmocka -o $@
+
+unit: $(UNIT_TESTS)
+	set -e; for test in $^; do $$test; done
+
+test: unit $(BUILD)/qtool $(VENV)/ready
+	QTOOL=$(BUILD)/qtool $(VENV)/bin/python -m pytest $(PYTEST_FLAGS)
+
+sanitize:
+	$(MAKE) BUILD=$(BUILD)/sanitize CFLAGS="-O1 -g1 $(SANITIZERS)" test
+
+# A mark for each file that passed, so that make runs clang-tidy in parallel and only where needed.
+$(BUILD)/tidy/%.passed: %.c .clang-tidy $(filter %.h,$(C_FILES)) | $(GENERATED_HEADERS)
+	@mkdir -p $(@D)
+	@clang-tidy --quiet $< -- $(QT_CPPFLAGS) $(QT_CFLAGS) -fno-caret-diagnostics
+	@touch $@
+
+lint: $(patsubst %.c,$(BUILD)/tidy/%.passed,$(filter %.c,$(C_FILES))) $(VENV)/ready
+	@clang-format --dry-run --Werror $(C_FILES)
+	scripts/check-includes
+	shellcheck .ci/run scripts/* $(wildcard examples/*/*.sh)
+	mandoc -T lint -W warning man/*
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy bench examples
+
+-include $(UNIT_SUPPORT:.o=.d) $(UNIT_TESTS:=.d)
