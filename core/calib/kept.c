@@ -1,7 +1,5 @@
 #include "core/calib/kept.h"
 
-#include "core/base/checked.h"
-
 #include <stdlib.h>
 
 static int compare_numbers(uint64_t a, uint64_t b) {
@@ -25,18 +23,11 @@ static int by_place(const void *first, const void *second) {
                             &(qt_place){b->source, b->feed.position});
 }
 
-/* The index of the first feed whose hash is not below this one. */
-static size_t rank_of(const qt_kept *kept, uint64_t hash) {
-    size_t low = 0;
-    for (size_t high = kept->count; low < high;) {
-        size_t middle = low + (high - low) / 2;
-        if (kept->items[middle]->feed.hash < hash) {
-            low = middle + 1;
-        } else {
-            high = middle;
-        }
-    }
-    return low;
+static int by_rank(const void *first, const void *second) {
+    const qt_kept_feed *a = *(qt_kept_feed *const *)first;
+    const qt_kept_feed *b = *(qt_kept_feed *const *)second;
+    return a->feed.hash != b->feed.hash ? compare_numbers(a->feed.hash, b->feed.hash)
+                                        : by_place(a, b);
 }
 
 /* One allocation holds the feed, its tensors and its origin. */
@@ -61,27 +52,38 @@ static void free_item(qt_kept_feed *item) {
     free(item);
 }
 
+static bool is_ruled_out(const qt_kept *kept, uint64_t hash) {
+    return kept->is_cut && hash >= kept->cut;
+}
+
 void qt_kept_cut(qt_kept *kept, uint64_t hash) {
-    kept->cut = kept->is_cut ? QT_MIN(kept->cut, hash) : hash;
-    kept->is_cut = true;
-    while (kept->count && kept->items[kept->count - 1]->feed.hash >= hash) {
-        kept->bytes -= kept->items[--kept->count]->bytes;
-        free_item(kept->items[kept->count]);
+    if (!is_ruled_out(kept, hash)) {
+        kept->is_cut = true;
+        kept->cut = hash;
     }
 }
 
-static void insert(qt_kept *kept, size_t rank, const qt_kept_feed *offered) {
-    if (kept->count == kept->capacity) {
-        kept->capacity = 2 * kept->capacity + 8;
-        kept->items = qt_reallocate(kept->items, kept->capacity, sizeof *kept->items);
+void qt_kept_settle(qt_kept *kept) {
+    size_t offered = kept->count;
+    if (offered) {
+        qsort(kept->items, offered, sizeof *kept->items, by_rank);
     }
-    memmove(kept->items + rank + 1, kept->items + rank, (kept->count - rank) * sizeof *kept->items);
-    kept->items[rank] = copy_of(offered);
-    kept->count++;
-    kept->bytes += offered->bytes;
-    while (kept->count && (kept->count > kept->max_feeds || kept->bytes > kept->max_bytes)) {
-        qt_kept_cut(kept, kept->items[kept->count - 1]->feed.hash);
+    kept->count = kept->bytes = 0;
+    for (size_t index = 0; index < offered; index++) {
+        qt_kept_feed *item = kept->items[index];
+        bool is_repeat = kept->count && kept->items[kept->count - 1]->feed.hash == item->feed.hash;
+        bool fits = kept->count < kept->max_feeds && item->bytes <= kept->max_bytes - kept->bytes;
+        if (!is_repeat && !fits) {
+            qt_kept_cut(kept, item->feed.hash);
+        }
+        if (is_repeat || is_ruled_out(kept, item->feed.hash)) {
+            free_item(item);
+        } else {
+            kept->items[kept->count++] = item;
+            kept->bytes += item->bytes;
+        }
     }
+    kept->settled_count = kept->count;
 }
 
 void qt_kept_offer(qt_kept *kept, uint64_t source, const qt_feed *feed) {
@@ -92,15 +94,19 @@ void qt_kept_offer(qt_kept *kept, uint64_t source, const qt_feed *feed) {
         }
         offered.bytes += qt_tensor_bytes(&feed->inputs[index]);
     }
-    if (offered.bytes > kept->max_bytes || (kept->is_cut && feed->hash >= kept->cut)) {
+    if (offered.bytes > kept->max_bytes || is_ruled_out(kept, feed->hash)) {
         return;
     }
-    size_t rank = rank_of(kept, feed->hash);
-    if (rank == kept->count || kept->items[rank]->feed.hash != feed->hash) {
-        insert(kept, rank, &offered);
-    } else if (by_place(&offered, kept->items[rank]) < 0) {
-        free_item(kept->items[rank]);
-        kept->items[rank] = copy_of(&offered);
+    if (kept->count == kept->capacity) {
+        kept->capacity = 2 * kept->capacity + 8;
+        kept->items = qt_reallocate(kept->items, kept->capacity, sizeof *kept->items);
+    }
+    kept->items[kept->count++] = copy_of(&offered);
+    kept->bytes += offered.bytes;
+    /* An eighth of slack keeps the cost of sorting in proportion to the number of offers. */
+    if (kept->count - kept->count / 8 > kept->settled_count ||
+        kept->bytes - kept->bytes / 8 > kept->max_bytes) {
+        qt_kept_settle(kept);
     }
 }
 
@@ -114,6 +120,8 @@ qt_kept_feed *qt_kept_in_order(qt_arena *arena, const qt_kept *kept) {
 }
 
 void qt_kept_release(qt_kept *kept) {
-    qt_kept_cut(kept, 0);
+    for (size_t index = 0; index < kept->count; index++) {
+        free_item(kept->items[index]);
+    }
     free(kept->items);
 }

@@ -29,16 +29,19 @@ typedef struct {
     uint64_t max_bytes;
     bool is_cut;
     uint64_t cut;         /* the lowest hash that did not fit */
-    qt_kept_feed **items; /* in order of hash */
+    qt_kept_feed **items; /* in order of hash, once settled */
     size_t count;
+    size_t settled_count;
     size_t capacity;
     uint64_t bytes;
 } qt_kept;
 
-/* Shares the tensors, if the feed belongs in the sample. Of equal feeds the earliest stays. */
+/* Shares the tensors, if the feed may belong in the sample. Of equal feeds the earliest stays. */
 void qt_kept_offer(qt_kept *kept, uint64_t source, const qt_feed *feed);
 /* Rules out every feed from this hash upwards. */
 void qt_kept_cut(qt_kept *kept, uint64_t hash);
+/* Drops what has been offered but does not belong. Call it before reading the sample. */
+void qt_kept_settle(qt_kept *kept);
 /* The `count` feeds in order of place. They borrow from the sample. */
 qt_kept_feed *qt_kept_in_order(qt_arena *arena, const qt_kept *kept);
 void qt_kept_release(qt_kept *kept);

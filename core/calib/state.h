@@ -38,7 +38,7 @@ size_t qt_stats_add_feed(qt_stats *stats, uint64_t source, const qt_feed *feed, 
 /* How many values have held an element. */
 size_t qt_stats_reached_count(const qt_stats *stats);
 
-/* Puts the feeds, and each value's ranges with them, in order of place. */
+/* Puts the feeds, and each value's ranges with them, in order of place, and settles the sample. */
 void qt_stats_sort(qt_stats *stats);
 /* After the last feed: makes the statistics ready for observers. */
 void qt_stats_finish(qt_stats *stats);

@@ -76,6 +76,7 @@ void qt_stats_sort(qt_stats *stats) {
         }
     }
     free(order);
+    qt_kept_settle(&stats->kept);
 }
 
 void qt_stats_finish(qt_stats *stats) {
