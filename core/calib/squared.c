@@ -6,7 +6,7 @@
 
 enum {
     MOST_COARSE_STEPS = 1000,
-    FINE_STEPS = 32, /* to either side */
+    FINE_STEPS = 24, /* to either side */
 };
 #define COARSE_SHARE 0.01
 #define FINE_SHARE 0.001
@@ -76,11 +76,11 @@ static void scan_coarsely(search *self, ends moved) {
 }
 
 /* The loss is jagged on this scale, so the neighbourhood is tried point by point. */
-static void scan_finely(search *self, ends moved) {
+static void scan_finely(search *self, ends moved, int steps, double share) {
     qt_range centre = self->best;
     qt_range previous = centre;
-    for (int step = -FINE_STEPS; step <= FINE_STEPS; step++) {
-        qt_range range = narrowed(self, centre, moved, step * FINE_SHARE);
+    for (int step = -steps; step <= steps; step++) {
+        qt_range range = narrowed(self, centre, moved, step * share);
         if (!is_same(range, previous) && consider(self, range).clipping >= self->least_loss &&
             step > 0) {
             return;
@@ -125,9 +125,10 @@ qt_range qt_search_each_end(const qt_spec *spec, const qt_grid *grid,
             scan_coarsely(&self, LOW_END);
             scan_coarsely(&self, HIGH_END);
         }
-        scan_finely(&self, LOW_END);
-        scan_finely(&self, HIGH_END);
+        scan_finely(&self, LOW_END, FINE_STEPS, FINE_SHARE);
+        scan_finely(&self, HIGH_END, FINE_STEPS, FINE_SHARE);
     }
-    scan_finely(&self, BOTH_ENDS);
+    scan_finely(&self, BOTH_ENDS, FINE_STEPS, FINE_SHARE);
+    scan_finely(&self, BOTH_ENDS, FINE_STEPS, FINE_SHARE / 8);
     return result(&self);
 }
