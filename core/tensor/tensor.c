@@ -5,15 +5,20 @@
 #include "core/base/hash.h"
 
 #include <inttypes.h>
-#include <stdalign.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(start, size) ((void)(start), (void)(size))
+#endif
+
 struct qt_buffer {
     atomic_size_t references;
     size_t nested; /* how many tensors the bytes hold, for a sequence */
-    alignas(QT_ALIGNMENT) char bytes[];
+    char bytes[];  /* the elements start at the first aligned one */
 };
 
 qt_status qt_shape_check(const qt_shape *shape, qt_error *error) {
@@ -60,11 +65,19 @@ size_t qt_bytes_for(qt_dtype dtype, int64_t count) {
     return (size_t)qt_divide_up(count * qt_traits(dtype)->bits, 8);
 }
 
+static void *elements_of(struct qt_buffer *buffer) {
+    return buffer->bytes + (-(uintptr_t)buffer->bytes & (QT_ALIGNMENT - 1));
+}
+
+/* Aligned by hand: glibc's aligned_alloc cannot reuse the hole that a tensor of the same size has
+ * left, so the heap would grow from feed to feed. */
 static qt_tensor allocate(qt_dtype dtype, qt_shape shape) {
     qt_tensor tensor = {.dtype = dtype, .shape = shape};
     size_t bytes = qt_tensor_bytes(&tensor);
-    tensor.buffer = qt_allocate_aligned(1, sizeof *tensor.buffer + bytes);
-    tensor.data = tensor.buffer->bytes;
+    tensor.buffer = qt_reallocate(NULL, 1, sizeof *tensor.buffer + QT_ALIGNMENT + bytes);
+    tensor.data = elements_of(tensor.buffer);
+    size_t spare = QT_ALIGNMENT - (size_t)((char *)tensor.data - tensor.buffer->bytes);
+    ASAN_POISON_MEMORY_REGION((char *)tensor.data + bytes, spare);
     atomic_init(&tensor.buffer->references, 1);
     tensor.buffer->nested = dtype == QT_SEQUENCE ? (size_t)qt_tensor_count(&tensor) : 0;
     if (dtype == QT_SEQUENCE || !qt_dtype_size(dtype)) {
@@ -115,7 +128,7 @@ void qt_tensor_release(qt_tensor *tensor) {
     *tensor = (qt_tensor){0};
     if (buffer && --buffer->references == 0) {
         for (size_t index = 0; index < buffer->nested; index++) {
-            qt_tensor_release((qt_tensor *)buffer->bytes + index);
+            qt_tensor_release((qt_tensor *)elements_of(buffer) + index);
         }
         free(buffer);
     }
