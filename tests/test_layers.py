@@ -199,3 +199,7 @@ def test_vast_padding_is_refused_before_it_is_allocated(qtool):
     x = mix.fed(mix.normal(*IMAGE))
     mix.keep(mix.Conv(x, mix.weight(*FILTERS), pads=[2**27] * 4, strides=[2**27] * 2))
     mix.check_refusal(qtool, "the padding is far larger", status=4)
+    mix = Mix()
+    x = mix.fed(mix.normal(*IMAGE))
+    mix.keep(mix.MaxPool(x, kernel_shape=[2**20, 3], auto_pad="SAME_LOWER"))
+    mix.check_refusal(qtool, "the padding is far larger", status=4)

@@ -233,8 +233,9 @@ qt_status qt_padding_create(qt_call *call, const qt_window *window, int64_t plan
         extents[axis] = QT_MAX(axes[axis].before + axes[axis].size, reach(&axes[axis]));
         size *= (double)extents[axis];
     }
-    if ((size - 64 * (double)(window->size + window->positions)) * (double)QT_MAX(planes, 1) >
-        0x1p26) {
+    double ample = 64 * (double)(window->size + window->positions);
+    if ((size - ample) * (double)QT_MAX(planes, 1) > 0x1p26 ||
+        (double)window->taps - ample > 0x1p16) {
         return QT_REFUSE(call, "the padding is far larger than both the input and the output");
     }
     padding->size = (int64_t)size;
