@@ -30,7 +30,7 @@ typedef struct {
     const char *default_functions[MAX_FUNCTIONS];
     /* Moves the states on. The gates hold their biases and the products of the input and of
      * the `hidden` weights. */
-    qt_status (*advance)(const layer *net, qt_error *error);
+    qt_status (*advance)(const layer *net);
 } layer_kind;
 
 struct layer {
@@ -43,6 +43,7 @@ struct layer {
     float clip;
     qt_gate_function all_functions[2 * MAX_FUNCTIONS];
 
+    qt_call *call;
     const qt_recurrent_weights *weights;
     int64_t steps;
     int64_t batch;
@@ -76,15 +77,14 @@ static void copy_row(const float *from, float *to, int64_t count) {
     memcpy(to, from, (size_t)count * sizeof *to);
 }
 
-static qt_status advance_rnn(const layer *net, qt_error *error) {
-    (void)error;
+static qt_status advance_rnn(const layer *net) {
     activate(net, 0, net->gates, net->batch * net->size);
     copy_row(net->gates, net->states[HIDDEN], net->batch * net->size);
     return QT_OK;
 }
 
 /* GRU's gates are update, reset and candidate. */
-static qt_status add_candidate_product(const layer *net, qt_error *error) {
+static qt_status add_candidate_product(const layer *net) {
     int64_t size = net->size;
     const qt_projection *weights = &net->weights->directions[net->direction].candidate;
     if (!net->resets_late) {
@@ -92,11 +92,11 @@ static qt_status add_candidate_product(const layer *net, qt_error *error) {
         for (int64_t row = 0; row < net->batch; row++) {
             qt_row_multiply(net->gates + row * net->width + size, net->spare + row * size, size);
         }
-        return qt_project(weights, net->spare, net->batch, net->gates + 2 * size, net->width,
-                          error);
+        return qt_project(net->call, weights, net->spare, net->batch, net->gates + 2 * size,
+                          net->width);
     }
     qt_row_fill(0, net->spare, net->batch * size);
-    QT_TRY(qt_project(weights, net->states[HIDDEN], net->batch, net->spare, size, error));
+    QT_TRY(qt_project(net->call, weights, net->states[HIDDEN], net->batch, net->spare, size));
     for (int64_t row = 0; row < net->batch; row++) {
         float *reset = net->gates + row * net->width + size;
         float *product = net->spare + row * size;
@@ -109,12 +109,12 @@ static qt_status add_candidate_product(const layer *net, qt_error *error) {
     return QT_OK;
 }
 
-static qt_status advance_gru(const layer *net, qt_error *error) {
+static qt_status advance_gru(const layer *net) {
     int64_t size = net->size;
     for (int64_t row = 0; row < net->batch; row++) {
         activate(net, 0, net->gates + row * net->width, 2 * size);
     }
-    QT_TRY(add_candidate_product(net, error));
+    QT_TRY(add_candidate_product(net));
     for (int64_t row = 0; row < net->batch; row++) {
         float *update = net->gates + row * net->width;
         float *candidate = update + 2 * size;
@@ -147,8 +147,7 @@ static float *open_gate(const layer *net, int64_t row, int gate) {
     return values;
 }
 
-static qt_status advance_lstm(const layer *net, qt_error *error) {
-    (void)error;
+static qt_status advance_lstm(const layer *net) {
     int64_t size = net->size;
     for (int64_t row = 0; row < net->batch; row++) {
         float *hidden = net->states[HIDDEN] + row * size;
@@ -186,7 +185,7 @@ static int64_t state_offset(const layer *net, int64_t row) {
                                             : net->direction * net->batch + row);
 }
 
-static qt_status project_inputs(const layer *net, int64_t longest, qt_error *error) {
+static qt_status project_inputs(const layer *net, int64_t longest) {
     int64_t rows = (net->is_batch_first ? net->steps : longest) * net->batch;
     float *bias = net->gates;
     qt_row_fill(0, bias, net->width);
@@ -198,8 +197,8 @@ static qt_status project_inputs(const layer *net, int64_t longest, qt_error *err
     for (int64_t row = 0; row < rows; row++) {
         copy_row(bias, net->projected + row * net->width, net->width);
     }
-    return qt_project(&net->weights->directions[net->direction].input, net->x, rows, net->projected,
-                      net->width, error);
+    return qt_project(net->call, &net->weights->directions[net->direction].input, net->x, rows,
+                      net->projected, net->width);
 }
 
 /* A sequence that is past its end has states of zero, which widen no range in DynamicQuantizeLSTM.
@@ -224,7 +223,7 @@ static void record_step(const layer *net, int64_t row, int64_t step) {
     }
 }
 
-static qt_status run_direction(const layer *net, qt_error *error) {
+static qt_status run_direction(const layer *net) {
     int64_t longest = 0;
     for (int64_t row = 0; row < net->batch; row++) {
         longest = QT_MAX(longest, length_of(net, row));
@@ -236,7 +235,7 @@ static qt_status run_direction(const layer *net, qt_error *error) {
             }
         }
     }
-    QT_TRY(project_inputs(net, longest, error));
+    QT_TRY(project_inputs(net, longest));
     for (int64_t step = 0; step < longest; step++) {
         for (int64_t row = 0; row < net->batch; row++) {
             if (step < length_of(net, row)) {
@@ -244,9 +243,9 @@ static qt_status run_direction(const layer *net, qt_error *error) {
                          net->gates + row * net->width, net->width);
             }
         }
-        QT_TRY(qt_project(&net->weights->directions[net->direction].hidden, net->states[HIDDEN],
-                          net->batch, net->gates, net->width, error));
-        QT_TRY(net->kind->advance(net, error));
+        QT_TRY(qt_project(net->call, &net->weights->directions[net->direction].hidden,
+                          net->states[HIDDEN], net->batch, net->gates, net->width));
+        QT_TRY(net->kind->advance(net));
         for (int64_t row = 0; row < net->batch; row++) {
             record_step(net, row, step);
         }
@@ -319,6 +318,7 @@ static qt_status make_buffers(qt_call *call, layer *net) {
 static qt_status run_recurrent(qt_call *call) {
     layer net;
     QT_TRY(read_attributes(call->node, &net, call->error));
+    net.call = call;
     net.weights = call->state;
     if (!net.weights) {
         QT_TRY(qt_pack_recurrent_weights(call, call->scratch, net.directions, net.kind->gates,
@@ -328,7 +328,7 @@ static qt_status run_recurrent(qt_call *call) {
     QT_TRY(make_buffers(call, &net));
     for (; net.batch && net.direction < net.directions; net.direction++) {
         net.functions = net.all_functions + (size_t)net.direction * net.kind->function_count;
-        QT_TRY(run_direction(&net, call->error));
+        QT_TRY(run_direction(&net));
     }
     return QT_OK;
 }

@@ -1,12 +1,10 @@
 #include "core/ops/recurrent_weights.h"
 
-#include "core/kernels/quantize.h"
-#include "core/kernels/range.h"
 #include "core/kernels/rows.h"
 #include "core/ops/operands.h"
+#include "core/ops/quantized.h"
 
 #include <inttypes.h>
-#include <math.h>
 
 enum {
     GRU_GATES = 3
@@ -117,38 +115,21 @@ qt_status qt_pack_recurrent_weights(qt_call *call, qt_arena *arena, int directio
     return QT_OK;
 }
 
-/* Quantizes as DynamicQuantizeLinear does, and gives the codes less their zero point. */
-static qt_status quantize_rows(qt_arena *arena, const float *x, int64_t count, float *centered,
-                               float *scale, qt_error *error) {
-    float min = 0;
-    float max = 0;
-    int64_t left_out = 0;
-    qt_finite_range(x, count, -INFINITY, &min, &max, &left_out);
-    *scale = max == min ? 1 : (max - min) / UINT8_MAX;
-    uint8_t zero_point = (uint8_t)nearbyintf(fminf(-min / *scale, UINT8_MAX));
-    qt_encoding encoding = {QT_UINT8,
-                            0,
-                            UINT8_MAX,
-                            QT_NO_AXIS,
-                            .scales = {QT_FLOAT32, .data = scale},
-                            .zero_points = {QT_UINT8, .data = &zero_point}};
-    qt_tensor values = {QT_FLOAT32, QT_SHAPE(count), .data = (void *)x};
-    qt_tensor *codes = qt_arena_tensors(arena, 1);
-    QT_TRY(qt_quantize(&values, &encoding, codes, error));
-    qt_load_floats(codes, 0, count, centered);
-    qt_row_affine(centered, zero_point, 1, 0, centered, count);
-    return QT_OK;
-}
-
-static qt_status project_codes(qt_arena *arena, const qt_projection *projection, qt_product product,
-                               qt_error *error) {
+static qt_status project_codes(qt_call *call, qt_arena *arena, const qt_projection *projection,
+                               qt_product product) {
     int64_t rows = product.left.rows;
     int64_t depth = product.left.columns;
     int64_t columns = projection->factor.matrix.columns;
     float *centered = qt_arena_buffer(arena, (size_t)(rows * depth), sizeof *centered);
     int32_t *sums = qt_arena_buffer(arena, (size_t)(rows * columns), sizeof *sums);
-    float scale = 0;
-    QT_TRY(quantize_rows(arena, product.left.data, rows * depth, centered, &scale, error));
+    qt_tensor values = {QT_FLOAT32, QT_SHAPE(rows, depth), .data = (void *)product.left.data};
+    qt_tensor *codes = qt_arena_tensors(arena, 1);
+    qt_tensor *step = qt_arena_tensors(arena, 1);
+    qt_tensor *zero_point = qt_arena_tensors(arena, 1);
+    QT_TRY(qt_quantize_dynamically(call, &values, codes, step, zero_point));
+    float scale = (float)qt_tensor_double(step, 0);
+    qt_load_floats(codes, 0, rows * depth, centered);
+    qt_row_affine(centered, (float)qt_tensor_double(zero_point, 0), 1, 0, centered, rows * depth);
     qt_multiply(&(qt_product){.left = qt_dense_matrix(centered, rows, depth),
                               .right = projection->factor,
                               .result = sums,
@@ -163,8 +144,8 @@ static qt_status project_codes(qt_arena *arena, const qt_projection *projection,
     return QT_OK;
 }
 
-qt_status qt_project(const qt_projection *projection, const float *x, int64_t rows, float *result,
-                     int64_t stride, qt_error *error) {
+qt_status qt_project(qt_call *call, const qt_projection *projection, const float *x, int64_t rows,
+                     float *result, int64_t stride) {
     qt_product product = {.left = qt_dense_matrix(x, rows, projection->factor.matrix.rows),
                           .right = projection->factor,
                           .start = result,
@@ -176,7 +157,7 @@ qt_status qt_project(const qt_projection *projection, const float *x, int64_t ro
         return QT_OK;
     }
     qt_arena arena = {0};
-    qt_status status = project_codes(&arena, projection, product, error);
+    qt_status status = project_codes(call, &arena, projection, product);
     qt_arena_free(&arena);
     return status;
 }

@@ -44,7 +44,7 @@ qt_status qt_pack_recurrent_weights(qt_call *call, qt_arena *arena, int directio
                                     const qt_recurrent_weights **weights);
 
 /* Adds the product of dense rows and the weights to rows of `result` that are `stride` apart. */
-qt_status qt_project(const qt_projection *projection, const float *x, int64_t rows, float *result,
-                     int64_t stride, qt_error *error);
+qt_status qt_project(qt_call *call, const qt_projection *projection, const float *x, int64_t rows,
+                     float *result, int64_t stride);
 
 #endif
