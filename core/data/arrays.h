@@ -12,7 +12,7 @@ struct qt_array {
     qt_shape shape;
     void *context;
     /* Fills `piece`, which has the array's type, with the elements from `first` on, in row-major
-     * order. The pieces of an array never cross rows unless they are whole rows. */
+     * order. */
     qt_status (*read)(const qt_array *array, int64_t first, qt_tensor *piece, qt_error *error);
 };
 typedef QT_VEC(qt_array) qt_arrays;

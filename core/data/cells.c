@@ -293,6 +293,21 @@ static const sniffed_row *find_header(qt_arena *arena, const qt_inputs *inputs,
     return header;
 }
 
+static qt_row example_row(qt_arena *arena, const sniffed_row *row, const sniffed_row *end) {
+    qt_row example = {0};
+    for (; row < end; row++) {
+        for (size_t column = 0; row->contents.numbers && column < row->row.cells.count; column++) {
+            qt_bytes cell = row->row.cells.items[column];
+            if (column == example.cells.count) {
+                QT_PUSH(arena, example.cells, cell);
+            } else if (cell.size && !qt_cell_is_numeric(example.cells.items[column])) {
+                example.cells.items[column] = cell;
+            }
+        }
+    }
+    return example;
+}
+
 qt_status qt_find_layout(qt_arena *arena, const qt_inputs *inputs, const char *path, qt_bytes text,
                          qt_table_layout *layout, qt_error *error) {
     const char *given = inputs->request.options->table.separator;
@@ -306,6 +321,9 @@ qt_status qt_find_layout(qt_arena *arena, const qt_inputs *inputs, const char *p
     layout->separator = (char)(given ? *given : guess_separator(cursor, path));
     const sniffing *found = sniff(arena, cursor, layout->separator);
     const sniffed_row *typical = typical_row(found);
+    if (!typical && found->count <= 1) {
+        return QT_FAIL(error, QT_BAD_INPUT, "%s; add rows of numbers", found->count ? "has only a header" : "is empty");
+    }
     if (!typical) {
         return QT_FAIL(error, QT_BAD_INPUT,
                        "has no numbers in its first %d rows; qtool takes a table of numbers or "
@@ -322,7 +340,7 @@ qt_status qt_find_layout(qt_arena *arena, const qt_inputs *inputs, const char *p
         return QT_FAIL(error, QT_UNSUPPORTED, "has more than %d columns; use an .npz", MAX_COLUMNS);
     }
     layout->header = header ? as_header(header->row) : (qt_row){0};
-    layout->first = data->row;
+    layout->example = example_row(arena, data, found->rows + found->count);
     layout->cursor = data->start;
     return QT_OK;
 }

@@ -14,8 +14,8 @@ typedef struct {
 typedef struct {
     char separator;
     qt_row header;    /* without cells if there is none */
-    qt_row first;     /* the first row of data */
-    qt_cursor cursor; /* at that row */
+    qt_row example;   /* of each column, an early cell: a number if there is one */
+    qt_cursor cursor; /* at the first row of data */
 } qt_table_layout;
 
 /* Finds the separator, and the header and the data below any title, from the first rows. */

@@ -26,7 +26,7 @@ static int64_t sample_width(const qt_input *input) {
 }
 
 static bool has_list(const chooser *choice, const qt_input *input, size_t column) {
-    qt_bytes cell = qt_cell(&choice->layout->first, column);
+    qt_bytes cell = qt_cell(&choice->layout->example, column);
     qt_bytes rest = cell;
     qt_bytes item;
     bool has_several = qt_take_item(&rest, &item) && rest.size && rest.data[0] == ' ';
@@ -50,7 +50,7 @@ static qt_status choose_listed(chooser *choice, const qt_strings *wanted, qt_err
         const char *name = choice->layout->header.cells.count
                                ? qt_fold_name(arena, choice->names.items[column])
                                : qt_format(arena, "%zu", column + 1);
-        /* The list itself stands for a name that is there twice. */
+        /* The chooser itself stands for a name that is there twice. */
         void *place = qt_map_get(&places, name) ? (void *)choice : &choice->names.items[column];
         qt_map_put(&places, arena, name, place);
     }
@@ -128,7 +128,7 @@ static int doubt_of(const chooser *choice, size_t column) {
     if (qt_is_one_of(name, never)) {
         return 2;
     }
-    qt_bytes cell = qt_cell(&choice->layout->first, column);
+    qt_bytes cell = qt_cell(&choice->layout->example, column);
     return qt_is_one_of(name, seldom) || !qt_cell_is_numeric(cell);
 }
 
@@ -156,7 +156,7 @@ static qt_status choose_features(chooser *choice, qt_error *error) {
         qt_error_set(error, "%s, or list its columns as data.table.columns", error->message);
         return QT_BAD_INPUT;
     }
-    qt_note("input '%s' takes %zu column%s, in the file's order from '%s' to '%s'", input->name,
+    qt_note("input '%s' takes %zu column%s, in the file's order from '%s' to '%s'; " "data.table.columns sets another", input->name,
             count, count == 1 ? "" : "s", choice->names.items[chosen->indices.items[0]],
             choice->names.items[chosen->indices.items[count - 1]]);
     int64_t *key_of_input = NULL;
@@ -170,11 +170,11 @@ static qt_status choose_all(chooser *choice, qt_error *error) {
                        "has no header, but the model has several inputs; head each column with its "
                        "input's name");
     }
-    size_t column = 0;
-    while (!qt_cell(&choice->layout->first, column).size) {
-        column++;
+    for (size_t column = 0; column < choice->names.count; column++) {
+        if (qt_cell(&choice->layout->example, column).size) {
+            QT_PUSH(choice->arena, choice->columns[input->index].indices, column);
+        }
     }
-    QT_PUSH(choice->arena, choice->columns[input->index].indices, column);
     choice->columns[input->index].is_open = true;
     return QT_OK;
 }
@@ -183,7 +183,7 @@ qt_status qt_choose_columns(qt_arena *arena, const qt_inputs *inputs, const qt_t
                             qt_columns **columns, qt_error *error) {
     chooser choice = {arena, inputs, layout,
                       .columns = QT_NEW_ARRAY(arena, qt_columns, inputs->count)};
-    size_t count = QT_MAX(layout->header.cells.count, layout->first.cells.count);
+    size_t count = QT_MAX(layout->header.cells.count, layout->example.cells.count);
     for (size_t column = 0; column < count; column++) {
         qt_bytes cell = qt_cell(&layout->header, column);
         QT_PUSH(arena, choice.names, qt_copy_span(arena, (const char *)cell.data, cell.size));
@@ -199,7 +199,6 @@ qt_status qt_choose_columns(qt_arena *arena, const qt_inputs *inputs, const qt_t
     for (size_t index = 0; index < inputs->count; index++) {
         qt_columns *chosen = &choice.columns[index];
         chosen->is_list = chosen->indices.count == 1 &&
-                          (!chosen->is_open || chosen->indices.items[0] + 1 == count) &&
                           has_list(&choice, &inputs->items[index], chosen->indices.items[0]);
     }
     *columns = choice.columns;

@@ -7,7 +7,7 @@
 typedef struct {
     QT_VEC(size_t) indices; /* none if a rule fills the input */
     bool is_list;           /* its one column has a list in each cell */
-    bool is_open;           /* there is no header: it takes all from its first column on */
+    bool is_open;           /* there is no header: each row may end sooner or later */
 } qt_columns;
 
 /* Gives the columns of each input. */

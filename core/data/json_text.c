@@ -8,9 +8,10 @@ enum {
     MAX_PARTS = 1 << 23 /* cJSON takes 80 bytes for each */
 };
 
+/* Markdown's fence around pasted JSON counts as one. */
 static bool skip_comment(qt_cursor *cursor) {
     char first = qt_peek(cursor, 0);
-    if (first == '#' || (first == '/' && qt_peek(cursor, 1) == '/')) {
+    if (first == '#' || first == '`' || (first == '/' && qt_peek(cursor, 1) == '/')) {
         while (!qt_ends_line(qt_peek(cursor, 0))) {
             qt_step(cursor);
         }

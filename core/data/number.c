@@ -114,8 +114,24 @@ static bool parse_word(qt_bytes text, double *value) {
     return false;
 }
 
+/* East Asian keyboards type full-width forms, which mirror ASCII from U+FF01 on. */
+static qt_bytes narrow(qt_bytes text, uint8_t *buffer) {
+    size_t size = 0;
+    for (const uint8_t *next = text.data, *end = next + text.size; next < end; size++) {
+        bool is_wide = end - next >= 3 && next[0] == 0xef && next[1] == 0xbc;
+        buffer[size] = is_wide ? (uint8_t)(' ' + (next[2] & 0x3f)) : *next;
+        next += is_wide ? 3 : 1;
+    }
+    return (qt_bytes){buffer, size};
+}
+
 bool qt_parse_number(qt_bytes text, char decimal, double *value) {
+    uint8_t buffer[MAX_NUMBER_BYTES];
     text = qt_trim(text);
+    if (text.size > MAX_NUMBER_BYTES) {
+        return false;
+    }
+    text = narrow(text, buffer);
     bool is_negative = false;
     bool is_percentage = false;
     if (!is_bare(text)) {
@@ -129,11 +145,11 @@ bool qt_parse_number(qt_bytes text, char decimal, double *value) {
             text = qt_trim(text);
         }
         is_negative = is_negative || (!take(&text, ONLY("+")) && take(&text, minus_signs));
+        is_negative = is_negative || take_from(&text, minus_signs, true);
         is_percentage = take_from(&text, ONLY("%"), true);
         text = is_percentage ? qt_trim(text) : text;
     }
-    if (text.size > MAX_NUMBER_BYTES ||
-        !(parse_digits(text, decimal, is_percentage ? -2 : 0, value) || parse_word(text, value))) {
+    if (!parse_digits(text, decimal, is_percentage ? -2 : 0, value) && !parse_word(text, value)) {
         return false;
     }
     *value = is_negative ? -*value : *value;

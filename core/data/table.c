@@ -34,14 +34,20 @@ typedef struct {
 #define SHOWN(cell) (int)QT_MIN((cell).size, SHOWN_BYTES), (const char *)(cell).data
 
 static size_t count_columns(const qt_columns *columns, const qt_row *row) {
+    size_t count = columns->indices.count;
     if (!columns->is_open) {
-        return columns->indices.count;
+        return count;
     }
-    return QT_MAX(row->cells.count, columns->indices.items[0] + 1) - columns->indices.items[0];
+    size_t end = columns->indices.items[count - 1] + 1;
+    while (count > 1 && columns->indices.items[count - 1] >= row->cells.count) {
+        count--;
+    }
+    return count + QT_MAX(row->cells.count, end) - end;
 }
 
 static size_t column_at(const qt_columns *columns, size_t place) {
-    return columns->is_open ? columns->indices.items[0] + place : columns->indices.items[place];
+    size_t listed = QT_MIN(place, columns->indices.count - 1);
+    return columns->indices.items[listed] + place - listed;
 }
 
 static void weigh_cell(const table_reader *reader, qt_bytes cell, mark_evidence *evidence) {
@@ -106,7 +112,7 @@ static bool is_footer(const table_reader *reader) {
             return true;
         }
     }
-    return column + 1 == reader->row.cells.count && reader->layout.first.cells.count > column + 1 &&
+    return column + 1 == reader->row.cells.count && reader->layout.example.cells.count > column + 1 &&
            !qt_cell_is_numeric(cell);
 }
 
@@ -180,13 +186,7 @@ static qt_status read_input(const table_reader *reader, const qt_input *input, q
     return qt_convert_numbers(input, &sample->tensors[input->index], error);
 }
 
-static qt_status read_sample(void *context, uint64_t index, qt_draft *sample, qt_error *error) {
-    table_reader *reader = context;
-    const qt_inputs *inputs = reader->source->inputs;
-    for (; reader->rows_read <= index; reader->rows_read++) {
-        qt_next_row(&reader->source->arena, &reader->layout, &reader->cursor, &reader->row);
-    }
-    sample->line = reader->row.line;
+static qt_status check_no_cell_is_lost(const table_reader *reader, qt_error *error) {
     size_t headed = reader->layout.header.cells.count;
     if (headed && reader->row.cells.count > headed) {
         return QT_FAIL(error, QT_BAD_INPUT,
@@ -194,6 +194,24 @@ static qt_status read_sample(void *context, uint64_t index, qt_draft *sample, qt
                        "quote cells that hold the separator, or set data.table.separator",
                        reader->row.cells.count, reader->layout.header.line, headed);
     }
+    const qt_input *only = reader->source->inputs->only;
+    bool is_open = only && reader->columns[only->index].is_open;
+    for (size_t column = 0; is_open && column < QT_MIN(reader->row.cells.count, reader->layout.example.cells.count); column++) {
+        if (qt_cell(&reader->row, column).size && !qt_cell(&reader->layout.example, column).size) {
+            return QT_FAIL(error, QT_BAD_INPUT, "has a value in column %zu, which is empty above; add a header", column + 1);
+        }
+    }
+    return QT_OK;
+}
+
+static qt_status read_sample(void *context, uint64_t index, qt_draft *sample, qt_error *error) {
+    table_reader *reader = context;
+    const qt_inputs *inputs = reader->source->inputs;
+    for (; reader->rows_read <= index; reader->rows_read++) {
+        qt_next_row(&reader->source->arena, &reader->layout, &reader->cursor, &reader->row);
+    }
+    sample->line = reader->row.line;
+    QT_TRY(check_no_cell_is_lost(reader, error));
     for (size_t input = 0; input < inputs->count; input++) {
         if (reader->columns[input].indices.count) {
             QT_TRY(read_input(reader, &inputs->items[input], sample, error));
