@@ -96,7 +96,16 @@ def test_exif_turns_photos_upright(qtool, tmp_path, ending):
 
 @pytest.mark.parametrize("interpolation", FILTERS)
 @pytest.mark.parametrize(
-    ("resize", "size"), [(20, (27, 20)), (100, (135, 100)), (45, (61, 45)), ([90, 17], (17, 90))]
+    ("resize", "size"),
+    [
+        (20, (27, 20)),
+        (100, (135, 100)),
+        (45, (61, 45)),
+        ([90, 17], (17, 90)),
+        ([15, 47], (47, 15)),
+        ([15, 46], (46, 15)),
+        ([16, 70], (70, 16)),
+    ],
 )
 def test_resize_and_crop_match_pillow(qtool, photo, interpolation, resize, size):
     options = {"resize": resize, "crop": [15, 16], "interpolation": interpolation, "scale": 1}

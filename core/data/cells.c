@@ -322,7 +322,8 @@ qt_status qt_find_layout(qt_arena *arena, const qt_inputs *inputs, const char *p
     const sniffing *found = sniff(arena, cursor, layout->separator);
     const sniffed_row *typical = typical_row(found);
     if (!typical && found->count <= 1) {
-        return QT_FAIL(error, QT_BAD_INPUT, "%s; add rows of numbers", found->count ? "has only a header" : "is empty");
+        return QT_FAIL(error, QT_BAD_INPUT, "%s; add rows of numbers",
+                       found->count ? "has only a header" : "is empty");
     }
     if (!typical) {
         return QT_FAIL(error, QT_BAD_INPUT,

@@ -156,8 +156,10 @@ static qt_status choose_features(chooser *choice, qt_error *error) {
         qt_error_set(error, "%s, or list its columns as data.table.columns", error->message);
         return QT_BAD_INPUT;
     }
-    qt_note("input '%s' takes %zu column%s, in the file's order from '%s' to '%s'; " "data.table.columns sets another", input->name,
-            count, count == 1 ? "" : "s", choice->names.items[chosen->indices.items[0]],
+    qt_note("input '%s' takes %zu column%s, in the file's order from '%s' to '%s'; "
+            "data.table.columns sets another",
+            input->name, count, count == 1 ? "" : "s",
+            choice->names.items[chosen->indices.items[0]],
             choice->names.items[chosen->indices.items[count - 1]]);
     int64_t *key_of_input = NULL;
     return qt_match_keys(choice->arena, choice->inputs, &keys, &key_of_input, error);

@@ -137,32 +137,61 @@ static inline uint8_t blend(const uint8_t *first, int64_t stride, const taps *fr
     return (uint8_t)(sum < 0 ? 0 : QT_MIN(sum >> WEIGHT_BITS, 255));
 }
 
-qt_status qt_picture_resize(qt_arena *arena, qt_scaling rows, qt_scaling columns, bool is_bicubic,
-                            qt_picture *picture, qt_error *error) {
-    const qt_picture stored = *picture;
-    const int channels = stored.channels;
-    const taps *down = make_taps(arena, stored.height, rows, is_bicubic);
-    const taps *across = make_taps(arena, stored.width, columns, is_bicubic);
-    int64_t top = down[0].first;
-    int64_t bottom = down[rows.count - 1].first + down[rows.count - 1].count;
-    qt_picture narrow = {0};
-    QT_TRY(qt_picture_create(arena, bottom - top, columns.count, channels, &narrow, error));
-    QT_TRY(qt_picture_create(arena, rows.count, columns.count, channels, picture, error));
-    uint8_t *next = narrow.pixels;
-    for (int64_t y = top; y < bottom; y++) {
-        for (const taps *from = across; from < across + columns.count; from++) {
-            const uint8_t *first = stored.pixels + (y * stored.width + from->first) * channels;
-            for (int channel = 0; channel < channels; channel++) {
-                *next++ = blend(first + channel, channels, from);
+/* The stored pixels from the first that is needed. */
+typedef struct {
+    const uint8_t *start;
+    int64_t stride; /* from row to row */
+} region;
+
+static void scale_across(region from, const taps *across, const qt_picture *to) {
+    uint8_t *next = to->pixels;
+    for (int64_t y = 0; y < to->height; y++) {
+        for (const taps *pixel = across; pixel < across + to->width; pixel++) {
+            const uint8_t *first =
+                from.start + y * from.stride + (pixel->first - across->first) * to->channels;
+            for (int channel = 0; channel < to->channels; channel++) {
+                *next++ = blend(first + channel, to->channels, pixel);
             }
         }
     }
-    int64_t stride = columns.count * channels;
-    next = picture->pixels;
-    for (const taps *from = down; from < down + rows.count; from++) {
-        for (int64_t byte = 0; byte < stride; byte++) {
-            *next++ = blend(narrow.pixels + (from->first - top) * stride + byte, stride, from);
+}
+
+static void scale_down(region from, const taps *down, const qt_picture *to) {
+    uint8_t *next = to->pixels;
+    for (const taps *row = down; row < down + to->height; row++) {
+        const uint8_t *first = from.start + (row->first - down->first) * from.stride;
+        for (int64_t byte = 0; byte < to->width * to->channels; byte++) {
+            *next++ = blend(first + byte, from.stride, row);
         }
+    }
+}
+
+static int64_t span_of(const taps *all, int64_t count) {
+    return all[count - 1].first + all[count - 1].count - all->first;
+}
+
+/* Pixels are rounded between the two passes, so their order shows. As in Pillow 13, the vertical
+ * one is first where it removes more than twice as many pixels. */
+qt_status qt_picture_resize(qt_arena *arena, qt_scaling rows, qt_scaling columns, bool is_bicubic,
+                            qt_picture *picture, qt_error *error) {
+    const int channels = picture->channels;
+    const taps *down = make_taps(arena, picture->height, rows, is_bicubic);
+    const taps *across = make_taps(arena, picture->width, columns, is_bicubic);
+    region stored = {picture->pixels + (down->first * picture->width + across->first) * channels,
+                     picture->width * channels};
+    bool is_down_first = picture->height - rows.size > 2 * QT_MAX(picture->width - columns.size, 0);
+    qt_picture half = {0};
+    QT_TRY(qt_picture_create(arena, is_down_first ? rows.count : span_of(down, rows.count),
+                             is_down_first ? span_of(across, columns.count) : columns.count,
+                             channels, &half, error));
+    QT_TRY(qt_picture_create(arena, rows.count, columns.count, channels, picture, error));
+    region between = {half.pixels, half.width * channels};
+    if (is_down_first) {
+        scale_down(stored, down, &half);
+        scale_across(between, across, picture);
+    } else {
+        scale_across(stored, across, &half);
+        scale_down(between, down, picture);
     }
     return QT_OK;
 }

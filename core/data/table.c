@@ -112,8 +112,8 @@ static bool is_footer(const table_reader *reader) {
             return true;
         }
     }
-    return column + 1 == reader->row.cells.count && reader->layout.example.cells.count > column + 1 &&
-           !qt_cell_is_numeric(cell);
+    return column + 1 == reader->row.cells.count &&
+           reader->layout.example.cells.count > column + 1 && !qt_cell_is_numeric(cell);
 }
 
 static qt_status survey(table_reader *reader, uint64_t *count, qt_error *error) {
@@ -196,9 +196,13 @@ static qt_status check_no_cell_is_lost(const table_reader *reader, qt_error *err
     }
     const qt_input *only = reader->source->inputs->only;
     bool is_open = only && reader->columns[only->index].is_open;
-    for (size_t column = 0; is_open && column < QT_MIN(reader->row.cells.count, reader->layout.example.cells.count); column++) {
+    for (size_t column = 0;
+         is_open && column < QT_MIN(reader->row.cells.count, reader->layout.example.cells.count);
+         column++) {
         if (qt_cell(&reader->row, column).size && !qt_cell(&reader->layout.example, column).size) {
-            return QT_FAIL(error, QT_BAD_INPUT, "has a value in column %zu, which is empty above; add a header", column + 1);
+            return QT_FAIL(error, QT_BAD_INPUT,
+                           "has a value in column %zu, which is empty above; add a header",
+                           column + 1);
         }
     }
     return QT_OK;
