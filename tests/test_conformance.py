@@ -68,7 +68,9 @@ def test_gives_the_expected_tensors(qtool, case):
 @pytest.mark.parametrize("case", WRAPPED)
 def test_saturates_where_the_stored_result_wraps(qtool, case):
     model, feed, expected = load(case)
-    a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = (x.astype(float) for x in feed.values())
+    a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = (
+        x.astype(float) for x in feed.values()
+    )
     exact = np.rint((a - a_zero) @ (b - b_zero) * a_scale * b_scale / y_scale) + y_zero
     np.testing.assert_allclose(exact.astype(int).astype(np.int8), expected["y"], atol=1)
     np.testing.assert_array_equal(qtool.run(model, feed)["y"], exact.clip(-128, 127))

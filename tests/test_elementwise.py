@@ -40,7 +40,11 @@ def test_broadcasting_in_every_type(qtool, dtype):
         expected[net.case("Where", mask, a, b)] = np.where(mask, a, b)
     for shapes in ([(3, 700), (700,)], [(3, 1), (3, 700)], [(700,), ()]):
         a, b = (net.sample(shape, dtype) for shape in shapes)
+        mask = net.sample([700], bool)
         expected[net.case("Sub", a, b)] = a - b
+        expected[net.case("Less", a, b)] = a < b
+        expected[net.case("Where", mask, a, b)] = np.where(mask, a, b)
+        expected[net.case("Cast", a, to=TensorProto.FLOAT)] = a.astype(np.float32)
     net.check(qtool, expected)
 
 
@@ -106,7 +110,8 @@ def test_activations_from_tiny_to_huge_inputs(qtool, dtype):
         "Sin": np.sin(x),
     }
     net = Bundle(24)
-    net.check(qtool, {net.case(name, given): y.astype(dtype) for name, y in formulas.items()})
+    expected = {net.case(name, given): y.astype(dtype) for name, y in formulas.items()}
+    net.check(qtool, expected | {net.case("IsNaN", given): np.isnan(x)})
 
 
 def test_nan_and_infinity(qtool):

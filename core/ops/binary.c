@@ -3,29 +3,34 @@
 #include "core/ops/broadcast.h"
 #include "core/ops/checks.h"
 
-/* `count` elements of the walk's row, from `done` on. An operand that is repeated is loaded once.
- */
-#define COMBINE_CHUNK(type, load, combine)                                                         \
+/* `count` elements of the walk's row, from `done` on. A repeated operand is loaded once. */
+#define COMBINE_CHUNK(type, load, combine, store)                                                  \
     type as[QT_CHUNK];                                                                             \
     type bs[QT_CHUNK];                                                                             \
-    type ys[QT_CHUNK];                                                                             \
     const int64_t *steps = walk->steps;                                                            \
     load(a, walk->offsets[0] + done * steps[0], steps[0] ? count : 1, as);                         \
     load(b, walk->offsets[1] + done * steps[1], steps[1] ? count : 1, bs);                         \
+    type ys[QT_CHUNK];                                                                             \
     for (int64_t index = 0; index < count; index++) {                                              \
         ys[index] = (combine)(as[index * steps[0]], bs[index * steps[1]]);                         \
+    }                                                                                              \
+    if (y->dtype == QT_BOOL) {                                                                     \
+        uint8_t *truths = (uint8_t *)y->data + walk->position + done;                              \
+        for (int64_t index = 0; index < count; index++) {                                          \
+            truths[index] = ys[index] != 0;                                                        \
+        }                                                                                          \
+    } else {                                                                                       \
+        store(y, walk->position + done, count, ys);                                                \
     }
 
 static void combine_chunk(const qt_binary *function, const qt_tensor *a, const qt_tensor *b,
                           const qt_walk *walk, int64_t done, qt_tensor *y) {
     int64_t count = QT_MIN(QT_CHUNK, walk->length - done);
     if (qt_is_float(a->dtype)) {
-        COMBINE_CHUNK(double, qt_load_doubles, function->real)
-        qt_store_doubles(y, walk->position + done, count, ys);
+        COMBINE_CHUNK(double, qt_load_doubles, function->real, qt_store_doubles)
     } else {
         qt_integer_function *combine = qt_binary_integer(function, a->dtype);
-        COMBINE_CHUNK(int64_t, qt_load_integers, combine)
-        qt_store_integers(y, walk->position + done, count, ys);
+        COMBINE_CHUNK(int64_t, qt_load_integers, combine, qt_store_integers)
     }
 }
 

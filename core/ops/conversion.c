@@ -3,8 +3,20 @@
 #include "core/ops/ranks.h"
 #include "core/tensor/narrow.h"
 
+/* Masks and pixels. */
+static void widen_bytes(const uint8_t *restrict bytes, float *restrict floats, int64_t count) {
+    for (int64_t index = 0; index < count; index++) {
+        floats[index] = bytes[index];
+    }
+}
+
 static qt_status convert(qt_call *call, qt_dtype dtype) {
     const qt_tensor *x = call->inputs[0];
+    if (dtype == QT_FLOAT32 && (x->dtype == QT_BOOL || x->dtype == QT_UINT8)) {
+        QT_TRY(qt_call_output(call, 0, dtype, x->shape));
+        widen_bytes(x->data, call->outputs[0].data, qt_tensor_count(x));
+        return QT_OK;
+    }
     bool is_float8 = qt_is_float(dtype) && qt_traits(dtype)->bits == 8;
     if (!is_float8 || qt_attribute_int(call->node, "saturate", 1)) {
         return qt_tensor_cast(x, dtype, call->outputs, call->error);

@@ -41,18 +41,38 @@ static qt_status run_bit_shift(qt_call *call) {
                            call->inputs[1], call->outputs);
 }
 
-/* Inlined with `size` as a constant. */
-static inline void select_rows(const qt_tensor *const *inputs, qt_walk walk, char *result,
-                               int64_t size) {
-    const uint8_t *conditions = inputs[0]->data;
-    const char *sources[] = {inputs[2]->data, inputs[1]->data};
-    for (; walk.rows; qt_walk_next(&walk)) {
-        for (int64_t index = 0; index < walk.length; index++) {
-            bool holds = conditions[walk.offsets[0] + index * walk.steps[0]];
-            int64_t from = holds ? walk.offsets[1] + index * walk.steps[1]
-                                 : walk.offsets[2] + index * walk.steps[2];
-            memcpy(result + (walk.position + index) * size, sources[holds] + from * size,
-                   (size_t)size);
+/* Inlined with constant steps, so that it becomes a vector loop. Any 4-byte type moves as a word.
+ */
+static inline void select_words(const uint8_t *restrict conditions, const word *restrict as,
+                                int64_t a_step, const word *restrict bs, int64_t b_step,
+                                word *restrict ys, int64_t count) {
+    for (int64_t index = 0; index < count; index++) {
+        word a = as[index * a_step];
+        word b = bs[index * b_step];
+        ys[index] = conditions[index] ? a : b;
+    }
+}
+
+static void select_row(const qt_tensor *const *inputs, const qt_walk *walk, qt_tensor *result) {
+    int64_t size = (int64_t)qt_dtype_size(result->dtype);
+    const int64_t *steps = walk->steps;
+    const uint8_t *conditions = (const uint8_t *)inputs[0]->data + walk->offsets[0];
+    const void *as = (const char *)inputs[1]->data + walk->offsets[1] * size;
+    const void *bs = (const char *)inputs[2]->data + walk->offsets[2] * size;
+    void *ys = (char *)result->data + walk->position * size;
+    bool has_words = size == sizeof(word) && steps[0];
+    if (has_words && steps[1] && steps[2]) {
+        select_words(conditions, as, 1, bs, 1, ys, walk->length);
+    } else if (has_words && steps[1]) {
+        select_words(conditions, as, 1, bs, 0, ys, walk->length);
+    } else if (has_words && steps[2]) {
+        select_words(conditions, as, 0, bs, 1, ys, walk->length);
+    } else {
+        for (int64_t index = 0; index < walk->length; index++) {
+            const char *chosen = conditions[index * steps[0]]
+                                     ? (const char *)as + index * steps[1] * size
+                                     : (const char *)bs + index * steps[2] * size;
+            memcpy((char *)ys + index * size, chosen, (size_t)size);
         }
     }
 }
@@ -65,10 +85,8 @@ static qt_status run_where(qt_call *call) {
     qt_walk walk;
     QT_TRY(qt_broadcast_walk(call->inputs, 3, &shape, &walk, call->error));
     QT_TRY(qt_call_output(call, 0, dtype, shape));
-    if (qt_dtype_size(dtype) == sizeof(float)) {
-        select_rows(call->inputs, walk, call->outputs[0].data, sizeof(float));
-    } else {
-        select_rows(call->inputs, walk, call->outputs[0].data, (int64_t)qt_dtype_size(dtype));
+    for (; walk.rows; qt_walk_next(&walk)) {
+        select_row(call->inputs, &walk, call->outputs);
     }
     return QT_OK;
 }

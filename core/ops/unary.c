@@ -184,6 +184,15 @@ static void apply_to_integers(const qt_unary *function, const qt_tensor *x, qt_t
     }
 }
 
+static void test_floats(const formula *compute, float a, float b, const float *xs,
+                        uint8_t *restrict truths, int64_t count) {
+    float ys[BLOCK];
+    compute->floats(xs, ys, count, a, b);
+    for (int64_t index = 0; index < count; index++) {
+        truths[index] = ys[index] != 0;
+    }
+}
+
 static void apply_formula(const formula *compute, float a, float b, const qt_tensor *x,
                           qt_tensor *y) {
     int64_t total = qt_tensor_count(x);
@@ -191,6 +200,9 @@ static void apply_formula(const formula *compute, float a, float b, const qt_ten
         int64_t count = QT_MIN(BLOCK, total - done);
         if (y->dtype == QT_FLOAT32) {
             compute->floats((const float *)x->data + done, (float *)y->data + done, count, a, b);
+        } else if (x->dtype == QT_FLOAT32) {
+            test_floats(compute, a, b, (const float *)x->data + done, (uint8_t *)y->data + done,
+                        count);
         } else {
             double xs[BLOCK];
             double ys[BLOCK];
