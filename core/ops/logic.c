@@ -41,8 +41,10 @@ static qt_status run_bit_shift(qt_call *call) {
                            call->inputs[1], call->outputs);
 }
 
-/* Inlined with constant steps, so that it becomes a vector loop. Any 4-byte type moves as a word.
- */
+/* An element of any type of 4 bytes. */
+typedef uint32_t __attribute__((may_alias)) word;
+
+/* Inlined with constant steps, so that it becomes a vector loop. */
 static inline void select_words(const uint8_t *restrict conditions, const word *restrict as,
                                 int64_t a_step, const word *restrict bs, int64_t b_step,
                                 word *restrict ys, int64_t count) {
