@@ -53,19 +53,30 @@ void qt_model_forget_names(qt_model *model) {
     claim_names(model->graph);
 }
 
+/* Where the use stands in its value's list, so that a value with many readers loses one at once. */
+static size_t *position_of(qt_arena *arena, qt_use use) {
+    qt_positions *positions = use.node ? &use.node->use_positions : &use.graph->use_positions;
+    while (positions->count <= use.index) {
+        QT_PUSH(arena, *positions, 0);
+    }
+    return &positions->items[use.index];
+}
+
 static void add_use(qt_value *value, qt_use use) {
     if (value) {
-        QT_PUSH(&value->graph->model->arena, value->uses, use);
+        qt_arena *arena = &value->graph->model->arena;
+        *position_of(arena, use) = value->uses.count;
+        QT_PUSH(arena, value->uses, use);
     }
 }
 
 static void drop_use(qt_value *value, qt_use use) {
-    for (size_t index = value ? value->uses.count : 0; index-- > 0;) {
-        qt_use *found = &value->uses.items[index];
-        if (found->node == use.node && found->graph == use.graph && found->index == use.index) {
-            *found = value->uses.items[--value->uses.count];
-            return;
-        }
+    if (value) {
+        qt_arena *arena = &value->graph->model->arena;
+        size_t position = *position_of(arena, use);
+        qt_use last = value->uses.items[--value->uses.count];
+        value->uses.items[position] = last;
+        *position_of(arena, last) = position;
     }
 }
 
@@ -198,6 +209,7 @@ void qt_node_set_output(qt_node *node, size_t index, qt_value *value) {
     *place = value;
     if (value) {
         value->producer = node;
+        value->output_index = index;
         value->graph = node->graph;
     }
 }

@@ -19,6 +19,7 @@ typedef struct qt_value qt_value;
 
 typedef QT_VEC(qt_value *) qt_values;
 typedef QT_VEC(qt_node *) qt_nodes;
+typedef QT_VEC(size_t) qt_positions;
 
 typedef struct {
     const char *key;
@@ -41,11 +42,11 @@ typedef struct {
 
 /* What the file declares of a value, or what inference has found. */
 typedef struct {
-    qt_dtype dtype;     /* QT_UNDEFINED if unknown */
-    int rank;           /* or QT_UNKNOWN */
-    qt_dimension *dims; /* `rank` of them, or NULL when only the rank is known */
-    qt_bytes extra;     /* the whole type, if it is not a tensor's */
-    qt_bytes tensor_extra;
+    qt_dtype dtype;        /* QT_UNDEFINED if unknown */
+    int rank;              /* or QT_UNKNOWN */
+    qt_dimension *dims;    /* `rank` of them, or NULL when only the rank is known */
+    qt_bytes extra;        /* the whole type, if it is not a tensor's */
+    qt_bytes tensor_extra; /* or else what stands beside a tensor's, such as its denotation */
 } qt_type;
 
 /* One reading of a value: by a node, which may sit in a subgraph, or as an output of a graph. */
@@ -59,7 +60,8 @@ struct qt_value {
     const char *name;
     size_t id; /* below the model's `values.count`: an index for tables on the side */
     qt_graph *graph;
-    qt_node *producer; /* NULL for inputs and constants */
+    qt_node *producer;   /* NULL for inputs and constants */
+    size_t output_index; /* among the producer's outputs */
     QT_VEC(qt_use) uses;
     qt_type type;
     bool is_input;
@@ -114,6 +116,7 @@ struct qt_node {
     const char *module; /* dotted path in the source framework's module tree; "" if unknown */
     qt_strings fused;   /* names of the user's other nodes whose work this one now does */
     qt_bytes extra;
+    qt_positions use_positions; /* of each input, in its value's `uses` */
 };
 
 struct qt_graph {
@@ -126,6 +129,7 @@ struct qt_graph {
     qt_values outputs;
     qt_values constants;
     qt_bytes extra;
+    qt_positions use_positions; /* of each output, in its value's `uses` */
 };
 
 typedef struct {

@@ -38,11 +38,7 @@ bool qt_take_over(qt_value *result, qt_value *source) {
     if (!producer || producer->graph != result->graph || qt_value_is_output(source)) {
         return false;
     }
-    size_t index = 0;
-    while (producer->outputs.items[index] != source) {
-        index++;
-    }
-    qt_node_set_output(producer, index, result);
+    qt_node_set_output(producer, source->output_index, result);
     qt_value_redirect_readers(source, result);
     return true;
 }
