@@ -40,8 +40,7 @@ static bool leaves_folder(const char *location) {
            strstr(location, "/../") || qt_has_ending(location, "/..");
 }
 
-/* NULL, with errno set, on failure. */
-static const char *real_path(qt_arena *arena, const char *path) {
+const char *qt_real_path(qt_arena *arena, const char *path) {
     char *resolved = realpath(path, NULL);
     if (resolved) {
         qt_arena_defer(arena, free, resolved);
@@ -56,8 +55,8 @@ static bool is_inside(const char *path, const char *folder) {
 /* A link may not lead just anywhere, or a downloaded model could have any file copied into the
  * output. In a Hugging Face cache, snapshots/REVISION/NAME leads to blobs/HASH. */
 static bool belongs_to_model(qt_arena *arena, const char *model_path, const char *file) {
-    const char *folder = real_path(arena, qt_path_folder(arena, model_path));
-    const char *model = real_path(arena, model_path);
+    const char *folder = qt_real_path(arena, qt_path_folder(arena, model_path));
+    const char *model = qt_real_path(arena, model_path);
     if (!folder || !model) {
         return false;
     }
@@ -77,7 +76,7 @@ static qt_status locate(const qt_external_files *files, const char *location, co
                        location);
     }
     const char *path = qt_path_join(arena, qt_path_folder(arena, files->model_path), location);
-    *file = real_path(arena, path);
+    *file = qt_real_path(arena, path);
     struct stat about;
     if (!*file && errno == ENOENT) {
         return QT_FAIL(error, QT_BAD_INPUT,
@@ -110,6 +109,7 @@ static qt_status map_once(qt_external_files *files, const char *location, qt_byt
     if (!*contents) {
         *contents = QT_NEW(files->arena, qt_bytes);
         QT_TRY(qt_file_map(files->arena, file, *contents, error));
+        QT_PUSH(files->arena, files->paths, file);
         files->file_bytes += (*contents)->size;
         qt_map_put(&files->files, files->arena, file, *contents);
     }

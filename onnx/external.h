@@ -13,12 +13,16 @@ enum {
 typedef struct {
     qt_arena *arena;
     const char *model_path;
-    qt_map files;        /* by location, and by real path */
-    uint64_t file_bytes; /* of all those mapped so far */
+    qt_map files;     /* by location, and by real path */
+    qt_strings paths; /* the real ones, of those mapped so far */
+    uint64_t file_bytes;
 } qt_external_files;
 
 /* The `size` bytes of a tensor whose data is external. */
 qt_status qt_external_find(qt_external_files *files, const Onnx__TensorProto *tensor, size_t size,
                            const uint8_t **data, qt_error *error);
+
+/* The path behind all links; NULL, with errno set, if it leads nowhere. */
+const char *qt_real_path(qt_arena *arena, const char *path);
 
 #endif

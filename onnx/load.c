@@ -32,7 +32,8 @@ static qt_status read_model(qt_arena *scratch, qt_bytes file, qt_model *model, q
     qt_tensor_source source = {.external = {&model->arena, model->path}, .error = error};
     QT_TRY(qt_onnx_import(scratch, proto, &source, model));
     model->file_bytes = file.size + source.external.file_bytes;
-    model->has_external_data = source.external.files.count > 0;
+    model->has_external_data = source.external.paths.count > 0;
+    model->data_files = source.external.paths;
     qt_file_evict(file.data, file.size);
     QT_TRY(qt_model_sort(model, error));
     return qt_model_verify(model, error);

@@ -7,8 +7,8 @@
 /* The arena owns the model, which comes sorted and verified. Weights stay in the mapped files. */
 qt_status qt_onnx_load(qt_arena *arena, const char *path, qt_model **model, qt_error *error);
 
-/* Weights go to PATH.data if the model came with external data or would pass 2 GB. `bytes` gets
- * the size of all that was written. */
+/* Weights go to PATH.data if the model came with external data or would pass 2 GB; to
+ * PATH.1.data if the source's own lie there. `bytes` gets the size of all that was written. */
 qt_status qt_onnx_save(const qt_model *model, const char *path, uint64_t *bytes, qt_error *error);
 
 /* A file that holds one TensorProto. The name, which may be "", and the tensor, which is aligned,

@@ -3,6 +3,7 @@
 #include "core/base/checked.h"
 #include "core/base/file.h"
 #include "onnx/export.h"
+#include "onnx/external.h"
 
 #include <signal.h>
 
@@ -38,9 +39,41 @@ static qt_status commit_pair(qt_output *data, qt_output *model, qt_error *error)
     return status;
 }
 
+static bool is_among(qt_arena *arena, const char *path, const char *const *real_paths,
+                     size_t count) {
+    const char *real = qt_real_path(arena, path);
+    for (size_t index = 0; real && index < count; index++) {
+        if (real_paths[index] && qt_equal(real, real_paths[index])) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool holds_source_weights(qt_arena *arena, const qt_model *model, const char *path) {
+    return is_among(arena, path, model->data_files.items, model->data_files.count);
+}
+
+/* A model that was renamed still keeps its weights under its old name, which the output may take.
+ */
+static const char *choose_data_path(qt_arena *arena, const qt_model *model, const char *path) {
+    const char *source = qt_real_path(arena, model->path);
+    bool replaces_source = is_among(arena, path, &source, 1);
+    const char *data_path = qt_format(arena, "%s.data", path);
+    for (int number = 1; !replaces_source && holds_source_weights(arena, model, data_path);
+         number++) {
+        data_path = qt_format(arena, "%s.%d.data", path, number);
+    }
+    return data_path;
+}
+
 static qt_status save(qt_arena *arena, const qt_model *model, const char *path, uint64_t *bytes,
                       qt_error *error) {
-    const char *data_path = qt_format(arena, "%s.data", path);
+    if (holds_source_weights(arena, model, path)) {
+        return QT_FAIL(error, QT_BAD_USAGE, "%s: holds the weights of %s; name another output",
+                       path, model->path);
+    }
+    const char *data_path = choose_data_path(arena, model, path);
     const char *location = qt_path_name(data_path);
     qt_export contents = qt_onnx_export(arena, model, model->has_external_data ? location : NULL);
     if (qt_writer_size(contents.writer) > MAX_FILE_BYTES) {

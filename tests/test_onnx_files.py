@@ -220,6 +220,15 @@ def test_external_data_stays_external_and_may_be_overwritten(rewriter, tmp_path)
     assert sorted(os.listdir(path.parent)) == ["m.onnx", "m.onnx.data", "w.bin"]
 
 
+def test_weights_of_a_renamed_source_are_spared(rewriter, tmp_path):
+    path = save_external(tmp_path / "model", location="out.onnx.data")
+    weights = path.with_name("w.bin").rename(path.with_name("out.onnx.data"))
+    rewriter(path, path.with_name("out.onnx"))
+    assert "holds the weights" in rewriter(path, weights, status=2).stderr
+    assert weights.read_bytes().startswith(b"odd")
+    assert has_small_weight(onnx.load(path.with_name("out.onnx")))
+
+
 def test_model_is_absent_if_its_data_cannot_be_written(rewriter, tmp_path):
     path = save_external(tmp_path / "model")
     (tmp_path / "out/m.onnx.data").mkdir(parents=True)

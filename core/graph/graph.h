@@ -153,6 +153,7 @@ struct qt_model {
     const char *path;       /* where it came from, for messages */
     uint64_t file_bytes;    /* its size there, with external data */
     bool has_external_data; /* export keeps that arrangement */
+    qt_strings data_files;  /* the real paths of that data, which export must spare */
     int64_t ir_version;
     qt_opsets opsets;
     qt_properties metadata;

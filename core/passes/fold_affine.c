@@ -136,17 +136,10 @@ static const qt_tensor *new_bias(qt_arena *arena, const layer *target, affine ma
     if ((bias && !old) || qt_attribute_float(target->node, "beta", 1) != 1) {
         return NULL;
     }
-    qt_dtype dtype = target->weight->dtype;
-    for (int64_t channel = 0; channel < target->channels; channel++) {
-        map.shifts[channel] += old ? old[channel] * map.scales[channel] : 0;
-        if (!(fabs(map.shifts[channel]) <= qt_traits(dtype)->highest)) {
-            return NULL;
-        }
+    for (int64_t channel = 0; old && channel < target->channels; channel++) {
+        map.shifts[channel] += old[channel] * map.scales[channel];
     }
-    qt_tensor *result = qt_arena_tensors(arena, 1);
-    *result = qt_tensor_from(dtype, QT_SHAPE(target->channels), map.shifts); /* for its room */
-    qt_store_doubles(result, 0, target->channels, map.shifts);
-    return result;
+    return qt_rounded(arena, target->weight->dtype, map.shifts, target->channels);
 }
 
 static bool all_equal(const double *values, int64_t count, double wanted) {

@@ -101,7 +101,7 @@ static bool fold(qt_simplifier *state, qt_arena *scratch, qt_node *node) {
 void qt_fold_constant(qt_simplifier *state, qt_node *node) {
     qt_arena scratch = {0};
     if (reads_only_numbers(node) && fold(state, &scratch, node)) {
-        qt_count_change(state, "constant nodes folded");
+        qt_count_change(state, "%s folded into a constant", node->op_type);
     }
     qt_arena_free(&scratch);
 }

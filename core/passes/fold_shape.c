@@ -40,7 +40,7 @@ void qt_fold_shape(qt_simplifier *state, qt_node *node) {
             return;
         }
     }
-    qt_count_change(state, "constant nodes folded");
+    qt_count_change(state, "%s folded into a constant", node->op_type);
     qt_discard_node(node);
     qt_value_set_constant(
         output, is_size ? qt_tensor_from(QT_INT64, QT_SCALAR, &size)

@@ -27,25 +27,41 @@ static void scale_chunk(double *values, int64_t first, int64_t count, qt_channel
     }
 }
 
+static qt_tensor *create(qt_arena *arena, qt_dtype dtype, qt_shape shape) {
+    qt_tensor *tensor = qt_arena_tensors(arena, 1);
+    qt_error ignored;
+    return qt_tensor_create(tensor, dtype, shape, &ignored) == QT_OK ? tensor : NULL;
+}
+
+/* The tensor, or NULL if a value is not finite in its type. */
+static qt_tensor *store(qt_tensor *tensor, int64_t first, int64_t count, const double *values) {
+    double highest = qt_traits(tensor->dtype)->highest;
+    bool is_finite = true;
+    for (int64_t index = 0; index < count; index++) {
+        is_finite &= fabs(values[index]) <= highest;
+    }
+    qt_store_doubles(tensor, first, count, values);
+    return is_finite ? tensor : NULL;
+}
+
+const qt_tensor *qt_rounded(qt_arena *arena, qt_dtype dtype, const double *values, int64_t count) {
+    qt_tensor *result = create(arena, dtype, QT_SHAPE(count));
+    return result ? store(result, 0, count, values) : NULL;
+}
+
 const qt_tensor *qt_scaled(qt_arena *arena, const qt_tensor *tensor, qt_channel_layout layout,
                            const double *factors) {
-    qt_tensor *result = qt_arena_tensors(arena, 1);
-    qt_error ignored;
-    bool is_finite = qt_tensor_create(result, tensor->dtype, tensor->shape, &ignored) == QT_OK;
-    double highest = qt_traits(tensor->dtype)->highest;
+    qt_tensor *result = create(arena, tensor->dtype, tensor->shape);
     int64_t total = qt_tensor_count(tensor);
-    for (int64_t first = 0; is_finite && first < total; first += CHUNK) {
+    for (int64_t first = 0; result && first < total; first += CHUNK) {
         double values[CHUNK];
         int64_t count = QT_MIN(CHUNK, total - first);
         qt_load_doubles(tensor, first, count, values);
         scale_chunk(values, first, count, layout, factors);
-        for (int64_t index = 0; index < count; index++) {
-            is_finite &= fabs(values[index]) <= highest;
-        }
-        qt_store_doubles(result, first, count, values);
+        result = store(result, first, count, values);
     }
     qt_file_evict(tensor->data, qt_tensor_bytes(tensor));
-    return is_finite ? result : NULL;
+    return result;
 }
 
 const qt_tensor *qt_scaled_evenly(qt_arena *arena, const qt_tensor *tensor, double factor) {

@@ -21,6 +21,8 @@ const qt_tensor *qt_scaled(qt_arena *arena, const qt_tensor *tensor, qt_channel_
                            const double *factors);
 /* Likewise, with one factor for all. */
 const qt_tensor *qt_scaled_evenly(qt_arena *arena, const qt_tensor *tensor, double factor);
+/* Likewise, a list of the values in that type. */
+const qt_tensor *qt_rounded(qt_arena *arena, qt_dtype dtype, const double *values, int64_t count);
 
 /* Gives the node a share of the tensor as that input, in place of a constant. Other readers of the
  * constant keep it as it is. */
