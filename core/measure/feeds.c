@@ -4,6 +4,8 @@
 #include "core/measure/pool.h"
 #include "core/measure/session.h"
 
+#include <float.h>
+#include <math.h>
 #include <pthread.h>
 
 enum {
@@ -188,10 +190,26 @@ static qt_status run_both(feed_run *run, const qt_feed *feed, qt_tensor *expecte
     return QT_OK;
 }
 
-/* Choosing by content holds the same feeds in whatever order they come. */
-static void hold_if_low(qt_session *session, const qt_feed *feed) {
+/* Logarithms, so that outputs of different scales have an equal say. */
+static double harm_of(const qt_session *session, const qt_output_figures *outputs) {
+    double harm = 0;
+    for (size_t index = 0; index < session->output_count; index++) {
+        const qt_difference *difference = &outputs[index].difference;
+        bool is_ruined = difference->broken || difference->misfits;
+        harm += log(is_ruined ? FLT_MAX : difference->noise + FLT_MIN);
+    }
+    return harm;
+}
+
+static bool is_worse(const qt_held_feed *a, const qt_held_feed *b) {
+    return a->harm != b->harm ? a->harm > b->harm : a->hash < b->hash;
+}
+
+/* A few feeds often make most of the error, so those are the ones to explain. */
+static void hold_if_harmful(qt_session *session, const qt_feed *feed, double harm) {
+    qt_held_feed held = {NULL, harm, feed->hash};
     size_t place = 0;
-    while (place < session->held_count && session->held[place].hash < feed->hash) {
+    while (place < session->held_count && is_worse(&session->held[place], &held)) {
         place++;
     }
     if (place == QT_MOST_TRACED_FEEDS) {
@@ -201,14 +219,14 @@ static void hold_if_low(qt_session *session, const qt_feed *feed) {
         session->held[session->held_count++].inputs =
             qt_arena_tensors(session->arena, feed->input_count);
     }
-    qt_tensor *inputs = session->held[session->held_count - 1].inputs;
+    held.inputs = session->held[session->held_count - 1].inputs;
     memmove(&session->held[place + 1], &session->held[place],
             (session->held_count - 1 - place) * sizeof(qt_held_feed));
     for (size_t index = 0; index < feed->input_count; index++) {
-        qt_tensor_release(&inputs[index]);
-        inputs[index] = qt_tensor_share(&feed->inputs[index]);
+        qt_tensor_release(&held.inputs[index]);
+        held.inputs[index] = qt_tensor_share(&feed->inputs[index]);
     }
-    session->held[place] = (qt_held_feed){inputs, feed->hash};
+    session->held[place] = held;
 }
 
 static void add_feed(comparison *whole, const feed_run *run) {
@@ -238,7 +256,7 @@ static qt_status visit(void *context, const qt_feed *feed, qt_tensor *outputs, i
     if (status == QT_OK) {
         pthread_mutex_lock(&whole->lock);
         add_feed(whole, &run);
-        hold_if_low(whole->session, feed);
+        hold_if_harmful(whole->session, feed, harm_of(whole->session, run.outputs));
         pthread_mutex_unlock(&whole->lock);
     }
     qt_arena_free(&run.scratch);

@@ -12,6 +12,7 @@ enum {
 /* A feed that is held on to. */
 typedef struct {
     qt_tensor *inputs;
+    double harm; /* how much it adds to the outputs' error, for ranking alone */
     uint64_t hash;
 } qt_held_feed;
 
@@ -25,7 +26,7 @@ typedef struct {
     size_t output_count;  /* of the reference */
     size_t *input_order;  /* for each input of the quantized model, its place in a feed */
     size_t *output_order; /* for each output of the reference, its place in the quantized model */
-    qt_held_feed held[QT_MOST_TRACED_FEEDS]; /* those of lowest hash, lowest first */
+    qt_held_feed held[QT_MOST_TRACED_FEEDS]; /* the most harmful, worst first */
     size_t held_count;
 } qt_session;
 

@@ -108,16 +108,34 @@ static bool suffers_from_input(const qt_layer_row *row) {
            (!rounds_output || row->activation.clipped_share >= MUCH_CLIPPED || uses_few_codes(row));
 }
 
+static bool has_narrow_weights(const qt_layer_row *row) {
+    qt_dtype dtype = row->figures->weight.dtype;
+    return dtype && qt_traits(dtype)->bits < 8 && !suffers_from_input(row);
+}
+
 static void advise_culprit(draft *found, const qt_layer_row *row) {
-    const qt_weight *weight = row->twin->layer->weight;
-    if (weight && row->twin->mode == QT_MODE_WEIGHT_ONLY &&
-        qt_traits(weight->grid.dtype)->bits < 8) {
+    if (has_narrow_weights(row)) {
         advise(found, row, WIDER_WEIGHTS);
     } else if (suffers_from_input(row)) {
         advise_exact_input(found, row, STAY_FLOAT);
     } else {
         advise(found, row, STAY_FLOAT);
     }
+}
+
+static const char *advise_whole_model(draft *found) {
+    const qt_layer_row *worst = found->report->ranking.items[0];
+    bool rounds_input = worst->twin->mode != QT_MODE_WEIGHT_ONLY;
+    const char *rule = has_narrow_weights(worst) ? WIDER_WEIGHTS : WEIGHTS_ONLY;
+    if (rounds_input || has_narrow_weights(worst)) {
+        qt_advise(found->arena, &found->advice, (qt_advised_rule){"", rule});
+    }
+    return qt_format(
+        found->arena, "No layer stands out: the error is spread over many. %s",
+        has_narrow_weights(worst) ? "Weights of 8 bits would lessen it, for a larger file."
+        : rounds_input
+            ? "Quantizing only the weights would lessen it, but lose the integer kernels."
+            : "Only float weights would lessen it.");
 }
 
 /* The fewest that lift the output clear of poor, or else to good, while each makes a difference. */
@@ -136,10 +154,7 @@ static const char *find_culprits(draft *found) {
         advise_culprit(found, row);
     }
     if (!found->rows.count) {
-        return allowed < 1 && report->ranking.count
-                   ? "No layer stands out: the error is spread over many. More bits throughout, or "
-                     "float activations as in the preset w8, would lessen it."
-                   : NULL;
+        return allowed < 1 && report->ranking.count ? advise_whole_model(found) : NULL;
     }
     return qt_format(found->arena,
                      "%.0f%% of the layers' error comes from %s. More precision there should help "

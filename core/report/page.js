@@ -33,7 +33,8 @@ const plain = orDash(String);
 const number = orDash((value) => String(Number(value.toPrecision(4))));
 const decibels = orDash((value) => (value >= EXACT_DB ? "exact" : value.toFixed(1) + " dB"));
 const percent = orDash((value) =>
-  value > 0 && value < 0.0005 ? "<0.1%" : (100 * value).toFixed(1) + "%",
+  value > 0 && value < 0.0005 ? "<0.1%"
+    : value > 0.9995 && value < 1 ? ">99.9%" : (100 * value).toFixed(1) + "%",
 );
 const scaled = (units) =>
   orDash((value) => {

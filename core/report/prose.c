@@ -17,8 +17,10 @@ const char *qt_percent_text(qt_arena *arena, double share) {
     if (isnan(share)) {
         return "-";
     }
-    bool needs_digits = (share > 0 && share < 0.001) || (share > 0.999 && share < 1);
-    return qt_format(arena, "%.*f%%", needs_digits ? 3 : 1, 100 * share);
+    if ((share > 0 && share < 0.0005) || (share > 0.9995 && share < 0.999999)) {
+        return share < 0.5 ? "<0.1%" : ">99.9%";
+    }
+    return qt_format(arena, "%.1f%%", 100 * share);
 }
 
 const char *qt_figure_text(qt_arena *arena, int digits, double number) {
@@ -106,7 +108,7 @@ static const char *kernels_fact(qt_arena *arena, const qt_report *report) {
     qt_text_print(&text, "integer for %zu of %s", count,
                   qt_counted(arena, report->layers.count, "layer"));
     if (!isnan(work)) {
-        qt_text_print(&text, ", %s of the multiply-adds", qt_percent_text(arena, work + 1e-9));
+        qt_text_print(&text, ", %s of the multiply-adds", qt_percent_text(arena, work));
     }
     if (slowest && *slowest->kernel_reason) {
         qt_text_print(&text, "; not for '%s': %s", slowest->name, slowest->kernel_reason);
