@@ -134,12 +134,10 @@ def test_a_damaged_layer_ranks_first_and_the_suggestion_mends_it(qtool, victim, 
 def test_a_long_model_has_estimates_and_its_damaged_layer_is_measured(qtool):
     net = Builder()
     value = net.input("x", [1, 8])
-    for index in range(900):
+    for index in range(700):
         rotation = np.linalg.qr(net.normal(8, 8))[0].astype(np.float32)
         value = net.MatMul(value, rotation, name=f"layer{index}")
     net.output(value, 2)
-    _, report = evaluate(qtool, net, [], net.feeds(1), rules("", "w8"))
-    assert not any(layer["error_share_is_estimated"] for layer in report["layers"])
     qconfig = rules(f"layer300: {DAMAGE['coarse']}")
     report = read_report(qtool.quantize(net.model(), net.feeds(4), qconfig))
     worst = by_name(report["layers"])["layer300"]

@@ -16,7 +16,7 @@ enum {
     NO_SEPARATOR = 1, /* a byte that text does not hold */
 };
 
-/* In order of preference, in lower case and without spaces or punctuation. */
+/* In order of preference, in lower case and without spaces, dashes and the like. */
 static const char *const LABEL_HEADINGS[] = {"labelid", "classid", "classindex", "label", "labels",
                                              "class",   "target",  "category",   "y",     NULL};
 static const char *const FILE_HEADINGS[] = {"file",  "filename",  "filepath",  "path",
@@ -55,7 +55,8 @@ static bool parse_class(qt_bytes cell, int64_t *class) {
 
 static bool is_heading(qt_bytes cell, const char *heading) {
     for (size_t index = 0; index < cell.size; index++) {
-        if (isalnum(cell.data[index]) && tolower(cell.data[index]) != *heading++) {
+        bool counts = isalnum(cell.data[index]) || cell.data[index] == ',';
+        if (counts && tolower(cell.data[index]) != *heading++) {
             return false;
         }
     }

@@ -7,6 +7,7 @@ typedef enum {
     PLAIN,   /* floats, perhaps from DequantizeLinear */
     LINEAR,  /* each operand is codes, a scale and a zero point */
     INTEGER, /* two sets of codes, then their zero points; a Mul scales the result */
+    SCALED,  /* two sets of codes, their scales, then their zero points */
     PACKED,  /* floats, and codes that the operator unpacks */
     FUSED,   /* likewise, and it quantizes the floats */
 } product_form;
@@ -30,6 +31,7 @@ static const product_kind PRODUCTS[] = {
     {"QGemm", LINEAR},
     {"ConvInteger", INTEGER},
     {"MatMulInteger", INTEGER},
+    {"MatMulIntegerToFloat", SCALED},
     {"MatMulNBits", PACKED},
     {"GatherBlockQuantized", PACKED},
     {"DynamicQuantizeMatMul", FUSED},
@@ -147,9 +149,12 @@ static uint64_t claim_stored_bytes(const qt_tail *tail, const qt_value *data, bo
     return bytes;
 }
 
-static qt_site linear_operand(qt_arena *arena, const qt_node *node, size_t operand, int axis) {
-    return qt_site_of(arena, qt_node_input(node, 3 * operand), qt_node_input(node, 3 * operand + 1),
-                      qt_node_input(node, 3 * operand + 2), axis, 0);
+static qt_site coded_operand(qt_arena *arena, const qt_node *node, size_t operand, int axis) {
+    bool is_linear = kind_of(node)->form == LINEAR;
+    size_t codes = is_linear ? 3 * operand : operand;
+    size_t step = is_linear ? 1 : 2;
+    return qt_site_of(arena, qt_node_input(node, codes), qt_node_input(node, codes + step),
+                      qt_node_input(node, codes + 2 * step), axis, 0);
 }
 
 /* The axis of the stored weight that a list of scales runs along. */
@@ -181,10 +186,10 @@ void qt_read_product(qt_arena *arena, qt_twin *twin, const qt_tail *tail, bool *
     qt_value *weight = qt_node_input(node, spacing * weight_index);
     if (form == PLAIN) {
         read_plain(arena, twin, data, weight);
-    } else if (form == LINEAR) {
-        twin->mode = QT_MODE_STATIC;
-        twin->input.site = linear_operand(arena, node, twin->layer->data_index, 1);
-        twin->weight = linear_operand(arena, node, weight_index, scale_axis(twin));
+    } else if (form == LINEAR || form == SCALED) {
+        twin->input.site = coded_operand(arena, node, twin->layer->data_index, 1);
+        twin->weight = coded_operand(arena, node, weight_index, scale_axis(twin));
+        twin->mode = twin->input.site.value ? QT_MODE_STATIC : QT_MODE_DYNAMIC;
     } else if (form == INTEGER) {
         twin->mode = QT_MODE_DYNAMIC;
         twin->weight = qt_site_of(arena, weight, constant_factor(find_in_tail(tail, "Mul"), 2),

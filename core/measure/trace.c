@@ -13,7 +13,7 @@
 
 enum {
     ELEMENT_COST = 16, /* what writing an element, and calling an operator, take in multiply-adds */
-    CALL_COST = 20000,
+    CALL_COST = 60000,
     SURVEY_INFERENCES = 3, /* the runs that a feed needs before any injection */
     FEWEST_INFERENCES = 6, /* the budget of a large model */
     QUICK_FEEDS = 4,

@@ -11,10 +11,14 @@ enum {
 static const char *const VALUE_SUFFIXES[] = {"_unrounded", "_quantized", "_QuantizeLinear_"};
 static const char *const NODE_SUFFIXES[] = {"", "_quant", "_MatMul_quant", "_Q4", "_Q8"};
 
-/* Operators that hand on rounded values as they are. */
-static const char *const CARRIERS[] = {
-    "QuantizeLinear", "DequantizeLinear", "Cast",    "MaxPool",   "Reshape",   "Flatten",
-    "Transpose",      "Identity",         "Squeeze", "Unsqueeze", "ReduceMax", NULL};
+/* Operators whose results lie on the grid of their input. */
+static const char *const CARRIERS[] = {"QuantizeLinear", "DequantizeLinear",
+                                       "Cast",           "MaxPool",
+                                       "Reshape",        "Flatten",
+                                       "Transpose",      "Identity",
+                                       "Squeeze",        "Unsqueeze",
+                                       "ReduceMax",      "Relu",
+                                       "Clip",           NULL};
 
 typedef struct {
     qt_arena *arena;

@@ -10,6 +10,7 @@
 
 enum {
     NAMED_LAYERS = 3,
+    AMPLE_DB = 40, /* above it, no layer is worth a word for its share alone */
     MOST_CULPRITS = 8,
     MOST_WARNED_OUTPUTS = 5,
     DOMINANT_CHANNEL = 16, /* times the median one, which is then left with half of its 8 bits */
@@ -138,10 +139,20 @@ static const char *advise_whole_model(draft *found) {
             : "Only float weights would lessen it.");
 }
 
-/* The fewest that lift the output clear of poor, or else to good, while each makes a difference. */
+/* One step up: clear of poor, to good, or a little further if one layer makes most of the error. */
+static double goal_for(const qt_report *report) {
+    double now = worst_sqnr(report);
+    bool has_culprit = report->ranking.count && report->ranking.items[0]->error_share > 2.0 / 3;
+    if (has_culprit && now >= QT_GOOD_DB && now < AMPLE_DB) {
+        return now + 1;
+    }
+    return now < QT_POOR_DB ? QT_POOR_DB + 3 : QT_GOOD_DB;
+}
+
+/* The fewest layers that reach the goal, as long as each makes a difference. */
 static const char *find_culprits(draft *found) {
     const qt_report *report = found->report;
-    double goal = worst_sqnr(report) < QT_POOR_DB ? QT_POOR_DB + 3 : QT_GOOD_DB;
+    double goal = goal_for(report);
     double allowed = pow(10, (worst_sqnr(report) - goal) / 10);
     double left = 1;
     for (size_t rank = 0; rank < QT_MIN(report->ranking.count, MOST_CULPRITS); rank++) {
@@ -173,7 +184,7 @@ static const char *find_error_between_layers(draft *found) {
 }
 
 static bool does_harm(const qt_report *report, const qt_layer_row *row) {
-    return worst_sqnr(report) < QT_GOOD_DB + 10 && row->error_share >= 0.1;
+    return worst_sqnr(report) < AMPLE_DB && row->error_share >= 0.1;
 }
 
 static bool has_dominant_channels(const qt_report *report, const qt_layer_row *row) {
