@@ -128,6 +128,20 @@ def test_files_are_found_from_the_file_that_names_them(qtool):
     assert layers["fc"]["activation"]["dtype"] == "int8"
 
 
+def test_a_prepared_model_keeps_what_the_preprocessor_said(qtool):
+    folder = qtool.folder / "team"
+    folder.mkdir()
+    settings = {"do_normalize": True, "image_mean": [0.25] * 3, "image_std": [0.5] * 3}
+    (folder / "photos.json").write_text(json.dumps(settings))
+    (folder / "mine.yaml").write_text("data: {image: {preprocessor: photos.json, std: 2}}")
+    qtool("prepare", qtool.save_model(named_net().model()), "-c", "team/mine.yaml", "-o", "p.onnx")
+    (stored,) = (
+        p.value for p in onnx.load(qtool.folder / "p.onnx").metadata_props if "std" in p.value
+    )
+    image = yaml.safe_load(stored)["data"]["image"]
+    assert (image["mean"], image["std"]) == ([0.25] * 3, [2])
+
+
 def test_a_cycle_is_refused(qtool):
     (qtool.folder / "a.yaml").write_text("extends: b.yaml")
     (qtool.folder / "b.yaml").write_text("\nextends: ./a.yaml")

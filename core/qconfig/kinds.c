@@ -109,7 +109,7 @@ static qt_status read_size(const qt_reader *reader, const qt_key *key, const qt_
     const char *rest = NULL;
     double number = parse_number(node->text, &rest);
     const qt_word *unit = qt_find_word(reader->arena, units, rest);
-    number = unit ? floor(number * unit->value) : NAN;
+    number = unit ? round(number * unit->value) : NAN;
     QT_TRY(check_number(reader, key, node, number, "a size such as 64 MiB, or bytes"));
     *(int64_t *)field = (int64_t)number;
     return QT_OK;

@@ -23,12 +23,13 @@ typedef struct {
 
 static void tally(qt_arena *arena, tallier *self, const char *name, int64_t count) {
     size_t *place = qt_map_get(&self->places, name);
-    if (!place) {
-        place = qt_arena_copy(arena, &self->tallies.count, 1, sizeof *place);
-        qt_map_put(&self->places, arena, name, place);
-        QT_PUSH(arena, self->tallies, (qt_tally){name});
+    if (place && *place < self->tallies.count) {
+        self->tallies.items[*place].count += count;
+        return;
     }
-    self->tallies.items[*place].count += count;
+    place = qt_arena_copy(arena, &self->tallies.count, 1, sizeof *place);
+    qt_map_put(&self->places, arena, name, place);
+    QT_PUSH(arena, self->tallies, (qt_tally){name, count});
 }
 
 static int by_count(const void *left, const void *right) {
@@ -110,16 +111,28 @@ static int64_t new_parameters(builder *b, const qt_node *node) {
     return count;
 }
 
+static const qt_node *producer_of_input(const qt_node *node, size_t index) {
+    const qt_value *input = qt_node_input(node, index);
+    return input ? input->producer : NULL;
+}
+
+/* The matrix or kernel that reaches an input through DequantizeLinear, and perhaps Reshape. */
+static const qt_tensor *dequantized_codes(const qt_node *node, size_t index) {
+    const qt_node *source = producer_of_input(node, index);
+    source = qt_node_is(source, "Reshape") ? producer_of_input(source, 0) : source;
+    const qt_tensor *codes =
+        qt_node_is(source, "DequantizeLinear") ? qt_integer_weight(source) : NULL;
+    return codes && codes->shape.rank > 1 ? codes : NULL;
+}
+
 /* Fills in the row if the node takes a weight that is stored as codes. */
 static void find_codes(const qt_node *node, qt_outline_row *row) {
-    const qt_tensor *codes = qt_node_is(node, "DequantizeLinear") ? NULL : qt_integer_weight(node);
-    for (size_t index = 0; index < QT_MIN(node->inputs.count, 2U) && !codes; index++) {
-        const qt_value *input = node->inputs.items[index];
-        const qt_node *source = input ? input->producer : NULL;
-        source = qt_node_is(source, "Reshape") ? source->inputs.items[0]->producer : source;
-        codes = qt_node_is(source, "DequantizeLinear") ? qt_integer_weight(source) : NULL;
-        codes = codes && codes->shape.rank > 1 && !qt_node_is(node, "Reshape") ? codes : NULL;
+    if (qt_node_is(node, "DequantizeLinear") || qt_node_is(node, "Reshape")) {
+        return;
     }
+    const qt_tensor *codes = qt_integer_weight(node);
+    codes = codes ? codes : dequantized_codes(node, 1);
+    codes = codes ? codes : dequantized_codes(node, 0);
     if (codes) {
         bool is_packed =
             qt_equal(node->op_type, "MatMulNBits") && qt_attribute_int(node, "bits", 4) == 4;
