@@ -1,6 +1,9 @@
 """The qconfig language: precedence, implied defaults, spellings, saved forms and refusals."""
 
 import json
+import re
+from itertools import product
+from random import Random
 
 import onnx
 import pytest
@@ -31,6 +34,38 @@ def test_the_strongest_rule_wins(qtool, keys, winner):
     rules = {key.strip('"'): {} for key in keys}
     qconfig = json.dumps({"modules": rules, "op_types": {"conv": {}}})
     assert layers_under(qtool, qconfig)[FIRST]["rule"] == winner
+
+
+def random_expression(random, depth=0):
+    atoms = ["a", "b", "1", ".", r"\d", r"\D", r"\w", "[a1]", "[^a]", "[0-a]", r"[\db-]", "-"]
+    repeats = ["", "", "", "*", "+", "?", "+?", "{2}", "{,2}", "{1,}", "{1,2}"]
+    parts = []
+    for _ in range(random.randint(0, 3)):
+        if depth < 2 and random.random() < 0.3:
+            choices = [random_expression(random, depth + 1) for _ in range(random.randint(1, 3))]
+            atom = random.choice(["(", "(?:"]) + "|".join(choices) + ")"
+        else:
+            atom = random.choice(atoms)
+        parts.append(atom + random.choice(repeats))
+    return "".join(parts)
+
+
+def test_regular_expressions_match_as_in_python(qtool):
+    names = ["".join(name) for size in (1, 2, 3) for name in product("ab1-", repeat=size)]
+    net = Builder()
+    x = net.input("x", [1, 2])
+    for name in names:
+        x = net.MatMul(x, net.weight(2, 2), name=name)
+    net.output(x, 2)
+    model, random = qtool.save_model(net.model()), Random(0)
+    for _ in range(60):
+        start, end = random.choice([("", ""), ("", ""), ("^", ""), ("", "$")])
+        expression = f"{start}{random_expression(random)}|bb{end}"
+        matches = re.search if start or end else re.fullmatch
+        qconfig = qtool.save_text(json.dumps({"modules": {f"re:{expression}": None}}))
+        layers = inspect(qtool, model, "-c", qconfig)["layers"]
+        found = [layer["name"] for layer in layers if layer["status"] == "float"]
+        assert found == [name for name in names if matches(expression, name)], expression
 
 
 def test_a_rule_changes_only_what_it_names_and_ends_a_null(qtool):
@@ -235,6 +270,8 @@ MISTAKES = [
     ("modules: {'re:(': null}", "1:11", "regular expression"),
     ("modules: {'re:(?!fc).*': null}", "1:11", "look-arounds"),
     ("modules: {'re:((a{99}){99}){99}': null}", "1:11", "repeats"),
+    ("modules: {'re:*conv': null}", "1:11", "nothing to repeat"),
+    ("modules: {'re:[b-a]': null}", "1:11", "range"),
     ("calibration: {batch_size: 0}", "1:27", "from 1"),
     ("calibration: {keep_feeds: 1.5}", "1:27", "whole number"),
     ("data: {image: {mean: [0,48, 0,45, 0,40]}}", "1:22", "with a point"),
