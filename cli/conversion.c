@@ -28,12 +28,13 @@ qt_status cli_conversion_finish(qt_arena *arena, const cli_conversion *conversio
     const cli_arguments *arguments = conversion->arguments;
     const qt_stats *stats = conversion->stats;
     qt_model *quantized = NULL;
-    QT_TRY(qt_convert(conversion->plan, stats, arguments->debug, &quantized, error));
+    qt_plan *plan = conversion->plan;
+    QT_TRY(qt_convert(&plan, stats, arguments->debug, &quantized, error));
 
     cli_comparison comparison = {
-        .reference = conversion->plan->model,
+        .reference = plan->model,
         .quantized = quantized,
-        .plan = conversion->plan,
+        .plan = plan,
         .feeds = conversion->evaluation,
         .calibration_feeds = stats ? qt_stats_feed_count(stats) : 0,
     };

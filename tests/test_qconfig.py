@@ -311,8 +311,10 @@ def test_a_mistake_gets_one_line_with_its_place(qtool, qconfig, place, hint):
 @pytest.mark.parametrize(
     ("qconfig", "status", "message"),
     [
-        ("algorithms: [equalize]", 4, "1:13: this version does not support 'algorithms'"),
-        ("tune: {min_sqnr: 20}", 4, "1:7: this version does not support 'tune'"),
+        ("algorithms: [equalise]", 2, "did you mean 'equalize'"),
+        ("algorithms: [{name: gptq, steps: 5}]", 2, "1:34: gptq has no option 'steps'"),
+        ("algorithms: [{steps: 5}]", 2, "needs its name"),
+        ("tune: 20", 2, "{min_sqnr: 20}"),
         ("extends: absent.yaml", 3, "absent.yaml"),
         ("data: {image: {preprocessor: absent.json}}", 3, "absent.json"),
         ("op_types: {Gem: null}", 0, "1:12: the model has no 'Gem' operator"),

@@ -11,4 +11,10 @@ qt_status qt_choose_activations(qt_plan *plan, const qt_stats *stats, qt_error *
 /* Scales and codes of the weights and biases, after the activations'. */
 qt_status qt_choose_weights(qt_plan *plan, qt_error *error);
 
+/* The integer biases again, after an algorithm has changed a scale or a bias. */
+qt_status qt_choose_biases(qt_plan *plan, qt_error *error);
+
+/* Replaces the codes with the nearest ones for the scales as they stand. */
+qt_status qt_round_weight(qt_weight *weight, qt_error *error);
+
 #endif

@@ -228,11 +228,6 @@ qt_status qt_choose_activations(qt_plan *plan, const qt_stats *stats, qt_error *
     QT_TRY(fit_plan_to_stats(plan, stats, error));
     warn_of_uncalibrated_layers(plan);
     QT_TRY(qt_parallel_try(plan->activations.count, choose_one, &(choosing){plan, stats}, error));
-    for (size_t index = 0; index < plan->activations.count; index++) {
-        qt_activation *activation = plan->activations.items[index];
-        activation->range = activation->leader->range;
-        activation->scale = activation->leader->scale;
-        activation->zero_point = activation->leader->zero_point;
-    }
+    qt_plan_share_scales(plan);
     return QT_OK;
 }

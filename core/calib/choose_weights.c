@@ -12,13 +12,6 @@
 /* Half of int32's range is left for the sum that the bias is added to. */
 static const double LARGEST_BIAS_CODE = 0x1p30;
 
-static void release_weight(void *object) {
-    qt_weight *weight = object;
-    qt_tensor_release(&weight->codes);
-    qt_tensor_release(&weight->encoding.scales);
-    qt_tensor_release(&weight->encoding.zero_points);
-}
-
 static qt_status choose_scales(void *context, size_t index, qt_error *error) {
     qt_weight *weight = ((qt_plan *)context)->weights.items[index];
     if (weight->is_learned) {
@@ -33,7 +26,8 @@ static qt_status choose_scales(void *context, size_t index, qt_error *error) {
     return status;
 }
 
-static qt_status round_weight(qt_weight *weight, qt_error *error) {
+qt_status qt_round_weight(qt_weight *weight, qt_error *error) {
+    qt_tensor_release(&weight->codes);
     qt_tensor values = {0};
     QT_TRY(qt_weight_values(weight, &values, error));
     qt_status status = qt_quantize(&values, &weight->encoding, &weight->codes, error);
@@ -46,16 +40,17 @@ static qt_status round_weight(qt_weight *weight, qt_error *error) {
 }
 
 static qt_status choose_codes(void *context, size_t index, qt_error *error) {
-    return round_weight(((qt_plan *)context)->weights.items[index], error);
+    return qt_round_weight(((qt_plan *)context)->weights.items[index], error);
 }
 
 /* Whether the bias can join the integer sum, at the scale of input times weight. */
 static bool takes_integer_bias(const qt_plan *plan, const qt_layer *layer) {
-    if (layer->mode != QT_MODE_STATIC || !layer->bias || !plan->qconfig->target.integer_bias) {
+    if (layer->mode != QT_MODE_STATIC || !qt_layer_bias(layer) ||
+        !plan->qconfig->target.integer_bias) {
         return false;
     }
     const qt_encoding *encoding = &layer->weight->encoding;
-    const qt_shape *shape = &layer->bias->constant.shape;
+    const qt_shape *shape = &qt_layer_bias(layer)->shape;
     int64_t width = shape->rank ? shape->dims[shape->rank - 1] : 1;
     int64_t channels = qt_tensor_count(&encoding->scales);
     bool runs_along_outputs = layer->weight_index == 1 && (width == channels || width == 1) &&
@@ -68,7 +63,7 @@ static bool takes_integer_bias(const qt_plan *plan, const qt_layer *layer) {
 
 /* With an element for each scale along its last axis. */
 static qt_status spread_bias(const qt_layer *layer, qt_tensor *bias, qt_error *error) {
-    QT_TRY(qt_tensor_cast(&layer->bias->constant, QT_FLOAT32, &bias[1], error));
+    QT_TRY(qt_tensor_cast(qt_layer_bias(layer), QT_FLOAT32, &bias[1], error));
     qt_shape shape = bias[1].shape;
     if (layer->weight->encoding.axis != QT_NO_AXIS) {
         shape.rank = QT_MAX(shape.rank, 1);
@@ -78,26 +73,33 @@ static qt_status spread_bias(const qt_layer *layer, qt_tensor *bias, qt_error *e
 }
 
 /* Where a bias dwarfs its channel's weights, they give up precision that could not matter. */
-static void make_room_for_bias(const qt_layer *layer, const qt_tensor *bias) {
-    qt_tensor *scales = &layer->weight->encoding.scales;
+static qt_status make_room_for_bias(const qt_layer *layer, const qt_tensor *bias, qt_error *error) {
+    qt_weight *weight = layer->weight;
+    qt_tensor *scales = &weight->encoding.scales;
     qt_tensor raised = qt_tensor_from(QT_FLOAT32, scales->shape, scales->data);
     float *scale = raised.data;
     const float *values = bias->data;
     int64_t channels = qt_tensor_count(scales);
+    bool is_raised = false;
     for (int64_t index = 0; index < qt_tensor_count(bias); index++) {
         float needed = (float)(fabsf(values[index]) / (LARGEST_BIAS_CODE * layer->input->scale));
-        scale[index % channels] = QT_MAX(scale[index % channels], needed);
+        /* The margin spares an algorithm's work when it moves a bias or a scale a little. */
+        if (needed > scale[index % channels] * (weight->codes.data ? 1.9F : 1)) {
+            scale[index % channels] = needed;
+            is_raised = true;
+        }
     }
-    qt_tensor_release(scales);
-    *scales = raised;
+    qt_tensor_replace(scales, raised);
+    return is_raised && weight->codes.data ? qt_round_weight(weight, error) : QT_OK;
 }
 
 static qt_status round_bias(qt_plan *plan, qt_layer *layer, const qt_tensor *values,
                             qt_error *error) {
     const qt_encoding *weight = &layer->weight->encoding;
-    qt_weight *bias = layer->integer_bias = QT_NEW(plan->arena, qt_weight);
-    qt_arena_defer(plan->arena, release_weight, bias);
-    bias->value = layer->bias;
+    qt_weight *bias = layer->integer_bias ? layer->integer_bias : QT_NEW(plan->arena, qt_weight);
+    qt_weight_release(bias);
+    layer->integer_bias = bias;
+    bias->value = layer->bias ? layer->bias : layer->stored; /* for its name and its graph */
     bias->encoding = (qt_encoding){
         .dtype = QT_INT32,
         .lowest = INT32_MIN,
@@ -113,20 +115,17 @@ static qt_status round_bias(qt_plan *plan, qt_layer *layer, const qt_tensor *val
     return qt_quantize(values, &bias->encoding, &bias->codes, error);
 }
 
-qt_status qt_choose_weights(qt_plan *plan, qt_error *error) {
-    for (size_t index = 0; index < plan->weights.count; index++) {
-        qt_weight *weight = plan->weights.items[index];
-        weight->encoding.scales = qt_tensor_share(&weight->encoding.scales);
-        weight->encoding.zero_points = qt_tensor_share(&weight->encoding.zero_points);
-        qt_arena_defer(plan->arena, release_weight, weight);
-    }
-    QT_TRY(qt_parallel_try(plan->weights.count, choose_scales, plan, error));
-    /* All the layers that share a weight have their say on its scales before any is rounded. */
-    qt_tensor *biases = qt_arena_tensors(plan->arena, 2 * plan->layers.count);
+/* All the layers that share a weight have their say on its scales before any bias is rounded. */
+static qt_status fit_biases(qt_arena *scratch, qt_plan *plan, qt_error *error) {
+    qt_tensor *biases = qt_arena_tensors(scratch, 2 * plan->layers.count);
     for (size_t index = 0; index < plan->layers.count; index++) {
-        if (takes_integer_bias(plan, &plan->layers.items[index])) {
-            QT_TRY(spread_bias(&plan->layers.items[index], &biases[2 * index], error));
-            make_room_for_bias(&plan->layers.items[index], &biases[2 * index]);
+        qt_layer *layer = &plan->layers.items[index];
+        if (takes_integer_bias(plan, layer)) {
+            QT_TRY(spread_bias(layer, &biases[2 * index], error));
+            QT_TRY(make_room_for_bias(layer, &biases[2 * index], error));
+        } else if (layer->integer_bias) {
+            qt_weight_release(layer->integer_bias); /* of a new bias that was undone */
+            layer->integer_bias = NULL;
         }
     }
     for (size_t index = 0; index < plan->layers.count; index++) {
@@ -134,5 +133,18 @@ qt_status qt_choose_weights(qt_plan *plan, qt_error *error) {
             QT_TRY(round_bias(plan, &plan->layers.items[index], &biases[2 * index], error));
         }
     }
+    return QT_OK;
+}
+
+qt_status qt_choose_biases(qt_plan *plan, qt_error *error) {
+    qt_arena scratch = {0};
+    qt_status status = fit_biases(&scratch, plan, error);
+    qt_arena_free(&scratch);
+    return status;
+}
+
+qt_status qt_choose_weights(qt_plan *plan, qt_error *error) {
+    QT_TRY(qt_parallel_try(plan->weights.count, choose_scales, plan, error));
+    QT_TRY(qt_choose_biases(plan, error));
     return qt_parallel_try(plan->weights.count, choose_codes, plan, error);
 }

@@ -20,9 +20,20 @@ qt_coded *qt_add_coded(qt_lowering *work, const qt_value *value, const void *sou
     return coded;
 }
 
+static void put_new_bias(qt_lowering *work, const qt_layer *layer) {
+    qt_node *node = work->nodes[(layer->bias_node ? layer->bias_node : layer->node)->id];
+    qt_value *bias = qt_constant_derive(node->graph, layer->node->name, "bias",
+                                        qt_tensor_share(&layer->new_bias));
+    qt_node_set_input(node, qt_layer_bias_index(layer),
+                      qt_emit_cast(qt_before(node), bias, layer->stored->constant.dtype));
+}
+
 static qt_status lower_node(qt_lowering *work, const qt_node *planned) {
     const qt_step *step = &work->plan->steps[planned->id];
     qt_mode mode = step->layer ? step->layer->mode : QT_MODE_FLOAT;
+    if (step->layer && step->layer->new_bias.data) {
+        put_new_bias(work, step->layer);
+    }
     if (step->is_integer) {
         return qt_lower_static(work, planned);
     }

@@ -43,15 +43,13 @@ static qt_status read_parameters(qt_lowering *work, const qt_layer *layer, qt_no
         return QT_OK;
     }
     QT_TRY(read_weight_into(work, node, layer->weight_index, layer->weight));
-    size_t bias_index = 2;
     if (layer->bias_node) {
         *last = work->nodes[layer->bias_node->id];
-        bias_index = layer->bias_node->inputs.items[1] == layer->bias;
         node->outputs.items[0]->type = (qt_type){QT_FLOAT32, QT_UNKNOWN};
         node->outputs.items[0]->is_declared = false;
     }
     if (layer->integer_bias) {
-        return read_weight_into(work, *last, bias_index, layer->integer_bias);
+        return read_weight_into(work, *last, qt_layer_bias_index(layer), layer->integer_bias);
     }
     if (qt_node_is(node, "Gemm") && qt_node_input(node, 2) && work->target->integer_bias) {
         /* The target would round the bias by itself, whatever alpha and beta are. */

@@ -1,8 +1,9 @@
 #include "core/pipeline/convert.h"
 
 #include "core/base/log.h"
-#include "core/calib/choose.h"
+#include "core/improve/fit.h"
 #include "core/lower/lower.h"
+#include "core/pipeline/prepare.h"
 
 static void warn_if_idle(const qt_plan *plan) {
     if (!plan->layers.count) {
@@ -14,12 +15,40 @@ static void warn_if_idle(const qt_plan *plan) {
     }
 }
 
-qt_status qt_convert(qt_plan *plan, const qt_stats *stats, bool debug, qt_model **quantized,
+/* The default preset's algorithms come unasked, so their going without is only a warning. */
+static qt_status make_judge(const qt_plan *plan, const qt_stats *stats, qt_judge **judge,
+                            qt_error *error) {
+    const qt_qconfig *qconfig = plan->qconfig;
+    size_t kept = 0;
+    if (stats) {
+        qt_stats_kept_feeds(stats, &kept);
+    }
+    if (!plan->weights.count || (!qconfig->algorithms.count && !qt_has_budget(&qconfig->tune))) {
+        return QT_OK;
+    }
+    if (kept) {
+        QT_TRY(qt_check_runnable(plan->model, error));
+        return qt_judge_create(plan->arena, plan->model, qconfig, stats, judge, error);
+    }
+    const char *lack = stats ? "the statistics keep no feeds; raise calibration.keep_feeds or "
+                               "keep_bytes and calibrate again"
+                             : "there are none; pass samples with -d, or statistics with -s";
+    if (qt_equal(qconfig->base, "int8")) {
+        qt_warn("algorithms and tuning were left out: they need sample feeds, and %s", lack);
+        return QT_OK;
+    }
+    return QT_FAIL(error, stats ? QT_BAD_INPUT : QT_BAD_USAGE,
+                   "the algorithms and tuning of %s need sample feeds, and %s", qconfig->name,
+                   lack);
+}
+
+qt_status qt_convert(qt_plan **plan, const qt_stats *stats, bool debug, qt_model **quantized,
                      qt_error *error) {
-    QT_TRY(qt_choose_activations(plan, stats, error));
-    QT_TRY(qt_choose_weights(plan, error));
-    warn_if_idle(plan);
-    qt_log_detail("chose scales for %zu activations and %zu weights", plan->activations.count,
-                  plan->weights.count);
-    return qt_lower(plan->arena, plan, debug, quantized, error);
+    qt_judge *judge = NULL;
+    QT_TRY(make_judge(*plan, stats, &judge, error));
+    qt_fitting fitting = {*plan, stats, judge};
+    QT_TRY(qt_fit(&fitting, error));
+    *plan = fitting.plan;
+    warn_if_idle(*plan);
+    return qt_lower((*plan)->arena, *plan, debug, quantized, error);
 }

@@ -4,8 +4,9 @@
 
 #include "core/calib/stats.h"
 
-/* `stats` may be NULL if the plan needs no data. The plan's arena owns the result. */
-qt_status qt_convert(qt_plan *plan, const qt_stats *stats, bool debug, qt_model **quantized,
+/* `stats` may be NULL if the plan needs no data. The plan may be replaced by a better
+ * one, for a model that computes the same. Its arena owns the results. */
+qt_status qt_convert(qt_plan **plan, const qt_stats *stats, bool debug, qt_model **quantized,
                      qt_error *error);
 
 #endif

@@ -38,3 +38,22 @@ qt_status qt_weight_values(const qt_weight *weight, qt_tensor *values, qt_error 
     qt_tensor_release(&aligned);
     return status;
 }
+
+qt_status qt_weight_as_stored(const qt_weight *weight, const qt_tensor *arranged, qt_tensor *values,
+                              qt_error *error) {
+    const qt_shape *shape = &weight->value->constant.shape;
+    int64_t groups = weight->transposed_groups;
+    if (weight->arrangement == QT_SWAPPED) {
+        return qt_move_axis(arranged, shape->rank - 1, shape->rank - 2, values, error);
+    }
+    if (!groups) {
+        *values = qt_reshaped(arranged, *shape);
+        return QT_OK;
+    }
+    int64_t taps = qt_shape_product(shape, 2, shape->rank);
+    qt_view split =
+        qt_view_as(arranged, QT_SHAPE(groups, shape->dims[1], shape->dims[0] / groups, taps));
+    QT_TRY(qt_view_collect(qt_view_permute(split, (int[]){0, 2, 1, 3}), values, error));
+    values->shape = *shape;
+    return QT_OK;
+}

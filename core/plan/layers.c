@@ -162,6 +162,40 @@ bool qt_layer_is_convolution(const qt_layer *layer) {
     return qt_starts_with(layer->node->op_type, "Conv");
 }
 
+int64_t qt_layer_channels(const qt_layer *layer) {
+    if (layer->channel_axis == QT_NO_AXIS) {
+        return 1;
+    }
+    int64_t channels = layer->stored->constant.shape.dims[layer->channel_axis];
+    bool is_per_group = qt_node_is(layer->node, "ConvTranspose");
+    return is_per_group ? channels * qt_attribute_int(layer->node, "group", 1) : channels;
+}
+
+bool qt_layer_takes_bias(const qt_layer *layer) {
+    const qt_node *node = layer->node;
+    bool is_plain_gemm = qt_node_is(node, "Gemm") && layer->weight_index == 1 &&
+                         qt_attribute_float(node, "alpha", 1) == 1 &&
+                         qt_attribute_float(node, "beta", 1) == 1;
+    if (!layer->bias_node && !is_plain_gemm && !qt_layer_is_convolution(layer)) {
+        return false;
+    }
+    if (!layer->bias) {
+        return !qt_node_input(node, 2);
+    }
+    const qt_shape *shape = &layer->bias->constant.shape;
+    int64_t channels = qt_layer_channels(layer);
+    return shape->rank && shape->dims[shape->rank - 1] == channels &&
+           qt_tensor_count(&layer->bias->constant) == channels;
+}
+
+size_t qt_layer_bias_index(const qt_layer *layer) {
+    return layer->bias_node ? layer->bias_node->inputs.items[1] == layer->bias : 2;
+}
+
+const qt_tensor *qt_layer_bias(const qt_layer *layer) {
+    return layer->new_bias.data ? &layer->new_bias : qt_value_constant(layer->bias);
+}
+
 int64_t qt_layer_multiply_adds(const qt_layer *layer, const qt_shape *input,
                                const qt_shape *output) {
     const qt_shape *weight = &layer->stored->constant.shape;

@@ -67,7 +67,40 @@ static int lowest_opset(const qt_plan *plan) {
     return opset;
 }
 
+void qt_weight_release(qt_weight *weight) {
+    qt_tensor_release(&weight->codes);
+    qt_tensor_release(&weight->encoding.scales);
+    qt_tensor_release(&weight->encoding.zero_points);
+}
+
+void qt_plan_release_numbers(qt_plan *plan) {
+    for (size_t index = 0; index < plan->weights.count; index++) {
+        qt_weight_release(plan->weights.items[index]);
+    }
+    for (size_t index = 0; index < plan->layers.count; index++) {
+        qt_layer *layer = &plan->layers.items[index];
+        qt_tensor_release(&layer->new_bias);
+        if (layer->integer_bias) {
+            qt_weight_release(layer->integer_bias);
+        }
+    }
+}
+
+static void release_plan(void *plan) {
+    qt_plan_release_numbers(plan);
+}
+
+void qt_plan_share_scales(qt_plan *plan) {
+    for (size_t index = 0; index < plan->activations.count; index++) {
+        qt_activation *activation = plan->activations.items[index];
+        activation->range = activation->leader->range;
+        activation->scale = activation->leader->scale;
+        activation->zero_point = activation->leader->zero_point;
+    }
+}
+
 static void start_afresh(qt_plan *plan) {
+    qt_plan_release_numbers(plan);
     plan->layers = qt_find_layers(plan->arena, plan->model);
     plan->steps = QT_NEW_ARRAY(plan->arena, qt_step, plan->model->node_count);
     plan->activations.count = 0;
@@ -110,6 +143,7 @@ qt_status qt_plan_create(qt_arena *arena, const qt_model *model, const qt_qconfi
         .holds_masks = QT_NEW_ARRAY(arena, bool, model->values.count),
         .is_made_in_float = QT_NEW_ARRAY(arena, bool, model->values.count),
     };
+    qt_arena_defer(arena, release_plan, created);
     QT_TRY(qt_resolve_schemes(arena, model, qconfig, &created->schemes, error));
     return qt_plan_revise(created, error);
 }

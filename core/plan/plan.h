@@ -62,8 +62,14 @@ typedef struct qt_weight {
     struct qt_weight *other; /* the next way of quantizing the same value */
 } qt_weight;
 
+void qt_weight_release(qt_weight *weight);
+
 /* The floats that the codes stand for, as arranged; perhaps unaligned. The caller releases them. */
 qt_status qt_weight_values(const qt_weight *weight, qt_tensor *values, qt_error *error);
+
+/* The reverse: arranged values in the shape that the model stores. */
+qt_status qt_weight_as_stored(const qt_weight *weight, const qt_tensor *arranged, qt_tensor *values,
+                              qt_error *error);
 
 typedef enum {
     QT_MODE_FLOAT,
@@ -97,6 +103,7 @@ typedef struct {
     qt_activation *input;        /* NULL unless static */
     qt_activation *output;       /* NULL if the result stays float; else of `result`, or of the
                                     output of the Relu or Clip that was folded */
+    qt_tensor new_bias;          /* float32: an algorithm's, in place of `bias`; or no tensor */
     qt_weight *integer_bias;     /* NULL if the bias stays float */
     bool is_uncalibrated;        /* static by its rule, but no feed reached it */
     bool scales_result;      /* the kernel takes one scale, so the channels' are applied after it */
@@ -110,6 +117,14 @@ qt_layers qt_find_layers(qt_arena *arena, const qt_model *model);
 
 bool qt_layer_is_recurrent(const qt_layer *layer);
 bool qt_layer_is_convolution(const qt_layer *layer);
+
+int64_t qt_layer_channels(const qt_layer *layer);
+/* Whether it has, or could be given, a bias of one number for each output channel. */
+bool qt_layer_takes_bias(const qt_layer *layer);
+/* Among the inputs of `bias_node`, or else of the layer's own node. */
+size_t qt_layer_bias_index(const qt_layer *layer);
+/* The bias as it now stands, perhaps unaligned and of any float type; NULL if there is none. */
+const qt_tensor *qt_layer_bias(const qt_layer *layer);
 
 /* For one run of the layer's node, given the shapes of its computed input and its output. */
 int64_t qt_layer_multiply_adds(const qt_layer *layer, const qt_shape *input,
@@ -128,6 +143,15 @@ typedef struct {
     bool is_absorbed; /* it is some layer's bias_node, or folded */
 } qt_step;
 
+/* What an algorithm did to the worst output, on feeds that it was not fitted to. */
+typedef struct {
+    const char *algorithm;
+    bool is_kept;
+    double sqnr_before;
+    double sqnr_after;
+} qt_effect;
+typedef QT_VEC(qt_effect) qt_effects;
+
 typedef struct {
     qt_arena *arena;
     const qt_model *model;
@@ -142,7 +166,8 @@ typedef struct {
     bool *has_no_range;     /* by value id: calibration gave it none */
     bool *holds_masks;      /* by value id: only a layer may quantize it */
     bool *is_made_in_float; /* by value id: only its readers may quantize it */
-    int opset;              /* the lowest that can express it */
+    qt_effects effects;
+    int opset; /* the lowest that can express it */
 } qt_plan;
 
 /* For a prepared model. The arena owns the plan. */
@@ -151,6 +176,11 @@ qt_status qt_plan_create(qt_arena *arena, const qt_model *model, const qt_qconfi
 
 /* Decides everything again, after the marks on values have changed. */
 qt_status qt_plan_revise(qt_plan *plan, qt_error *error);
+
+/* Gives each activation its leader's range, scale and zero point. */
+void qt_plan_share_scales(qt_plan *plan);
+/* Frees the weights' and biases' tensors ahead of the arena. */
+void qt_plan_release_numbers(qt_plan *plan);
 
 /* Whether any scale has to come from data. */
 bool qt_plan_needs_data(const qt_plan *plan);

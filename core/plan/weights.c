@@ -177,6 +177,9 @@ static qt_weight *share(qt_plan *plan, qt_weight **by_value, qt_weight *weight) 
     }
     if (!*link) {
         *link = weight;
+        /* Learned ones are only borrowed so far. */
+        weight->encoding.scales = qt_tensor_share(&weight->encoding.scales);
+        weight->encoding.zero_points = qt_tensor_share(&weight->encoding.zero_points);
         QT_PUSH(plan->arena, plan->weights, weight);
     }
     return *link;

@@ -25,21 +25,6 @@ static qt_status read_extends(const qt_reader *reader, const qt_key *key, const 
     return read_source(reader, node, field);
 }
 
-/* For a key whose feature is missing: only the value that asks for nothing passes. */
-static qt_status read_nothing(const qt_reader *reader, const qt_key *key, const qt_yaml *node,
-                              void *field) {
-    (void)field;
-    if (node->type == QT_YAML_NULL || (node->type == QT_YAML_LIST && !node->entries.count)) {
-        return QT_OK;
-    }
-    if (node->type == QT_YAML_EMPTY) {
-        return qt_mismatch(reader, key, node, "null");
-    }
-    qt_error_set(reader->error, "this version does not support '%s'; remove it", key->name);
-    qt_error_at_mark(reader->error, node->mark);
-    return QT_UNSUPPORTED;
-}
-
 static qt_status pass_over(const qt_reader *reader, const qt_key *key, const qt_yaml *node,
                            void *field) {
     (void)reader, (void)key, (void)node, (void)field;
@@ -48,8 +33,6 @@ static qt_status pass_over(const qt_reader *reader, const qt_key *key, const qt_
 
 static const qt_kind extends_kind = {read_extends, NULL, "\"type\": \"string\""};
 static const qt_kind remark_kind = {pass_over, NULL, ""};
-static const qt_kind nothing_kind = {read_nothing, NULL,
-                                     "\"type\": [\"null\", \"array\"], \"maxItems\": 0"};
 
 static const qt_word formats[] = {{"qdq", QT_FORMAT_QDQ}, {"qoperator", QT_FORMAT_QOPERATOR}, {0}};
 
@@ -58,6 +41,8 @@ static const qt_key calibration_keys[] = {
      "How many feeds the statistics keep, to measure errors on.", NULL, 0, 1e6},
     {"keep_bytes", &qt_size_kind, QT_FIELD(qt_calibration_options, keep_bytes),
      "The most that the kept feeds may take together.", NULL, 0, 1e12},
+    {"work_bytes", &qt_size_kind, QT_FIELD(qt_calibration_options, work_bytes),
+     "The memory that algorithms may fill with the kept feeds' activations.", NULL, 1, 1e13},
     {"batch_size", &qt_integer_kind, QT_FIELD(qt_calibration_options, batch_size),
      "Samples in a feed, where the batch axis is dynamic.", NULL, 1, 1e6},
     {0},
@@ -81,8 +66,10 @@ static const qt_key keys[] = {
                  "module_name"},
     {"op_types", &qt_op_types_kind, QT_FIELD(document, rules.op_types), "Rules by operator type.",
      "object_type"},
-    {"algorithms", &nothing_kind, .help = "Accuracy algorithms: none yet."},
-    {"tune", &nothing_kind, .help = "An accuracy budget: only null yet."},
+    {"algorithms", &qt_algorithms_kind, QT_FIELD(document, qconfig.algorithms),
+     "Accuracy algorithms, each a name or {name: ..., options}."},
+    {"tune", &qt_budget_kind, QT_FIELD(document, qconfig.tune),
+     "Raise the precision of the worst layers until this budget holds."},
     {"calibration", &qt_section_kind, QT_FIELD(document, qconfig.calibration),
      "How feeds are batched and kept.", .keys = calibration_keys},
     {"data", &qt_section_kind, QT_FIELD(document, qconfig.data), "How files become tensors.",

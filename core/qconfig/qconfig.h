@@ -3,6 +3,7 @@
 #define QT_QCONFIG_QCONFIG_H
 
 #include "core/data/options.h"
+#include "core/qconfig/recipe.h"
 #include "core/qconfig/spec.h"
 #include "core/qconfig/target.h"
 
@@ -14,6 +15,7 @@ typedef enum {
 typedef struct {
     int64_t keep_feeds;
     int64_t keep_bytes;
+    int64_t work_bytes;
     int64_t batch_size;
 } qt_calibration_options;
 
@@ -23,6 +25,8 @@ typedef struct {
     qt_target target;
     qt_output_format format;
     const struct qt_rules *rules;
+    qt_algorithms algorithms;
+    qt_budget tune;
     qt_calibration_options calibration;
     qt_data_options data;
 } qt_qconfig;

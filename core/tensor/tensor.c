@@ -134,6 +134,11 @@ void qt_tensor_release(qt_tensor *tensor) {
     }
 }
 
+void qt_tensor_replace(qt_tensor *tensor, qt_tensor replacement) {
+    qt_tensor_release(tensor);
+    *tensor = replacement;
+}
+
 typedef struct {
     size_t count;
     qt_tensor items[];

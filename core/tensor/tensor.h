@@ -56,6 +56,8 @@ qt_tensor qt_tensor_share(const qt_tensor *tensor);
 /* Likewise, unless the elements lie unaligned in a mapped file: then a copy. */
 qt_tensor qt_tensor_aligned(const qt_tensor *tensor);
 void qt_tensor_release(qt_tensor *tensor);
+/* Releases what `tensor` held, and takes over `replacement`. */
+void qt_tensor_replace(qt_tensor *tensor, qt_tensor replacement);
 
 /* `count` empty tensors, released with the arena: it spares error paths their clean-up. */
 qt_tensor *qt_arena_tensors(qt_arena *arena, size_t count) QT_NEVER_NULL;

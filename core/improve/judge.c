@@ -1,0 +1,204 @@
+#include "core/improve/judge.h"
+
+#include "core/base/checked.h"
+#include "core/base/threads.h"
+#include "core/calib/choose.h"
+#include "core/interp/program.h"
+#include "core/lower/lower.h"
+#include "core/measure/classes.h"
+
+#include <math.h>
+
+enum {
+    HELD_OUT_EVERY = 4
+};
+
+/* Chance alone moves a few held-out feeds by about this much. */
+static const double HELD_OUT_SLACK_DB = 0.3;
+
+static qt_sample split_kept_feeds(qt_arena *arena, const qt_stats *stats) {
+    size_t count = 0;
+    const qt_feed *kept = qt_stats_kept_feeds(stats, &count);
+    qt_feed *feeds = QT_NEW_ARRAY(arena, qt_feed, count);
+    qt_sample sample = {feeds, count, count - count / HELD_OUT_EVERY};
+    for (size_t index = 0; index < count; index++) {
+        size_t held = (index + 1) / HELD_OUT_EVERY;
+        bool is_held = (index + 1) % HELD_OUT_EVERY == 0;
+        feeds[is_held ? sample.fitting_count + held - 1 : index - held] = kept[index];
+    }
+    return sample;
+}
+
+qt_sample qt_sample_part(qt_arena *arena, qt_sample sample, size_t count) {
+    if (count >= sample.count) {
+        return sample;
+    }
+    count = QT_MAX(count, 1);
+    size_t held = QT_MIN(count / HELD_OUT_EVERY, sample.count - sample.fitting_count);
+    size_t fitting = count - held;
+    qt_feed *feeds = QT_NEW_ARRAY(arena, qt_feed, count);
+    for (size_t index = 0; index < fitting; index++) {
+        feeds[index] = sample.feeds[index * sample.fitting_count / fitting];
+    }
+    for (size_t index = 0; index < held; index++) {
+        size_t place = index * (sample.count - sample.fitting_count) / held;
+        feeds[fitting + index] = sample.feeds[sample.fitting_count + place];
+    }
+    return (qt_sample){feeds, count, fitting};
+}
+
+typedef struct {
+    const qt_judge *judge;
+    const qt_program *program;
+    qt_outcome *outcomes;
+} hearing;
+
+static qt_status note_size(void *largest, const qt_value *value, qt_tensor *tensor,
+                           qt_error *error) {
+    (void)value, (void)error;
+    *(uint64_t *)largest = QT_MAX(*(uint64_t *)largest, qt_tensor_bytes(tensor));
+    return QT_OK;
+}
+
+static qt_status run_float(void *context, size_t feed, qt_error *error) {
+    const hearing *work = context;
+    const qt_judge *judge = work->judge;
+    return qt_program_run(work->program, judge->judged.feeds[feed].inputs,
+                          &judge->expected[feed * judge->output_count], NULL, error);
+}
+
+static const qt_feed *largest_feed(qt_sample sample) {
+    const qt_feed *largest = sample.feeds;
+    size_t most = 0;
+    for (size_t index = 0; index < sample.count; index++) {
+        size_t bytes = 0;
+        for (size_t input = 0; input < sample.feeds[index].input_count; input++) {
+            bytes += qt_tensor_bytes(&sample.feeds[index].inputs[input]);
+        }
+        largest = bytes > most ? &sample.feeds[index] : largest;
+        most = QT_MAX(most, bytes);
+    }
+    return largest;
+}
+
+static qt_status hear_float(qt_arena *arena, qt_arena *scratch, qt_judge *judge, uint64_t budget,
+                            qt_error *error) {
+    hearing work = {judge};
+    QT_TRY(qt_program_create(scratch, judge->model, &work.program, error));
+    qt_tensor *outputs = qt_arena_tensors(scratch, judge->output_count);
+    QT_TRY(qt_program_run(work.program, largest_feed(judge->sample)->inputs, outputs,
+                          &(qt_tap){note_size, &judge->largest_value}, error));
+    uint64_t bytes = 1;
+    for (size_t index = 0; index < judge->output_count; index++) {
+        bytes += qt_tensor_bytes(&outputs[index]);
+    }
+    judge->judged = qt_sample_part(arena, judge->sample, budget / bytes);
+    judge->expected = qt_arena_tensors(arena, judge->judged.count * judge->output_count);
+    return qt_parallel_try(judge->judged.count, run_float, &work, error);
+}
+
+qt_status qt_judge_create(qt_arena *arena, const qt_model *model, const qt_qconfig *qconfig,
+                          const qt_stats *stats, qt_judge **judge, qt_error *error) {
+    *judge = QT_NEW(arena, qt_judge);
+    **judge = (qt_judge){.model = model,
+                         .sample = split_kept_feeds(arena, stats),
+                         .output_count = model->graph->outputs.count};
+    qt_arena scratch = {0};
+    uint64_t budget = (uint64_t)qconfig->calibration.work_bytes / 4;
+    qt_status status = hear_float(arena, &scratch, *judge, budget, error);
+    qt_arena_free(&scratch);
+    return status;
+}
+
+static void count_agreement(qt_arena *scratch, const qt_value *output, const qt_tensor *expected,
+                            const qt_tensor *actual, qt_outcome *outcome) {
+    qt_decisions wanted = qt_decisions_of(scratch, output, expected);
+    qt_decisions made = qt_decisions_of(scratch, output, actual);
+    outcome->decisions = wanted.count;
+    for (size_t row = 0; made.count == wanted.count && row < made.count; row++) {
+        outcome->agreed += made.picks[row] == wanted.picks[row];
+    }
+}
+
+static qt_status run_quantized(void *context, size_t feed, qt_error *error) {
+    const hearing *work = context;
+    const qt_judge *judge = work->judge;
+    qt_arena scratch = {0};
+    qt_tensor *outputs = qt_arena_tensors(&scratch, judge->output_count);
+    qt_status status =
+        qt_program_run(work->program, judge->judged.feeds[feed].inputs, outputs, NULL, error);
+    for (size_t index = 0; status == QT_OK && index < judge->output_count; index++) {
+        const qt_tensor *expected = &judge->expected[feed * judge->output_count + index];
+        qt_outcome *outcome = &work->outcomes[feed * judge->output_count + index];
+        qt_difference_add(&outcome->difference, expected, &outputs[index]);
+        count_agreement(&scratch, judge->model->graph->outputs.items[index], expected,
+                        &outputs[index], outcome);
+    }
+    qt_arena_free(&scratch);
+    return status;
+}
+
+static qt_status hear_quantized(qt_arena *scratch, hearing *work, qt_plan *plan, qt_error *error) {
+    qt_model *lowered = NULL;
+    QT_TRY(qt_choose_biases(plan, error));
+    QT_TRY(qt_lower(scratch, plan, false, &lowered, error));
+    QT_TRY(qt_program_create(scratch, lowered, &work->program, error));
+    return qt_parallel_try(work->judge->judged.count, run_quantized, work, error);
+}
+
+qt_status qt_judge_plan(qt_arena *arena, const qt_judge *judge, qt_plan *plan, qt_score *score,
+                        qt_error *error) {
+    *score = (qt_score){judge,
+                        QT_NEW_ARRAY(arena, qt_outcome, judge->judged.count * judge->output_count)};
+    qt_arena scratch = {0};
+    qt_status status =
+        hear_quantized(&scratch, &(hearing){judge, NULL, score->outcomes}, plan, error);
+    qt_arena_free(&scratch);
+    return status;
+}
+
+qt_outcome qt_score_pooled(const qt_score *score, size_t output, size_t first, size_t end) {
+    qt_outcome pooled = {0};
+    for (size_t feed = first; feed < end; feed++) {
+        const qt_outcome *outcome = &score->outcomes[feed * score->judge->output_count + output];
+        qt_difference_merge(&pooled.difference, &outcome->difference);
+        pooled.decisions += outcome->decisions;
+        pooled.agreed += outcome->agreed;
+    }
+    return pooled;
+}
+
+static size_t first_held_out(qt_sample sample) {
+    return sample.fitting_count < sample.count ? sample.fitting_count : 0;
+}
+
+double qt_score_sqnr(const qt_score *score) {
+    qt_sample judged = score->judge->judged;
+    double worst = NAN;
+    for (size_t output = 0; output < score->judge->output_count; output++) {
+        qt_outcome pooled = qt_score_pooled(score, output, first_held_out(judged), judged.count);
+        worst = fmin(worst, qt_sqnr_db(&pooled.difference));
+    }
+    return worst;
+}
+
+/* The mean over feeds, in dB, so that one feed near a decision does not speak for all. */
+static double mean_gain(const qt_score *after, const qt_score *before, size_t first) {
+    const qt_judge *judge = after->judge;
+    double gain = 0;
+    for (size_t feed = first; feed < judge->judged.count; feed++) {
+        double noise[2] = {0, 0};
+        for (size_t output = 0; output < judge->output_count; output++) {
+            size_t index = feed * judge->output_count + output;
+            noise[0] += fmax(qt_noise_ratio(&after->outcomes[index].difference), 0);
+            noise[1] += fmax(qt_noise_ratio(&before->outcomes[index].difference), 0);
+        }
+        gain += qt_decibels(noise[0]) - qt_decibels(noise[1]);
+    }
+    return gain / (double)(judge->judged.count - first);
+}
+
+bool qt_score_improves(const qt_score *after, const qt_score *before) {
+    return mean_gain(after, before, 0) > 0 &&
+           mean_gain(after, before, first_held_out(after->judge->judged)) > -HELD_OUT_SLACK_DB;
+}

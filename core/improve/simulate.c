@@ -1,0 +1,57 @@
+#include "core/improve/simulate.h"
+
+#include "core/calib/observer.h"
+#include "core/kernels/range.h"
+#include "core/tensor/cast.h"
+
+#include <math.h>
+
+static qt_status round_with(qt_arena *scratch, qt_dtype dtype, qt_scale scale,
+                            const qt_tensor *values, qt_tensor *rounded, qt_error *error) {
+    qt_tensor *parts = qt_arena_tensors(scratch, 3);
+    parts[0] = qt_tensor_from(dtype, QT_SCALAR, &(int32_t){0});
+    qt_store_integers(&parts[0], 0, 1, &(int64_t){scale.zero_point});
+    qt_encoding encoding = {.dtype = dtype,
+                            .lowest = qt_traits(dtype)->lowest,
+                            .highest = qt_traits(dtype)->highest,
+                            .axis = QT_NO_AXIS,
+                            .scales = {QT_FLOAT32, QT_SCALAR, &scale.scale},
+                            .zero_points = parts[0]};
+    QT_TRY(qt_quantize(values, &encoding, &parts[1], error));
+    QT_TRY(qt_dequantize(&parts[1], &encoding, &parts[2], error));
+    return qt_tensor_cast(&parts[2], values->dtype, rounded, error);
+}
+
+qt_status qt_round_activation(const qt_activation *activation, const qt_tensor *values,
+                              qt_tensor *rounded, qt_error *error) {
+    const qt_activation *leader = activation->leader;
+    qt_arena scratch = {0};
+    qt_status status =
+        round_with(&scratch, leader->spec.dtype, (qt_scale){leader->scale, leader->zero_point},
+                   values, rounded, error);
+    qt_arena_free(&scratch);
+    return status;
+}
+
+qt_status qt_round_dynamically(const qt_tensor *values, qt_tensor *rounded, qt_error *error) {
+    qt_arena scratch = {0};
+    qt_tensor *floats = qt_arena_tensors(&scratch, 1);
+    qt_status status = qt_tensor_cast(values, QT_FLOAT32, floats, error);
+    if (status == QT_OK) {
+        qt_range range = {0, 0};
+        qt_finite_range(floats->data, qt_tensor_count(floats), -INFINITY, &range.min, &range.max,
+                        &(int64_t){0});
+        qt_scale scale = qt_scale_for(&(qt_grid){QT_UINT8, 0, UINT8_MAX}, range);
+        status = round_with(&scratch, QT_UINT8, scale, values, rounded, error);
+    }
+    qt_arena_free(&scratch);
+    return status;
+}
+
+qt_status qt_decoded_weight(const qt_weight *weight, qt_tensor *values, qt_error *error) {
+    qt_tensor arranged = {0};
+    QT_TRY(qt_dequantize(&weight->codes, &weight->encoding, &arranged, error));
+    qt_status status = qt_weight_as_stored(weight, &arranged, values, error);
+    qt_tensor_release(&arranged);
+    return status;
+}

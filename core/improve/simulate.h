@@ -1,0 +1,17 @@
+/* A plan's rounding, applied in float. Results are float32 unless said otherwise, and the caller
+ * releases them. */
+#ifndef QT_IMPROVE_SIMULATE_H
+#define QT_IMPROVE_SIMULATE_H
+
+#include "core/plan/plan.h"
+
+/* With its leader's scale and zero point. The result has the type of `values`. */
+qt_status qt_round_activation(const qt_activation *activation, const qt_tensor *values,
+                              qt_tensor *rounded, qt_error *error);
+/* As DynamicQuantizeLinear does, to the tensor's own range. Likewise. */
+qt_status qt_round_dynamically(const qt_tensor *values, qt_tensor *rounded, qt_error *error);
+
+/* What the codes stand for, in the shape that the model stores. */
+qt_status qt_decoded_weight(const qt_weight *weight, qt_tensor *values, qt_error *error);
+
+#endif

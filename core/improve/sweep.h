@@ -1,0 +1,42 @@
+/* Takes the kept feeds through the main graph together, one node at a time, both exactly and with
+ * the plan's rounding. An algorithm sees each node's inputs before it runs, and what it changes in
+ * the plan shows in all that follows. Only live values are held, and one layer's float weights.
+ * Nodes in subgraphs run in float and are not visited. */
+#ifndef QT_IMPROVE_SWEEP_H
+#define QT_IMPROVE_SWEEP_H
+
+#include "core/improve/fit.h"
+
+typedef struct qt_sweep qt_sweep;
+
+typedef struct {
+    const char *label; /* of the progress bar */
+    /* `scratch` is freed after the call. */
+    qt_status (*visit)(void *context, qt_sweep *sweep, const qt_node *node, qt_arena *scratch,
+                       qt_error *error);
+    void *context;
+    bool is_exact_only; /* it never asks for noisy values */
+    size_t max_feeds;   /* 0: as many as the memory budget holds */
+} qt_sweep_visitor;
+
+qt_status qt_sweep_plan(const qt_fitting *fitting, const qt_sweep_visitor *visitor,
+                        qt_error *error);
+
+/* The feeds that are being swept. Arrays below have a tensor for each. */
+qt_sample qt_sweep_sample(const qt_sweep *sweep);
+
+/* A computed value that this node or a later one reads, in the model's own type; else NULL. A noisy
+ * value is as its producer computed it, before its own rounding. */
+const qt_tensor *qt_sweep_exact(const qt_sweep *sweep, const qt_value *value);
+const qt_tensor *qt_sweep_noisy(const qt_sweep *sweep, const qt_value *value);
+
+/* Rounds one feed's noisy value as the plan now says that the node's input gets it. */
+qt_status qt_sweep_round(const qt_sweep *sweep, const qt_node *node, size_t input,
+                         const qt_tensor *noisy, qt_tensor *rounded, qt_error *error);
+
+/* What the node gives for the first `count` feeds, by feed and output: exactly, or with the plan's
+ * numbers as they now stand. The arena owns the tensors. */
+qt_status qt_sweep_run(qt_arena *arena, qt_sweep *sweep, const qt_node *node, bool is_noisy,
+                       size_t count, qt_tensor **outputs, qt_error *error);
+
+#endif

@@ -1,0 +1,163 @@
+#include "core/qconfig/recipe.h"
+
+#include "core/qconfig/sections.h"
+
+enum {
+    MAX_ALGORITHMS = 32
+};
+
+static const qt_word names[] = {
+    {"equalize", QT_EQUALIZE, "cle cross_layer_equalization"},
+    {"smoothquant", QT_SMOOTHQUANT},
+    {"awq", QT_AWQ},
+    {"range_search", QT_RANGE_SEARCH},
+    {"gptq", QT_GPTQ},
+    {"finetune", QT_FINETUNE, "adaround"},
+    {"bias_correction", QT_BIAS_CORRECTION},
+    {0},
+};
+
+enum {
+    NAME,
+    ALWAYS,
+    STRENGTH,
+    MULTIPLY,
+    DAMPING,
+    ROWS,
+    STEPS,
+    KEY_COUNT,
+};
+
+static const qt_key algorithm_keys[] = {
+    [NAME] = {"name", &qt_choice_kind, QT_FIELD(qt_algorithm, kind), "The algorithm.",
+              .words = names},
+    [ALWAYS] = {"always", &qt_flag_kind, QT_FIELD(qt_algorithm, always),
+                "Keep its work even if the model's outputs get worse."},
+    [STRENGTH] = {"strength", &qt_number_kind, QT_FIELD(qt_algorithm, strength),
+                  "How much of the activations' spread moves into the weights; searched if unset.",
+                  "alpha", 0.01, 1},
+    [MULTIPLY] = {"multiply", &qt_flag_kind, QT_FIELD(qt_algorithm, multiply),
+                  "Add a Mul where no layer can take up the scaling."},
+    [DAMPING] = {"damping", &qt_number_kind, QT_FIELD(qt_algorithm, damping),
+                 "Added to the Hessian's diagonal, as a share of its mean.", NULL, 1e-6, 100},
+    [ROWS] = {"rows", &qt_integer_kind, QT_FIELD(qt_algorithm, rows),
+              "The most input rows that a layer's Hessian is taken from.", NULL, 1, 1e9},
+    [STEPS] = {"steps", &qt_integer_kind, QT_FIELD(qt_algorithm, steps),
+               "Gradient steps for each block.", NULL, 1, 1e6},
+    [KEY_COUNT] = {0},
+};
+
+/* Beyond the two that all take. */
+static const unsigned options_of[QT_ALGORITHM_COUNT] = {
+    [QT_EQUALIZE] = 1 << STRENGTH | 1 << MULTIPLY,
+    [QT_SMOOTHQUANT] = 1 << STRENGTH,
+    [QT_AWQ] = 1 << STRENGTH,
+    [QT_GPTQ] = 1 << DAMPING | 1 << ROWS,
+    [QT_FINETUNE] = 1 << STEPS,
+};
+
+static const qt_key budget_keys[] = {
+    {"min_sqnr", &qt_number_kind, QT_FIELD(qt_budget, min_sqnr),
+     "The least signal-to-noise ratio of any output, in dB.", NULL, 0.1, 200},
+    {"min_cosine", &qt_number_kind, QT_FIELD(qt_budget, min_cosine),
+     "The least cosine similarity of any output.", NULL, 0.001, 1},
+    {"min_agreement", &qt_number_kind, QT_FIELD(qt_budget, min_agreement),
+     "The least top-1 agreement with the float model.", NULL, 0.001, 1},
+    {"max_size", &qt_size_kind, QT_FIELD(qt_budget, max_size),
+     "The largest that raising layers may make the model.", NULL, 1, 1e15},
+    {0},
+};
+
+const char *qt_algorithm_name(qt_algorithm_kind kind) {
+    return qt_word_name(names, (int)kind);
+}
+
+static qt_status read_algorithm(const qt_reader *reader, const qt_yaml *node,
+                                qt_algorithm *algorithm) {
+    const qt_key *name = &algorithm_keys[NAME];
+    if (node->type != QT_YAML_MAP) {
+        return name->kind->read(reader, name, node, &algorithm->kind);
+    }
+    if (!qt_find_value(reader->arena, node, name)) {
+        return QT_FAIL_AT(reader->error, node->mark,
+                          "an algorithm with options needs its name, as in {name: gptq, ...}");
+    }
+    qt_mark marks[KEY_COUNT] = {0};
+    QT_TRY(qt_read_keys(reader, algorithm_keys, node, algorithm, marks));
+    for (int option = STRENGTH; option < KEY_COUNT; option++) {
+        if (marks[option].file && !(options_of[algorithm->kind] >> option & 1)) {
+            return QT_FAIL_AT(reader->error, marks[option], "%s has no option '%s'",
+                              qt_algorithm_name(algorithm->kind), algorithm_keys[option].name);
+        }
+    }
+    return QT_OK;
+}
+
+/* A list replaces that of the base. */
+static qt_status read_algorithms(const qt_reader *reader, const qt_key *key, const qt_yaml *node,
+                                 void *field) {
+    qt_algorithms *list = field;
+    *list = (qt_algorithms){0};
+    if (node->type == QT_YAML_NULL) {
+        return QT_OK;
+    }
+    if (node->type == QT_YAML_EMPTY || node->entries.count > MAX_ALGORITHMS) {
+        return qt_mismatch(reader, key, node, "up to 32 algorithms, or null");
+    }
+    bool is_list = node->type == QT_YAML_LIST;
+    for (size_t index = 0; index < (is_list ? node->entries.count : 1); index++) {
+        qt_algorithm algorithm = {0};
+        QT_TRY(
+            read_algorithm(reader, is_list ? node->entries.items[index].value : node, &algorithm));
+        QT_PUSH(reader->arena, *list, algorithm);
+    }
+    return QT_OK;
+}
+
+static void write_algorithms(qt_text *out, const qt_key *key, const void *field) {
+    (void)key;
+    const qt_algorithms *list = field;
+    qt_text_print(out, "[");
+    for (size_t index = 0; index < list->count; index++) {
+        qt_text options = {.arena = out->arena};
+        qt_write_keys(&options, &algorithm_keys[NAME + 1], &list->items[index], NULL);
+        qt_text_print(out, "%s{name: %s, %s", index ? ", " : "",
+                      qt_algorithm_name(list->items[index].kind), options.data + 1);
+    }
+    qt_text_print(out, "]");
+}
+
+static void describe_algorithms(qt_text *out, const qt_key *key) {
+    (void)key;
+    qt_text_print(out, ", \"items\": {\"anyOf\": [{\"type\": \"string\"");
+    qt_describe_words(out, &algorithm_keys[NAME]);
+    qt_text_print(out, "}, {\"type\": \"object\", \"required\": [\"name\"]");
+    qt_describe_keys(out, algorithm_keys);
+    qt_text_print(out, "}]}");
+}
+
+/* A budget replaces that of the base too, so that no bound is inherited unseen. */
+static qt_status read_budget(const qt_reader *reader, const qt_key *key, const qt_yaml *node,
+                             void *field) {
+    *(qt_budget *)field = (qt_budget){0};
+    if (node->type == QT_YAML_NULL) {
+        return QT_OK;
+    }
+    QT_TRY(qt_expect(reader, key, node, QT_YAML_MAP, "a budget such as {min_sqnr: 20}, or null"));
+    return qt_read_keys(reader, budget_keys, node, field, NULL);
+}
+
+static void write_budget(qt_text *out, const qt_key *key, const void *field) {
+    (void)key;
+    qt_write_keys(out, budget_keys, field, NULL);
+}
+
+static void describe_budget(qt_text *out, const qt_key *key) {
+    (void)key;
+    qt_describe_keys(out, budget_keys);
+}
+
+const qt_kind qt_algorithms_kind = {read_algorithms, write_algorithms,
+                                    "\"type\": [\"array\", \"null\"]", describe_algorithms};
+const qt_kind qt_budget_kind = {read_budget, write_budget, "\"type\": [\"object\", \"null\"]",
+                                describe_budget};

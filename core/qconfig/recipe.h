@@ -1,0 +1,46 @@
+/* The `algorithms` and `tune` keys of a qconfig. An option that is zero is left to the algorithm.
+ */
+#ifndef QT_QCONFIG_RECIPE_H
+#define QT_QCONFIG_RECIPE_H
+
+#include "core/base/memory.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef enum {
+    QT_EQUALIZE,
+    QT_SMOOTHQUANT,
+    QT_AWQ,
+    QT_RANGE_SEARCH,
+    QT_GPTQ,
+    QT_FINETUNE,
+    QT_BIAS_CORRECTION,
+    QT_ALGORITHM_COUNT,
+} qt_algorithm_kind;
+
+typedef struct {
+    qt_algorithm_kind kind;
+    bool always;     /* keep its work even where the measurement says that it did harm */
+    double strength; /* equalize, smoothquant, awq */
+    bool multiply;   /* equalize */
+    double damping;  /* gptq */
+    int64_t rows;    /* gptq */
+    int64_t steps;   /* finetune */
+} qt_algorithm;
+typedef QT_VEC(qt_algorithm) qt_algorithms;
+
+const char *qt_algorithm_name(qt_algorithm_kind kind);
+
+typedef struct {
+    double min_sqnr;
+    double min_cosine;
+    double min_agreement;
+    int64_t max_size;
+} qt_budget;
+
+static inline bool qt_has_budget(const qt_budget *budget) {
+    return budget->min_sqnr || budget->min_cosine || budget->min_agreement || budget->max_size;
+}
+
+#endif
