@@ -49,7 +49,9 @@ def with_packed_matmul(model, block=32):
     inputs, name = [node.input[0], *arrays], node.name and f"{node.name}_Q4"
     shape = {"K": rows, "N": columns, "bits": 4, "block_size": block}
     node.CopyFrom(
-        onnx.helper.make_node("MatMulNBits", inputs, node.output, name, None, "com.microsoft", **shape)
+        onnx.helper.make_node(
+            "MatMulNBits", inputs, node.output, name, None, "com.microsoft", **shape
+        )
     )
     model.opset_import.add(domain="com.microsoft", version=1)
     return model
@@ -98,11 +100,11 @@ def test_models_from_onnx_runtimes_quantizers(qtool, way, statuses, named):
             assert figure > 100 if layer["status"] == "float" else 18 < figure < 55
 
 
-@pytest.mark.parametrize("form", ["qdq", "qoperator"])
-def test_our_own_file_gives_the_figures_of_quantize(qtool, form):
+@pytest.mark.parametrize("qconfig", ["minmax", "format: qoperator", "dynamic", "w4g128"])
+def test_our_own_file_gives_the_figures_of_quantize(qtool, qconfig):
     net = small_cnn()
     data = qtool.save_feeds(net.feeds(8))
-    path = qtool.quantize(net.model(), net.feeds(8), f"format: {form}", "--eval", data)
+    path = qtool.quantize(net.model(), net.feeds(8), qconfig, "--eval", data)
     first, again = read_report(path), compare(qtool, net.model(), path, data)
     assert again["outputs"] == first["outputs"]
     for key in ["name", "status", "sqnr_db", "own_sqnr_db", "error_share", "bytes"]:
@@ -205,7 +207,8 @@ def test_each_gate_turns_at_its_figure(gated):
 
 
 @pytest.mark.parametrize(
-    "options", [["--min-agreement", 95], ["--min-cosine", 2], ["--tolerance", 1], ["--min-sqnr=nan"]]
+    "options",
+    [["--min-agreement", 95], ["--min-cosine", 2], ["--tolerance", 1], ["--min-sqnr=nan"]],
 )
 def test_a_gate_that_makes_no_sense_is_refused(gated, options):
     assert gated(*options, status=2) is None
@@ -329,7 +332,9 @@ def test_the_example_for_ci(qtool):
 
     assert run() == (0, 0)
     assert run(BASELINE="quantized/report.json", MIN_SQNR="60") == (1, 1)
-    assert "baseline" in by_name(read_report(qtool.folder / "quantized/report.json")["gates"], "gate")
+    assert "baseline" in by_name(
+        read_report(qtool.folder / "quantized/report.json")["gates"], "gate"
+    )
     workflow = yaml.safe_load((ROOT / "examples/ci/github-actions.yml").read_text())
     commands = [step.get("run") for step in workflow["jobs"]["quantize"]["steps"]]
     assert "examples/ci/quantize.sh" in commands

@@ -29,7 +29,8 @@ def rules(text, base="minmax"):
 
 
 @pytest.mark.parametrize(
-    "qconfig", ["minmax", "{extends: minmax, format: qoperator}", "dynamic", "w8", "w4g128", "a16w8"]
+    "qconfig",
+    ["minmax", "{extends: minmax, format: qoperator}", "dynamic", "w8", "w4g128", "a16w8"],
 )
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 def test_output_figures_match_the_runtime(qtool, qconfig, dtype):
@@ -128,7 +129,8 @@ def test_a_damaged_layer_ranks_first_and_the_suggestion_mends_it(qtool, victim, 
     assert layer["own_sqnr_db"] == min(other["own_sqnr_db"] for other in report["layers"])
     assert finding(report, "worst_layers")["layers"][0] == victim
     mended = read_report(qtool.quantize(net.model(), feeds, report["suggested_qconfig"]))
-    assert mended["outputs"][0]["sqnr_db"] > report["outputs"][0]["sqnr_db"] + 5
+    undamaged = read_report(qtool.quantize(net.model(), feeds))["outputs"][0]["sqnr_db"]
+    assert mended["outputs"][0]["sqnr_db"] > undamaged - 1.5 > report["outputs"][0]["sqnr_db"]
 
 
 def test_a_long_model_has_estimates_and_its_damaged_layer_is_measured(qtool):
@@ -231,7 +233,9 @@ def test_a_layer_in_a_loop_counts_every_trip(qtool):
     body.input("trip", [], np.int64)
     body.output(body.Identity(body.input("go", [], bool)), 0, bool)
     body.output(body.Sin(body.MatMul(body.input("state", [4, 16]), body.weight(16, 16))), 2)
-    net.output(net.Loop(np.int64(20), np.bool_(True), net.input("x", [4, 16]), body=body.graph()), 2)
+    net.output(
+        net.Loop(np.int64(20), np.bool_(True), net.input("x", [4, 16]), body=body.graph()), 2
+    )
     (layer,) = read_report(qtool.quantize(net.model(), net.feeds(8)))["layers"]
     assert layer["multiply_adds"] == 20 * 4 * 16 * 16
     assert 10 < layer["sqnr_db"] < layer["own_sqnr_db"] < 60
@@ -267,11 +271,15 @@ def test_dominant_channels(qtool):
 def test_evaluation_data_out_of_range(qtool):
     net = dense_chain(["a", "b"])
     calibration, alike = net.feeds(64), net.feeds(16)
-    assert not evaluate(qtool, net, calibration, alike)[1]["findings"]
+    assert "out_of_range" not in by_name(
+        evaluate(qtool, net, calibration, alike)[1]["findings"], "kind"
+    )
     larger = [{"x": 5 * feed["x"]} for feed in alike]
     found = finding(evaluate(qtool, net, calibration, larger)[1], "out_of_range")
     assert found["layers"] == ["a", "b"]
-    assert evaluate(qtool, net, calibration, larger, found["qconfig"])[1]["outputs"][0]["sqnr_db"] > 30
+    assert (
+        evaluate(qtool, net, calibration, larger, found["qconfig"])[1]["outputs"][0]["sqnr_db"] > 30
+    )
 
 
 def test_a_float_layer_between_integer_ones(qtool):

@@ -53,14 +53,26 @@ static qt_difference compare_integers(const double *expected, const double *actu
     return sum;
 }
 
-static void add_numbers(qt_difference *sum, const qt_tensor *expected, const qt_tensor *actual) {
+/* NaN stays. */
+static void load_within(const qt_tensor *tensor, int64_t first, int64_t count, qt_range range,
+                        double *values) {
+    qt_load_doubles(tensor, first, count, values);
+    if (isfinite(range.min) || isfinite(range.max)) {
+        for (int64_t index = 0; index < count; index++) {
+            values[index] = QT_MIN(range.max, QT_MAX(range.min, values[index]));
+        }
+    }
+}
+
+static void add_numbers(qt_difference *sum, const qt_tensor *expected, const qt_tensor *actual,
+                        qt_range range) {
     double want[CHUNK];
     double got[CHUNK];
     int64_t total = qt_tensor_count(expected);
     for (int64_t first = 0; first < total; first += CHUNK) {
         int64_t count = QT_MIN(CHUNK, total - first);
-        qt_load_doubles(expected, first, count, want);
-        qt_load_doubles(actual, first, count, got);
+        load_within(expected, first, count, range, want);
+        load_within(actual, first, count, range, got);
         qt_difference part =
             qt_is_float(expected->dtype)
                 ? compare_floats(want, got, count, qt_smallest_mask(expected->dtype))
@@ -74,11 +86,16 @@ static bool is_numeric(const qt_tensor *tensor) {
 }
 
 void qt_difference_add(qt_difference *sum, const qt_tensor *expected, const qt_tensor *actual) {
+    qt_difference_add_within(sum, expected, actual, (qt_range){-INFINITY, INFINITY});
+}
+
+void qt_difference_add_within(qt_difference *sum, const qt_tensor *expected,
+                              const qt_tensor *actual, qt_range range) {
     if (!qt_shape_equal(&expected->shape, &actual->shape) ||
         is_numeric(expected) != is_numeric(actual)) {
         sum->misfits++;
     } else if (is_numeric(expected)) {
-        add_numbers(sum, expected, actual);
+        add_numbers(sum, expected, actual, range);
     } else if (expected->dtype == QT_SEQUENCE && actual->dtype == QT_SEQUENCE) {
         const qt_tensor *want = expected->data;
         const qt_tensor *got = actual->data;

@@ -2,7 +2,7 @@
 #ifndef QT_MEASURE_DIFFERENCE_H
 #define QT_MEASURE_DIFFERENCE_H
 
-#include "core/tensor/tensor.h"
+#include "core/plan/plan.h"
 
 /* What an exact result is reported as. Its negative stands for a result that is not finite. */
 #define QT_EXACT_DB 200.0
@@ -26,6 +26,9 @@ double qt_smallest_mask(qt_dtype dtype);
 
 /* Takes any types, sequences included. Masks on which both sides agree count for nothing. */
 void qt_difference_add(qt_difference *sum, const qt_tensor *expected, const qt_tensor *actual);
+/* The same after clamping both sides, for errors that matter only inside a range. */
+void qt_difference_add_within(qt_difference *sum, const qt_tensor *expected,
+                              const qt_tensor *actual, qt_range range);
 void qt_difference_merge(qt_difference *sum, const qt_difference *part);
 
 /* Each gives NAN if nothing was compared; the last two, if no floats were. */

@@ -3,6 +3,7 @@
 #include "core/base/checked.h"
 #include "core/measure/pool.h"
 #include "core/measure/session.h"
+#include "core/plan/regions.h"
 
 #include <float.h>
 #include <math.h>
@@ -130,7 +131,8 @@ static qt_status compare_layer(qt_arena *scratch, feed_run *run, const qt_twin *
     qt_tensor *actual = qt_arena_tensors(scratch, 2);
     QT_TRY(qt_site_read(&twin->output.site, tensor, &actual[0], error));
     QT_TRY(take_sample(run->whole->pair, &actual[0], &actual[1], error));
-    qt_difference_add(&waiting->gathered, &waiting->samples[trip], &actual[1]);
+    qt_difference_add_within(&waiting->gathered, &waiting->samples[trip], &actual[1],
+                             qt_useful_range(twin->output.reference));
     qt_tensor_release(&waiting->samples[trip]);
     return QT_OK;
 }

@@ -3,6 +3,10 @@
 #include "core/base/checked.h"
 #include "core/graph/attribute.h"
 
+enum {
+    LONGEST_UNPACKING = 5
+};
+
 typedef enum {
     PLAIN,   /* floats, perhaps from DequantizeLinear */
     LINEAR,  /* each operand is codes, a scale and a zero point */
@@ -43,6 +47,7 @@ static const char *const FINISHERS[] = {"QuantizeLinear",
                                         "Cast",
                                         "Mul",
                                         "Add",
+                                        "Sub",
                                         "QLinearAdd",
                                         "QLinearMul",
                                         "Reshape",
@@ -51,8 +56,8 @@ static const char *const FINISHERS[] = {"QuantizeLinear",
                                         NULL};
 
 /* What may stand between stored constants and the node that uses them. */
-static const char *const UNPACKERS[] = {"DequantizeLinear", "QuantizeLinear", "Cast", "Mul",
-                                        "Reshape",          "Transpose",      NULL};
+static const char *const UNPACKERS[] = {"DequantizeLinear", "QuantizeLinear", "Cast",   "Mul",
+                                        "Reshape",          "Transpose",      "Gather", NULL};
 
 static const product_kind *kind_of(const qt_node *node) {
     for (size_t index = 0; index < QT_LENGTH(PRODUCTS); index++) {
@@ -78,8 +83,10 @@ static qt_value *first_output(const qt_node *node) {
 
 static qt_value *next_in_tail(const qt_value *value) {
     for (size_t index = 0; index < value->uses.count; index++) {
-        const qt_node *reader = value->uses.items[index].node;
-        if (reader && reader->graph == value->graph && qt_is_one_of(reader->op_type, FINISHERS)) {
+        const qt_use *use = &value->uses.items[index];
+        const qt_node *reader = use->node;
+        if (reader && reader->graph == value->graph && qt_is_one_of(reader->op_type, FINISHERS) &&
+            (use->index == 0 || strstr(reader->op_type, "Add"))) {
             return first_output(reader);
         }
     }
@@ -142,7 +149,7 @@ static uint64_t claim_stored_bytes(const qt_tail *tail, const qt_value *data, bo
         const qt_values *inputs = &tail->values[step]->producer->inputs;
         for (size_t index = 0; index < inputs->count; index++) {
             if (inputs->items[index] != (step ? tail->values[step - 1] : data)) {
-                bytes += claim_bytes(inputs->items[index], counted, 4);
+                bytes += claim_bytes(inputs->items[index], counted, LONGEST_UNPACKING);
             }
         }
     }
@@ -165,7 +172,22 @@ static int scale_axis(const qt_twin *twin) {
     return twin->layer->weight_index == 1 ? -1 : -2;
 }
 
+/* Groups may need a weight to be stored in another shape than its node takes. */
+static qt_value *before_rearranging(qt_twin *twin, qt_value *weight) {
+    static const char *const movers[] = {"Cast", "Reshape", "Transpose", NULL};
+    for (int step = 0; step < LONGEST_UNPACKING; step++) {
+        const qt_node *node = weight ? weight->producer : NULL;
+        if (!node || !qt_is_one_of(node->op_type, movers)) {
+            break;
+        }
+        twin->weight_is_comparable &= !qt_node_is(node, "Transpose");
+        weight = qt_node_input(node, 0);
+    }
+    return weight;
+}
+
 static void read_plain(qt_arena *arena, qt_twin *twin, qt_value *data, qt_value *weight) {
+    weight = before_rearranging(twin, weight);
     twin->weight = qt_codes_behind(arena, weight);
     const qt_tensor *stored = qt_value_constant(weight);
     if (twin->weight.value) {
@@ -184,6 +206,9 @@ void qt_read_product(qt_arena *arena, qt_twin *twin, const qt_tail *tail, bool *
     size_t weight_index = twin->layer->weight_index;
     qt_value *data = qt_node_input(node, spacing * twin->layer->data_index);
     qt_value *weight = qt_node_input(node, spacing * weight_index);
+    twin->weight_is_comparable = !find_in_tail(tail, "BatchNormalization") &&
+                                 (form == INTEGER || !find_in_tail(tail, "Mul")) &&
+                                 !find_in_tail(tail, "QLinearMul");
     if (form == PLAIN) {
         read_plain(arena, twin, data, weight);
     } else if (form == LINEAR || form == SCALED) {
@@ -199,6 +224,6 @@ void qt_read_product(qt_arena *arena, qt_twin *twin, const qt_tail *tail, bool *
         twin->weight.value = weight;
     }
     twin->is_integer_operator = form != PLAIN && form != PACKED;
-    twin->weight_is_comparable = !find_in_tail(tail, "BatchNormalization");
+
     twin->stored_bytes = claim_stored_bytes(tail, data, counted);
 }

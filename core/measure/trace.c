@@ -7,6 +7,7 @@
 #include "core/base/checked.h"
 #include "core/base/threads.h"
 #include "core/measure/alone.h"
+#include "core/plan/regions.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -123,8 +124,8 @@ static qt_status see_for_own_error(void *context, const qt_value *value, qt_tens
     if (life->output_of) {
         qt_tensor result = {0};
         if (qt_run_alone(trace->session, life->output_of, trace->known, tensor, &result)) {
-            qt_difference_add(&measurement->layers[life->output_of - trace->pair->twins].own,
-                              tensor, &result);
+            qt_difference_add_within(&measurement->layers[life->output_of - trace->pair->twins].own,
+                                     tensor, &result, qt_useful_range(value));
         }
         qt_tensor_release(&result);
         forget_inputs(trace, life->output_of);

@@ -24,7 +24,7 @@ typedef struct qt_twin {
     bool rounds_for_next; /* `own_output` holds such a rounding, for want of a value before it */
     const struct qt_twin *source; /* the layer whose output is rounded as its input, or NULL */
     qt_site weight;
-    bool weight_is_comparable; /* no normalization was folded into the float model's alone */
+    bool weight_is_comparable; /* it is in the float one's order, and no later node scales it */
     uint64_t stored_bytes;     /* of its constants; shared ones count for their first layer */
 } qt_twin;
 

@@ -146,7 +146,11 @@ static qt_weight_figures judge_stored(qt_arena *scratch, const qt_twin *twin) {
     qt_weight_figures figures = {.dtype = stored ? stored->dtype : QT_UNDEFINED};
     if (qt_site_has_codes(&twin->weight)) {
         const qt_tensor *codes = codes_at(scratch, &twin->weight);
-        return codes ? judge_codes(weight, codes, &twin->weight.encoding) : figures;
+        qt_tensor reshaped = {weight->dtype, weight->shape, weight->data};
+        if (codes && qt_tensor_count(codes) == qt_tensor_count(weight)) {
+            reshaped.shape = codes->shape;
+        }
+        return codes ? judge_codes(&reshaped, codes, &twin->weight.encoding) : figures;
     }
     if (qt_equal(twin->node->op_type, "MatMulNBits")) {
         figures.difference = probe_packed(scratch, twin->node, weight);

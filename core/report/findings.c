@@ -142,7 +142,7 @@ static const char *advise_whole_model(draft *found) {
 /* One step up: clear of poor, to good, or a little further if one layer makes most of the error. */
 static double goal_for(const qt_report *report) {
     double now = worst_sqnr(report);
-    bool has_culprit = report->ranking.count && report->ranking.items[0]->error_share > 2.0 / 3;
+    bool has_culprit = report->ranking.count && report->ranking.items[0]->error_share > 0.6;
     if (has_culprit && now >= QT_GOOD_DB && now < AMPLE_DB) {
         return now + 1;
     }

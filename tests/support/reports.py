@@ -70,7 +70,9 @@ def small_cnn(dtype="float32"):
     net = Builder(dtype=dtype)
 
     def conv(value, name, channels):
-        return net.Conv(value, net.weight(8, channels, 3, 3), net.normal(8), pads=[1] * 4, name=name)
+        return net.Conv(
+            value, net.weight(8, channels, 3, 3), net.normal(8), pads=[1] * 4, name=name
+        )
 
     stem = net.Relu(conv(net.input("x", [1, 3, 12, 12]), "stem", 3))
     pooled = net.MaxPool(stem, kernel_shape=[2, 2], strides=[2, 2])
