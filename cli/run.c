@@ -10,13 +10,16 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <sys/stat.h>
 
 typedef struct {
     const qt_program *program;
     qt_strings names; /* of the outputs */
     const char *path;
-    pthread_mutex_t writing;
+    pthread_mutex_t writing; /* guards the rest */
+    qt_arena *arena;
+    qt_strings made; /* a new folder and its files, to take back on failure */
 } run_state;
 
 static qt_status name_outputs(qt_arena *arena, const qt_model *model, qt_strings *names,
@@ -34,17 +37,24 @@ static qt_status name_outputs(qt_arena *arena, const qt_model *model, qt_strings
     return QT_OK;
 }
 
-static qt_status write_outputs(qt_arena *arena, const run_state *run, const qt_feed *feed,
-                               const qt_tensor *outputs, qt_error *error) {
+static qt_status write_outputs(run_state *run, const qt_feed *feed, const qt_tensor *outputs,
+                               qt_error *error) {
     const char *path = run->path;
-    if (!feed->is_alone || qt_path_is_folder(path)) {
-        if (!qt_path_is_folder(path) && mkdir(path, 0777) != 0) {
-            return QT_FAIL(error, errno == EEXIST ? QT_BAD_USAGE : QT_SYSTEM_FAILED,
+    if (!feed->is_alone && !qt_path_is_folder(path)) {
+        if (mkdir(path, 0777) != 0) {
+            int cause = errno;
+            return QT_FAIL(error, cause == EEXIST ? QT_BAD_USAGE : QT_SYSTEM_FAILED,
                            "the data has several feeds, but the folder %s for their outputs "
                            "cannot be made: %s",
-                           path, strerror(errno));
+                           path, strerror(cause));
         }
-        path = qt_path_join(arena, path, qt_format(arena, "%06" PRIu64 ".npz", feed->ordinal));
+        QT_PUSH(run->arena, run->made, path);
+    }
+    if (qt_path_is_folder(path)) {
+        path = qt_format(run->arena, "%s/%06" PRIu64 ".npz", path, feed->ordinal);
+    }
+    if (run->made.count) {
+        QT_PUSH(run->arena, run->made, path);
     }
     return qt_write_npz(path, run->names.items, outputs, run->names.count, error);
 }
@@ -54,18 +64,17 @@ static qt_status run_feed(void *context, const qt_feed *feed, qt_tensor *outputs
     (void)worker;
     run_state *run = context;
     QT_TRY(qt_program_run(run->program, feed->inputs, outputs, NULL, error));
-    qt_arena arena = {0};
     pthread_mutex_lock(&run->writing);
-    qt_status status = write_outputs(&arena, run, feed, outputs, error);
+    qt_status status = write_outputs(run, feed, outputs, error);
     pthread_mutex_unlock(&run->writing);
-    qt_arena_free(&arena);
     return status;
 }
 
 qt_status cli_run(qt_arena *arena, const cli_arguments *arguments, qt_error *error) {
     const qt_qconfig *qconfig = NULL;
     QT_TRY(qt_qconfig_load(arena, arguments->config, &qconfig, error));
-    run_state run = {.path = arguments->output, .writing = PTHREAD_MUTEX_INITIALIZER};
+    run_state run = {
+        .path = arguments->output, .writing = PTHREAD_MUTEX_INITIALIZER, .arena = arena};
     qt_model *model = NULL;
     QT_TRY(qt_onnx_load(arena, arguments->operands.items[0], &model, error));
     QT_TRY(qt_inline_functions(model, error));
@@ -77,5 +86,9 @@ qt_status cli_run(qt_arena *arena, const cli_arguments *arguments, qt_error *err
     qt_dataset *dataset = NULL;
     QT_TRY(qt_dataset_open(arena, model->graph, &request, &dataset, error));
     QT_TRY(qt_program_create(arena, model, &run.program, error));
-    return qt_dataset_visit(dataset, &(qt_visitor){"Running", &run, run_feed}, error);
+    qt_status status = qt_dataset_visit(dataset, &(qt_visitor){"Running", &run, run_feed}, error);
+    while (status != QT_OK && run.made.count) {
+        remove(run.made.items[--run.made.count]);
+    }
+    return status;
 }

@@ -59,7 +59,9 @@ def test_resampling_keeps_low_tones_and_drops_high_ones(qtool, clip, rate):
 def test_with_state_a_clip_is_played_through(qtool, clip):
     net = Builder()
     net.output(net.Add(net.input("x", [1, 30]), net.input("h", [1, 30]), outputs=["sum"]), 2)
-    reading = Reading(qtool, net.model(), clip, state={"h": "sum"})
+    net.input("rate", [], np.int64)
+    reading = Reading(qtool, net.model(), clip, state={"h": "sum"}, fill={"rate": 8000})
+    assert reading.stderr.count("filled in") == 1
     same(reading["sum"], np.pad(MONO, (0, 20)).reshape(4, 30).cumsum(axis=0))
 
 

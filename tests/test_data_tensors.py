@@ -196,7 +196,8 @@ def test_skip_bad_counts_and_goes_on(qtool, folder):
     FORMS["npy"](folder)
     np.save(folder / "03", np.zeros(3))
     (folder / "07.npy").write_bytes(b"")
-    assert Reading(qtool, MODEL, folder, "-j", 4, status=3).says("03.npy")
+    stopped = Reading(qtool, MODEL, folder, "-j", 4, status=3)
+    assert stopped.says("03.npy") and not stopped.feeds
     reading = Reading(qtool, MODEL, folder, "--skip-bad")
     same(reading["x"], np.delete(SAMPLES, [3, 7], axis=0))
     assert reading.says("skipped 2", "03.npy")

@@ -8,22 +8,22 @@
 #include <stdlib.h>
 
 static const qt_fill named_fills[] = {
-    {QT_FILL_NUMBER, 0, "zeros"},
-    {QT_FILL_NUMBER, 1, "ones"},
-    {QT_FILL_RANGE, 0, "range"},
-    {QT_FILL_EMPTY, 0, "empty"},
+    {0, "zeros", QT_FILL_NUMBER},
+    {1, "ones", QT_FILL_NUMBER},
+    {0, "range", QT_FILL_RANGE},
+    {0, "empty", QT_FILL_EMPTY},
 };
 
 static const struct {
     const char *pattern;
     qt_fill fill;
 } defaults[] = {
-    {"attention_mask", {QT_FILL_MASK, 1, "ones", true}},
-    {"position_ids", {QT_FILL_RANGE, 0, "range", true}},
-    {"token_type_ids", {QT_FILL_NUMBER, 0, "zeros", true}},
-    {"past_key*", {QT_FILL_EMPTY, 0, "empty"}},
-    {"past_value*", {QT_FILL_EMPTY, 0, "empty"}},
-    {"use_cache_branch", {QT_FILL_NUMBER, 0, "zeros"}},
+    {"attention_mask", {1, "ones", QT_FILL_MASK, true}},
+    {"position_ids", {0, "range", QT_FILL_RANGE, true}},
+    {"token_type_ids", {0, "zeros", QT_FILL_NUMBER, true}},
+    {"past_key*", {0, "empty", QT_FILL_EMPTY}},
+    {"past_value*", {0, "empty", QT_FILL_EMPTY}},
+    {"use_cache_branch", {0, "zeros", QT_FILL_NUMBER}},
 };
 
 static bool matches(const char *pattern, const char *name) {
@@ -74,7 +74,7 @@ static qt_status check_rules(const qt_input_rules *rules, const char *key, const
 }
 
 static qt_status assign_fill(qt_input *input, const qt_input_rule *rule, qt_error *error) {
-    qt_fill fill = {QT_FILL_NUMBER, .text = rule->value};
+    qt_fill fill = {.kind = QT_FILL_NUMBER, .text = rule->value};
     char *end = NULL;
     fill.number = strtod(rule->value, &end);
     bool is_known = end != rule->value && !*end;
@@ -273,7 +273,7 @@ qt_status qt_fill_draft(const qt_inputs *inputs, qt_draft *draft, qt_error *erro
         QT_TRY(fill_input(input, &known, draft, error));
         QT_PUSH(draft->arena, filled, input);
     }
-    if (filled.count) {
+    if (filled.count && !draft->is_continued) {
         note_fills(draft->arena, filled.items, filled.count);
     }
     return QT_OK;

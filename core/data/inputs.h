@@ -14,9 +14,9 @@ typedef enum {
 } qt_fill_kind;
 
 typedef struct {
-    qt_fill_kind kind;
     double number;
-    const char *text;  /* for the note */
+    const char *text; /* for the note */
+    qt_fill_kind kind;
     bool is_per_token; /* it has the shape of the token ids */
 } qt_fill;
 

@@ -189,7 +189,7 @@ static qt_status serve_stacks(qt_source *source, json_reader *reader, qt_error *
     reader->is_stack = QT_NEW_ARRAY(&source->arena, bool, inputs->count);
     for (size_t index = 0; count >= 0 && index < inputs->count; index++) {
         const cJSON *field = reader->fields[index];
-        reader->is_stack[index] = cJSON_IsArray(field) || cJSON_IsObject(field);
+        reader->is_stack[index] = field && (cJSON_IsArray(field) || cJSON_IsObject(field));
         if (reader->is_stack[index] && cJSON_GetArraySize(field) != count) {
             return QT_FAIL(error, QT_BAD_INPUT,
                            "input '%s' has %d samples where another has %d; give as many for each",

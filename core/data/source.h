@@ -14,6 +14,7 @@ typedef struct {
     uint64_t samples;
     size_t line;            /* where it starts, in a text file */
     const int64_t *lengths; /* of each sample's tokens, if they were padded */
+    bool is_continued;      /* it has the state of the feed before it */
 } qt_draft;
 
 typedef struct qt_source qt_source;

@@ -79,6 +79,7 @@ static qt_status feed_back(const qt_inputs *inputs, const qt_tensor *outputs, qt
         }
         qt_tensor *tensor = &draft->tensors[input->index];
         qt_tensor_release(tensor);
+        draft->is_continued = true;
         *tensor = output->buffer ? qt_tensor_share(output)
                                  : qt_tensor_from(output->dtype, output->shape, output->data);
     }

@@ -18,7 +18,7 @@ def echo(**inputs):
 
 
 class Reading:
-    """What `qtool run` made of the data: `feeds` by ordinal, `stderr`, and `reading["x"]`."""
+    """What `qtool run` made of the data: `feeds` in order, `stderr`, and `reading["x"]`."""
 
     def __init__(self, qtool, model, data, *words, status=0, **options):
         output = qtool.fresh()
@@ -28,7 +28,6 @@ class Reading:
         done = qtool("run", model, "-d", data, "-o", output, *words, status=status)
         self.stderr, self.status = done.stderr, done.returncode
         files = sorted(output.glob("*.npz")) if output.is_dir() else [output] * output.exists()
-        self.ordinals = [int(path.stem) for path in files if path != output]
         self.feeds = [
             {name.removesuffix("_out"): array for name, array in np.load(path).items()}
             for path in files
