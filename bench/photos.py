@@ -8,10 +8,9 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
-
 import onnx
 from onnx import helper
+from PIL import Image, ImageOps
 
 FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
 # Photos that are stored at a short side of 256 are shrunk, left alone and enlarged.

@@ -5,12 +5,11 @@ import os
 import zipfile
 
 import numpy as np
+import onnx
 import pytest
+from onnx import TensorProto, helper, numpy_helper
 from support.builder import Builder
 from support.feeds import Reading, echo, same
-
-import onnx
-from onnx import TensorProto, helper, numpy_helper
 
 SAMPLES = np.random.default_rng(0).standard_normal((12, 2, 3, 5)).astype(np.float32)
 MODEL = echo(x=[1, 2, 3, 5])
