@@ -65,7 +65,7 @@ static bool absorb_pad(qt_node *conv) {
     qt_node *pad = padded ? padded->producer : NULL;
     int spatial = qt_input_rank(conv, 1) - 2;
     int64_t sums[2 * QT_MAX_RANK] = {0};
-    if (!qt_node_is(pad, "Pad") || pad->outputs.count != 1 || !qt_node_input(pad, 0) ||
+    if (!pad || !qt_node_is(pad, "Pad") || pad->outputs.count != 1 || !qt_node_input(pad, 0) ||
         qt_value_only_reader(padded) != conv || spatial < 1 || !pads_with_zeros(pad) ||
         !own_amounts(conv, spatial, sums) || !add_amounts(pad, spatial, sums)) {
         return false;
