@@ -17,7 +17,12 @@ $(VENV)/ready: tests/requirements.txt
 $(UNIT_TESTS): %: %.o $(UNIT_SUPPORT) $(BUILD)/libqtool.a
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(QT_LIBS) -lcmocka -o $@
 
-unit: $(UNIT_TESTS)
+# The Python tests run single passes through this program.
+$(BUILD)/rewrite: $(BUILD)/tests/drivers/rewrite.o $(BUILD)/libqtool.a
+	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(QT_LIBS) -o $@
+-include $(BUILD)/tests/drivers/rewrite.d
+
+unit: $(UNIT_TESTS) | $(BUILD)/rewrite
 	set -e; for test in $^; do $$test; done
 
 test: unit $(BUILD)/qtool $(VENV)/ready
