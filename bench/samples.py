@@ -2,7 +2,9 @@
 
 import csv
 import wave
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from oracle import Array
@@ -11,6 +13,13 @@ from PIL import Image
 CALIBRATION_PHOTOS = 128
 PHOTO_SIDE = 224
 SPEECH_RATE = 16_000
+
+Item = TypeVar("Item")
+
+
+def spread(items: Sequence[Item], count: int) -> list[Item]:
+    """`count` items at even distances."""
+    return [items[i * len(items) // count] for i in range(count)]
 
 
 def read_table(path: Path) -> list[dict[str, str]]:
@@ -23,8 +32,7 @@ def split_photos(data: Path) -> tuple[list[Path], dict[Path, int]]:
     folder = data / "imagenet-sample"
     rows = sorted(read_table(folder / "labels.tsv"), key=lambda row: int(row["label"]))
     labels = {folder / row["file"]: int(row["label"]) for row in rows}
-    paths = list(labels)
-    chosen = [paths[i * len(paths) // CALIBRATION_PHOTOS] for i in range(CALIBRATION_PHOTOS)]
+    chosen = spread(list(labels), CALIBRATION_PHOTOS)
     return chosen, {path: label for path, label in labels.items() if path not in chosen}
 
 
@@ -41,8 +49,16 @@ def read_photo(path: Path, mean: list[float], std: list[float]) -> Array:
     return np.ascontiguousarray(normalized.transpose(2, 0, 1)[None], dtype=np.float32)
 
 
-def read_sentences(data: Path, part: str) -> list[str]:
-    return [row["sentence"].strip() for row in read_table(data / "sst2" / f"{part}.tsv")]
+def read_sentences(data: Path, part: str) -> list[tuple[str, int]]:
+    """A part of SST-2, with the labels."""
+    rows = read_table(data / "sst2" / f"{part}.tsv")
+    return [(row["sentence"].strip(), int(row["label"])) for row in rows]
+
+
+def read_pairs(data: Path, part: str) -> list[tuple[list[str], float]]:
+    """A part of STS-B: two sentences, and how alike people found them."""
+    with (data / "stsb" / f"{part}.csv").open(encoding="utf-8", newline="") as table:
+        return [(pair, float(score)) for *pair, score in csv.reader(table)]
 
 
 def read_paragraphs(data: Path, part: str) -> list[str]:
@@ -60,8 +76,8 @@ def read_clip(path: Path) -> Array:
     return resampled.astype(np.float32)
 
 
-def read_speech(data: Path, count: int) -> list[tuple[Array, str]]:
-    """The first clips with their transcripts."""
+def read_speech(data: Path, count: int | None = None) -> list[tuple[Array, str]]:
+    """The first clips, or all, with their transcripts."""
     folder = data / "ljspeech"
     rows = read_table(folder / "transcripts.tsv")[:count]
     return [(read_clip(folder / row["file"]), row["text"]) for row in rows]

@@ -1,5 +1,6 @@
 """Recipes for the speech recognizers."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import writing
 from oracle import Array
 
 WHISPER = "openai/whisper-tiny"
+WHISPER_CALIBRATION_CLIPS = 8
 CLIPS = writing.CALIBRATION_FEEDS + writing.EVALUATION_FEEDS
 
 
@@ -17,13 +19,13 @@ def whisper_features(data: Path) -> list[Array]:
     extractor = transformers.WhisperFeatureExtractor.from_pretrained(WHISPER)
     return [
         extractor(sound, sampling_rate=samples.SPEECH_RATE, return_tensors="np")["input_features"]
-        for sound, _ in samples.read_speech(data, CLIPS)
+        for sound, _ in samples.read_speech(data)
     ]
 
 
 def whisper_encoder(data: Path, folder: Path) -> None:
     feeds = [{"input_features": features} for features in whisper_features(data)]
-    writing.write_parts(folder, feeds)
+    writing.write_parts(folder, feeds, WHISPER_CALIBRATION_CLIPS)
     encoder = transformers.WhisperModel.from_pretrained(WHISPER).encoder
     network = writing.Network(encoder, feeds[0], ["last_hidden_state"], {})
     writing.export_torchscript(network, folder)
@@ -43,11 +45,11 @@ class WhisperDecoder(torch.nn.Module):
 
 
 def whisper_decoder(data: Path, folder: Path) -> None:
-    """Each feed is a clip's encoding with its transcript."""
+    """Each feed is a clip's encoding with its transcript. The vocabulary lists the text tokens."""
     whisper = transformers.WhisperForConditionalGeneration.from_pretrained(WHISPER).eval()
     tokenizer = transformers.AutoTokenizer.from_pretrained(WHISPER)
     tokenizer.set_prefix_tokens(language="english", task="transcribe")
-    texts = [text for _, text in samples.read_speech(data, CLIPS)]
+    texts = [text for _, text in samples.read_speech(data)]
     feeds = []
     for features, text in zip(whisper_features(data), texts, strict=True):
         with torch.no_grad():
@@ -55,7 +57,10 @@ def whisper_decoder(data: Path, folder: Path) -> None:
         tokens = tokenizer(" " + text, return_tensors="np")["input_ids"]
         states = np.ascontiguousarray(encoded.numpy())
         feeds.append({"input_ids": tokens, "encoder_hidden_states": states})
-    writing.write_parts(folder, feeds)
+    writing.write_parts(folder, feeds, WHISPER_CALIBRATION_CLIPS)
+    writing.write_labels(folder, texts[WHISPER_CALIBRATION_CLIPS:])
+    pieces = [tokenizer.decode([token]) for token in range(tokenizer.eos_token_id)]
+    (folder / "vocabulary.json").write_text(json.dumps(pieces))
     axes = {"input_ids": {1: "sequence"}}
     network = writing.Network(WhisperDecoder(whisper), feeds[0], ["logits"], axes)
     writing.export_dynamo(network, folder)

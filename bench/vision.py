@@ -14,6 +14,7 @@ from oracle import Tensors
 
 IMAGENET_MEAN = [0.485, 0.456, 0.406]
 IMAGENET_STD = [0.229, 0.224, 0.225]
+VIT_EVALUATION_PHOTOS = 300
 
 
 def imagenet_feeds(photos: Iterable[Path]) -> Iterator[Tensors]:
@@ -28,7 +29,7 @@ def link_imagenet_feeds(data: Path, folder: Path) -> None:
         calibration, evaluation = samples.split_photos(data)
         writing.write_feeds(common / "calib", imagenet_feeds(calibration))
         writing.write_feeds(common / "eval", imagenet_feeds(evaluation))
-        labels.write_text("".join(f"{label}\n" for label in evaluation.values()))
+        writing.write_labels(common, evaluation.values())
     for name in ("calib", "eval", labels.name):
         (folder / name).symlink_to(Path("..", common.name, name))
 
@@ -53,6 +54,12 @@ def resnet18_dynamo(data: Path, folder: Path) -> None:
     writing.export_dynamo(load_resnet18(), folder)
 
 
+def resnet50(data: Path, folder: Path) -> None:
+    link_imagenet_feeds(data, folder)
+    module = transformers.ResNetForImageClassification.from_pretrained("microsoft/resnet-50")
+    writing.export_torchscript(classifier(module), folder)
+
+
 def mobilenetv2(data: Path, folder: Path) -> None:
     """Seeded random weights: good for measuring time and memory, useless for accuracy."""
     link_imagenet_feeds(data, folder)
@@ -68,10 +75,10 @@ def mobilenetv2(data: Path, folder: Path) -> None:
 
 def vit(data: Path, folder: Path) -> None:
     calibration, evaluation = samples.split_photos(data)
-    photos = calibration[:: len(calibration) // writing.CALIBRATION_FEEDS]
-    photos += list(evaluation)[:: len(evaluation) // writing.EVALUATION_FEEDS]
+    judged = samples.spread(list(evaluation), VIT_EVALUATION_PHOTOS)
     half = [0.5] * 3
-    feeds = [{"pixel_values": samples.read_photo(path, half, half)} for path in photos]
-    writing.write_parts(folder, feeds)
+    feeds = [{"pixel_values": samples.read_photo(p, half, half)} for p in calibration + judged]
+    writing.write_parts(folder, feeds, len(calibration))
+    writing.write_labels(folder, (evaluation[path] for path in judged))
     module = transformers.ViTForImageClassification.from_pretrained("google/vit-base-patch16-224")
     writing.export_dynamo(classifier(module, "pixel_values"), folder)

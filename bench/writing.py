@@ -39,13 +39,18 @@ class Network:
 def write_feeds(folder: Path, feeds: Iterable[Tensors]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for index, feed in enumerate(feeds):
-        np.savez(folder / f"{index:03}.npz", allow_pickle=False, **feed)
+        np.savez(folder / f"{index:04}.npz", allow_pickle=False, **feed)
 
 
-def write_parts(folder: Path, feeds: list[Tensors]) -> None:
+def write_parts(folder: Path, feeds: list[Tensors], calibration: int = CALIBRATION_FEEDS) -> None:
     """The first feeds are for calibration and the rest for evaluation."""
-    write_feeds(folder / "calib", feeds[:CALIBRATION_FEEDS])
-    write_feeds(folder / "eval", feeds[CALIBRATION_FEEDS:])
+    write_feeds(folder / "calib", feeds[:calibration])
+    write_feeds(folder / "eval", feeds[calibration:])
+
+
+def write_labels(folder: Path, labels: Iterable[object]) -> None:
+    """The right answers for the evaluation feeds, one on a line."""
+    (folder / "labels.txt").write_text("".join(f"{label}\n" for label in labels), encoding="utf-8")
 
 
 def export_torchscript(network: Network, folder: Path) -> None:
