@@ -18,6 +18,7 @@ enum {
 };
 
 static const double MUCH_CLIPPED = 0.001;
+static const double POOR_EQUAL_SHARE = 0.9;
 
 static const char STAY_FLOAT[] = "null";
 static const char WEIGHTS_ONLY[] = "{activation: null}";
@@ -373,24 +374,33 @@ static const struct {
     {"saturation", find_saturation, false},
 };
 
-static void warn_of_outputs(const qt_report *report) {
+static void warn_of_poor_sqnr(const qt_report *report) {
+    const qt_output_row *worst = qt_worst_output(report);
+    size_t poor = 0;
+    for (size_t index = 0; index < report->outputs.count; index++) {
+        poor += report->outputs.items[index].sqnr_db < QT_POOR_DB;
+    }
+    if (poor) {
+        const char *others =
+            qt_format(report->arena, " (%zu outputs are under %d dB)", poor, QT_POOR_DB);
+        qt_warn("POOR ACCURACY: output '%s' has an SQNR of only %.1f dB%s, so the quantized model "
+                "may behave differently; the report's findings say what to try",
+                worst->name, worst->sqnr_db, poor > 1 ? others : "");
+    }
+}
+
+static void warn_of_other_faults(const qt_report *report) {
     size_t warned = 0;
     for (size_t index = 0; index < report->outputs.count && warned < MOST_WARNED_OUTPUTS; index++) {
         const qt_output_row *output = &report->outputs.items[index];
         if (*output->problem) {
             qt_warn("output '%s': %s", output->name, output->problem);
-        } else if (output->sqnr_db < QT_POOR_DB) {
-            qt_warn(
-                "POOR ACCURACY: output '%s' has an SQNR of only %.1f dB, so the quantized model "
-                "may behave differently; the report's findings say what to try",
-                output->name, output->sqnr_db);
-        } else if (output->equal_share < 0.9) {
+            warned++;
+        } else if (output->equal_share < POOR_EQUAL_SHARE) {
             qt_warn("POOR ACCURACY: only %.1f%% of output '%s' equals the float model's",
                     100 * output->equal_share, output->name);
-        } else {
-            continue;
+            warned++;
         }
-        warned++;
     }
 }
 
@@ -413,5 +423,5 @@ void qt_add_findings(qt_report *report) {
         }
     }
     report->suggested_qconfig = qt_advice_text(arena, &suggested, report->qconfig);
-    warn_of_outputs(report);
+    warn_of_other_faults(report); warn_of_poor_sqnr(report);
 }
