@@ -285,7 +285,7 @@ def labelled(qtool):
         ",label\n0,0\n1,1\n2,0\n3,3\n",
         "file\tlabel\tname\nx/0003.JPEG\t3\td\n0000.npz\t0\ta\n0001.png\t1\tb\n0002\t0\tc\nz.png\t1\te\n",
         'My labels;;\n;;\nClass;File name;\n3;"C:\\data\\0003.npz";\n'
-        '0;0000.npz\n1;0001.npz\n0;0002.npz',
+        "0;0000.npz\n1;0001.npz\n0;0002.npz",
         "0003.npz 3\n0000.npz 0\n0001.npz 1\n0002.npz 0\n",
     ],
 )

@@ -6,7 +6,7 @@ import pytest
 from onnx import numpy_helper
 from support import oracle
 from support.builder import Builder
-from support.reports import CNN_LAYERS, by_name, dense_chain, read_report, small_cnn
+from support.reports import CNN_LAYERS, by_name, dense_chain, read_report, rotations, small_cnn
 
 
 def outputs_of(model, feeds, name="y"):
@@ -134,12 +134,7 @@ def test_a_damaged_layer_ranks_first_and_the_suggestion_mends_it(qtool, victim, 
 
 
 def test_a_long_model_has_estimates_and_its_damaged_layer_is_measured(qtool):
-    net = Builder()
-    value = net.input("x", [1, 8])
-    for index in range(700):
-        rotation = np.linalg.qr(net.normal(8, 8))[0].astype(np.float32)
-        value = net.MatMul(value, rotation, name=f"layer{index}")
-    net.output(value, 2)
+    net = rotations(700, 1, 8)
     qconfig = rules(f"layer300: {DAMAGE['coarse']}")
     report = read_report(qtool.quantize(net.model(), net.feeds(4), qconfig))
     worst = by_name(report["layers"])["layer300"]
@@ -307,11 +302,7 @@ def test_weights_that_would_saturate(qtool):
 
 @pytest.mark.parametrize("qconfig", ["minmax", "w4g128"])
 def test_an_error_that_is_spread_out_gets_a_rule_for_the_whole_model(qtool, qconfig):
-    net = Builder()
-    value = net.input("x", [16, 32])
-    for _ in range(40):
-        value = net.MatMul(value, np.linalg.qr(net.normal(32, 32))[0].astype(np.float32))
-    net.output(value, 2)
+    net = rotations(40, 16, 32)
     feeds = net.feeds(4)
     _, report = evaluate(qtool, net, feeds, feeds, qconfig)
     assert "No layer stands out" in finding(report, "worst_layers")["message"]

@@ -6,12 +6,19 @@ import shutil
 import unicodedata
 import xml.etree.ElementTree as ElementTree
 
-import numpy as np
 import pytest
 import yaml
 from support.browser import Browser
 from support.builder import Builder
-from support.reports import CNN_LAYERS, HOSTILE_NAMES, by_name, dense_chain, read_report, small_cnn
+from support.reports import (
+    CNN_LAYERS,
+    HOSTILE_NAMES,
+    by_name,
+    dense_chain,
+    read_report,
+    rotations,
+    small_cnn,
+)
 
 FORMS = ["json", "html", "md", "csv", "xml"]
 COARSE = "{activation: {observer: fixed, min: -200, max: 200}}"
@@ -185,12 +192,7 @@ def test_a_page_without_measurements(qtool, page):
 
 
 def test_a_thousand_layers(qtool, page):
-    net = Builder()
-    value = net.input("x", [1, 4])
-    for index in range(1000):
-        rotation = np.linalg.qr(net.normal(4, 4))[0].astype(np.float32)
-        value = net.MatMul(value, rotation, name=f"layer{index}")
-    net.output(value, 2)
+    net = rotations(1000, 1, 4)
     qtool.quantize(net.model(), net.feeds(2), "minmax", "--report", "report.html")
     browser = page()
     assert browser.evaluate("document.querySelectorAll('*').length") < 25_000

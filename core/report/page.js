@@ -142,7 +142,7 @@ function details(layer) {
   const span = (low, high) => low !== null && `${number(low)} to ${number(high)}`;
   const facts = {
     Module: layer.module,
-    Rule: layer.rule,
+    Rule: layer.rule === '""' ? '"", for the whole model' : layer.rule,
     Status: words(layer.status, layer.reason),
     Kernel: layer.has_integer_kernel ? "integer" : layer.kernel_reason,
     Weights: words(weight.dtype, weight.granularity, weight.observer,
@@ -289,7 +289,7 @@ function showPlot() {
   const thick = Math.min(Math.max(0.7 * step, 2), 40);
   const bars = layers.map((layer, index) =>
     `M${x(index) - thick / 2} ${base}v${(-32 * layer.error_share) / largest}h${thick}V${base}z`);
-  const every = Math.ceil(48 / step);
+  const every = [1, 2, 5, 10, 20, 50, 100].find((gap) => gap * step >= 48) ?? Math.ceil(48 / step);
   const named = layers.every((layer) => 7 * layer.name.length < step);
   const numbers = layers.map((layer, index) => (named || (index + 1) % every === 0) &&
     svg("text", { x: x(index), y: base + 14, "text-anchor": "middle" },

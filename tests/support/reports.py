@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import jsonschema
+import numpy as np
 
 from support.builder import Builder
 
@@ -62,6 +63,17 @@ def dense_chain(names, width=16, output="y"):
     for name in names[:-1]:
         value = net.Relu(net.Gemm(value, net.weight(width, width), net.normal(width), name=name))
     net.output(net.Gemm(value, net.weight(width, width), name=names[-1], outputs=[output]), 2)
+    return net
+
+
+def rotations(count, rows, width):
+    """A chain of MatMuls that keeps the size of its values, however long it is."""
+    net = Builder()
+    value = net.input("x", [rows, width])
+    for index in range(count):
+        rotation = np.linalg.qr(net.normal(width, width))[0].astype(np.float32)
+        value = net.MatMul(value, rotation, name=f"layer{index}")
+    net.output(value, 2)
     return net
 
 
