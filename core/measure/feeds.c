@@ -70,7 +70,7 @@ static qt_status take_sample(const qt_pair *pair, const qt_tensor *tensor, qt_te
         *sample = qt_tensor_share(tensor);
         return QT_OK;
     }
-    int64_t stride = qt_divide_up(count, most);
+    int64_t stride = QT_MAX(qt_divide_up(count, most), 2);
     while (shares_factor(count, stride)) { /* or it would miss whole channels */
         stride++;
     }

@@ -47,6 +47,10 @@ static qt_dtype dtype_of_codes(const qt_value *codes, const qt_tensor *zero_poin
     return known ? known : QT_UINT8;
 }
 
+static bool can_hold_codes(qt_dtype dtype) {
+    return qt_traits(dtype)->bits <= (qt_is_integer(dtype) ? 32 : qt_is_float(dtype) ? 8 : -1);
+}
+
 qt_site qt_site_of(qt_arena *arena, qt_value *codes, const qt_value *scale,
                    const qt_value *zero_point, int64_t axis, int64_t block) {
     const qt_tensor *scales = qt_value_constant(scale);
@@ -61,8 +65,7 @@ qt_site qt_site_of(qt_arena *arena, qt_value *codes, const qt_value *scale,
     qt_dtype dtype = dtype_of_codes(codes, zeros);
     qt_tensor *owned = qt_arena_tensors(arena, 2);
     qt_error ignored;
-    if ((!is_single && (axis < 0 || axis >= QT_MAX_RANK || block < 0)) ||
-        qt_traits(dtype)->kind == QT_KIND_OPAQUE ||
+    if ((!is_single && (axis < 0 || axis >= QT_MAX_RANK || block < 0)) || !can_hold_codes(dtype) ||
         qt_tensor_cast(scales, QT_FLOAT32, &owned[0], &ignored) != QT_OK) {
         return (qt_site){0};
     }

@@ -118,7 +118,8 @@ static qt_layer_row layer_row(const qt_measurement *measurement, size_t index) {
         .activation = activation_row(twin, &figures->input),
         .sqnr_db = qt_sqnr_db(&figures->gathered),
         .own_sqnr_db = qt_sqnr_db(&figures->own),
-        .error_share_is_estimated = isnan(figures->damage) ? NAN : figures->damage_is_estimated,
+        .error_share_is_estimated =
+            isnan(figures->damage) ? NAN : (double)figures->damage_is_estimated,
         .error_rank = NAN,
         .parameters = (double)layer->parameters,
         .float_bytes = float_bytes_of(layer),
