@@ -8,10 +8,7 @@
 #pragma weak qt_equalize
 #pragma weak qt_smoothquant
 #pragma weak qt_awq
-#pragma weak qt_search_ranges
-#pragma weak qt_gptq
 #pragma weak qt_finetune
-#pragma weak qt_correct_biases
 
 static const struct {
     qt_rewriter *rewrite;

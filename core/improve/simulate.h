@@ -11,6 +11,14 @@ qt_status qt_round_activation(const qt_activation *activation, const qt_tensor *
 /* As DynamicQuantizeLinear does, to the tensor's own range. Likewise. */
 qt_status qt_round_dynamically(const qt_tensor *values, qt_tensor *rounded, qt_error *error);
 
+/* What the nearest codes stand for. */
+qt_status qt_round_to_codes(const qt_tensor *values, const qt_encoding *encoding,
+                            qt_tensor *rounded, qt_error *error);
+
+/* Adds a number for each output channel to the bias, as it now stands, of a layer that takes one.
+ */
+qt_status qt_shift_bias(qt_layer *layer, const float *shifts, qt_error *error);
+
 /* What the codes stand for, in the shape that the model stores. */
 qt_status qt_decoded_weight(const qt_weight *weight, qt_tensor *values, qt_error *error);
 
