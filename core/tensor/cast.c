@@ -92,6 +92,18 @@ void qt_load_integers(const qt_tensor *tensor, int64_t first, int64_t count, int
     }
 }
 
+static void load_halves_as_doubles(const qt_tensor *tensor, int64_t first, int64_t count,
+                                   double *values) {
+    float floats[CHUNK];
+    for (int64_t done = 0; done < count; done += CHUNK) {
+        int64_t size = QT_MIN(CHUNK, count - done);
+        qt_load_floats(tensor, first + done, size, floats);
+        for (int64_t index = 0; index < size; index++) {
+            values[done + index] = floats[index];
+        }
+    }
+}
+
 void qt_load_doubles(const qt_tensor *tensor, int64_t first, int64_t count, double *values) {
     qt_dtype dtype = tensor->dtype;
     if (dtype == QT_FLOAT32) {
@@ -100,6 +112,8 @@ void qt_load_doubles(const qt_tensor *tensor, int64_t first, int64_t count, doub
         LOAD_RUN(double, double)
     } else if (dtype == QT_UINT64) {
         LOAD_RUN(uint64_t, double)
+    } else if (qt_is_half(dtype)) {
+        load_halves_as_doubles(tensor, first, count, values);
     } else {
         bool is_narrow = qt_is_float(dtype);
         int64_t codes[CHUNK];
@@ -117,6 +131,11 @@ void qt_load_doubles(const qt_tensor *tensor, int64_t first, int64_t count, doub
 void qt_load_floats(const qt_tensor *tensor, int64_t first, int64_t count, float *values) {
     if (tensor->dtype == QT_FLOAT32) {
         LOAD_RUN(float, float)
+        return;
+    }
+    if (qt_is_half(tensor->dtype)) {
+        qt_halves_decode(tensor->dtype, (const char *)tensor->data + first * sizeof(uint16_t),
+                         count, values);
         return;
     }
     double wide[CHUNK];
@@ -165,6 +184,10 @@ void qt_store_integers(qt_tensor *tensor, int64_t first, int64_t count, const in
 }
 
 void qt_store_floats(qt_tensor *tensor, int64_t first, int64_t count, const float *values) {
+    if (qt_is_half(tensor->dtype)) {
+        qt_halves_encode(tensor->dtype, values, count, (uint16_t *)tensor->data + first);
+        return;
+    }
     double wide[CHUNK];
     for (int64_t done = 0; done < count; done += CHUNK) {
         int64_t size = QT_MIN(CHUNK, count - done);
@@ -201,12 +224,20 @@ qt_status qt_tensor_cast(const qt_tensor *source, qt_dtype dtype, qt_tensor *res
     QT_TRY(qt_tensor_create(result, dtype, source->shape, error));
     bool stays_integer = qt_is_integer(source->dtype) && qt_is_integer(dtype);
     int64_t count = qt_tensor_count(source);
+    if (dtype == QT_FLOAT32) {
+        qt_load_floats(source, 0, count, result->data);
+        return QT_OK;
+    }
     for (int64_t done = 0; done < count; done += CHUNK) {
         int64_t size = QT_MIN(CHUNK, count - done);
         if (stays_integer) {
             int64_t integers[CHUNK];
             qt_load_integers(source, done, size, integers);
             qt_store_integers(result, done, size, integers);
+        } else if (source->dtype == QT_FLOAT32) {
+            float floats[CHUNK];
+            qt_load_floats(source, done, size, floats);
+            qt_store_floats(result, done, size, floats);
         } else {
             double doubles[CHUNK];
             qt_load_doubles(source, done, size, doubles);

@@ -6,6 +6,8 @@
 enum {
     FLOAT_MANTISSA_BITS = 23,
     FLOAT_BIAS = 127,
+    INFINITE = 0x7f800000,
+    QUIET_NAN = 0x7fc00000,
     NO_CODE = 0, /* code 0 is always the number zero */
 };
 
@@ -85,4 +87,69 @@ uint32_t qt_narrow_encode(qt_dtype dtype, float value, bool saturate) {
         return sign | format->largest;
     }
     return sign | (format->infinity == NO_CODE ? format->nan : format->infinity);
+}
+
+/* The rest has no branches, so that its loops are vectorized. */
+
+static inline uint32_t choose(bool condition, uint32_t yes, uint32_t no) {
+    return no ^ ((yes ^ no) & -(uint32_t)condition);
+}
+
+static inline float decode_float16(uint32_t code) {
+    int32_t magnitude = (int32_t)(code & 0x7fff);
+    uint32_t bits = ((uint32_t)magnitude << 13) + (112U << FLOAT_MANTISSA_BITS);
+    bits = choose(magnitude < 0x400, to_bits((float)magnitude * 0x1p-24F), bits);
+    bits = choose(magnitude >= 0x7c00, choose(magnitude > 0x7c00, QUIET_NAN, INFINITE), bits);
+    return from_bits(bits | (code & 0x8000) << 16);
+}
+
+static inline float decode_bfloat16(uint32_t code) {
+    bool is_nan = (int32_t)(code & 0x7fff) > 0x7f80;
+    return from_bits(choose(is_nan, QUIET_NAN | (code & 0x8000) << 16, code << 16));
+}
+
+static inline uint16_t encode_float16(uint32_t bits) {
+    int32_t magnitude = (int32_t)(bits & INT32_MAX);
+    uint32_t rebiased = (uint32_t)magnitude - (112U << FLOAT_MANTISSA_BITS);
+    uint32_t code = (rebiased + 0xfff + (rebiased >> 13 & 1)) >> 13;
+    uint32_t small = to_bits(from_bits((uint32_t)magnitude) + 0.5F) - to_bits(0.5F);
+    code = choose(magnitude < (int32_t)to_bits(0x1p-14F), small, code);
+    code = choose(magnitude >= (int32_t)to_bits(0x1p16F), 0x7c00, code);
+    return (uint16_t)(choose(magnitude > INFINITE, 0x7e00, code) | (bits >> 16 & 0x8000));
+}
+
+static inline uint16_t encode_bfloat16(uint32_t bits) {
+    uint32_t magnitude = bits & INT32_MAX;
+    uint32_t code = (magnitude + 0x7fff + (magnitude >> 16 & 1)) >> 16;
+    return (uint16_t)(choose((int32_t)magnitude > INFINITE, 0x7fc0, code) | (bits >> 16 & 0x8000));
+}
+
+static inline uint16_t half_at(const char *codes, int64_t index) {
+    uint16_t code = 0;
+    memcpy(&code, codes + index * sizeof code, sizeof code);
+    return code;
+}
+
+void qt_halves_decode(qt_dtype dtype, const void *codes, int64_t count, float *values) {
+    if (dtype == QT_FLOAT16) {
+        for (int64_t index = 0; index < count; index++) {
+            values[index] = decode_float16(half_at(codes, index));
+        }
+        return;
+    }
+    for (int64_t index = 0; index < count; index++) {
+        values[index] = decode_bfloat16(half_at(codes, index));
+    }
+}
+
+void qt_halves_encode(qt_dtype dtype, const float *values, int64_t count, uint16_t *codes) {
+    if (dtype == QT_FLOAT16) {
+        for (int64_t index = 0; index < count; index++) {
+            codes[index] = encode_float16(to_bits(values[index]));
+        }
+        return;
+    }
+    for (int64_t index = 0; index < count; index++) {
+        codes[index] = encode_bfloat16(to_bits(values[index]));
+    }
 }

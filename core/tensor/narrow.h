@@ -10,4 +10,8 @@ float qt_narrow_decode(qt_dtype dtype, uint32_t code);
  * has nothing else; otherwise it gives infinity, or NaN where there is no infinity. */
 uint32_t qt_narrow_encode(qt_dtype dtype, float value, bool saturate);
 
+/* Runs of float16 or bfloat16, which may be unaligned, with the same results. */
+void qt_halves_decode(qt_dtype dtype, const void *codes, int64_t count, float *values);
+void qt_halves_encode(qt_dtype dtype, const float *values, int64_t count, uint16_t *codes);
+
 #endif

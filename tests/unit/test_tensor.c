@@ -5,6 +5,7 @@
 #include "core/tensor/narrow.h"
 
 #include <math.h>
+#include <string.h>
 
 static const qt_dtype narrow_types[] = {QT_FLOAT16,        QT_BFLOAT16,   QT_FLOAT8E4M3FN,
                                         QT_FLOAT8E4M3FNUZ, QT_FLOAT8E5M2, QT_FLOAT8E5M2FNUZ,
@@ -52,10 +53,32 @@ TEST(shapes_past_the_limit_are_refused_even_when_empty) {
     assert_int_equal(qt_shape_check(&QT_SHAPE(2, -1), &error), QT_BAD_INPUT);
 }
 
+TEST(runs_of_halves_convert_as_single_ones_do) {
+    static const qt_dtype types[] = {QT_FLOAT16, QT_BFLOAT16};
+    for (size_t type = 0; type < 2; type++) {
+        for (uint32_t code = 0; code <= UINT16_MAX; code++) {
+            float expected = qt_narrow_decode(types[type], code);
+            float actual = 0;
+            qt_halves_decode(types[type], &(uint16_t){(uint16_t)code}, 1, &actual);
+            assert_memory_equal(&actual, &expected, sizeof actual);
+        }
+        /* Every tie of either type, and its neighbours. */
+        for (uint32_t step = 0; step < 3U << 20; step++) {
+            uint32_t bits = (step / 3 << 12) + step % 3 - 1;
+            float value = 0;
+            uint16_t code = 0;
+            memcpy(&value, &bits, sizeof value);
+            qt_halves_encode(types[type], &value, 1, &code);
+            assert_int_equal(code, qt_narrow_encode(types[type], value, false));
+        }
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_narrow_code_round_trips_and_ties_go_to_even),
         cmocka_unit_test(float16_has_the_standard_codes),
+        cmocka_unit_test(runs_of_halves_convert_as_single_ones_do),
         cmocka_unit_test(int4_packs_the_first_element_low),
         cmocka_unit_test(shapes_past_the_limit_are_refused_even_when_empty),
     };

@@ -1,0 +1,1 @@
+$(BUILD)/core/tensor/%.o: QT_CFLAGS += -ftree-vectorize
