@@ -2,6 +2,7 @@
 
 #include "core/calib/methods.h"
 #include "core/calib/oddities.h"
+#include "core/data/padding.h"
 #include "core/graph/attribute.h"
 #include "core/interp/program.h"
 
@@ -67,6 +68,7 @@ void qt_stats_watch_all(qt_stats *stats, const qt_model *model) {
 typedef struct {
     qt_stats *stats;
     const qt_gathering *gathering;
+    const qt_graph *graph;
     const qt_program *program;
     qt_value_stats **watched; /* by value id */
     pthread_mutex_t feeds_lock;
@@ -75,12 +77,19 @@ typedef struct {
 typedef struct {
     qt_value_stats **watched;
     size_t feed;
+    qt_padding padding;
 } feed_tap;
 
 static qt_status see(void *context, const qt_value *value, qt_tensor *tensor, qt_error *error) {
     const feed_tap *tap = context;
     qt_value_stats *watched = tap->watched[value->id];
-    return watched ? qt_value_stats_see(watched, tensor, tap->feed, error) : QT_OK;
+    if (!watched) {
+        return QT_OK;
+    }
+    qt_tensor real = qt_without_padding(&tap->padding, tensor);
+    qt_status status = qt_value_stats_see(watched, &real, tap->feed, error);
+    qt_tensor_release(&real);
+    return status;
 }
 
 static qt_status visit(void *context, const qt_feed *feed, qt_tensor *outputs, int worker,
@@ -92,8 +101,12 @@ static qt_status visit(void *context, const qt_feed *feed, qt_tensor *outputs, i
     size_t index = qt_stats_add_feed(self->stats, self->gathering->source, feed, oddities);
     qt_kept_offer(&self->stats->kept, self->gathering->source, feed);
     pthread_mutex_unlock(&self->feeds_lock);
-    feed_tap tap = {self->watched, index};
-    return qt_program_run(self->program, feed->inputs, outputs, &(qt_tap){see, &tap}, error);
+    qt_arena scratch = {0};
+    feed_tap tap = {self->watched, index, qt_padding_of(&scratch, self->graph, feed)};
+    qt_status status =
+        qt_program_run(self->program, feed->inputs, outputs, &(qt_tap){see, &tap}, error);
+    qt_arena_free(&scratch);
+    return status;
 }
 
 static bool wants_pause(void *context) {
@@ -109,7 +122,7 @@ static qt_status pause_gathering(void *context, qt_position next, qt_error *erro
 qt_status qt_stats_gather(qt_stats *stats, const qt_model *model, qt_dataset *dataset,
                           const qt_gathering *gathering, qt_error *error) {
     qt_arena scratch = {0}; /* the packed weights are not needed afterwards */
-    gatherer self = {stats, gathering, .feeds_lock = PTHREAD_MUTEX_INITIALIZER};
+    gatherer self = {stats, gathering, model->graph, .feeds_lock = PTHREAD_MUTEX_INITIALIZER};
     self.watched = QT_NEW_ARRAY(&scratch, qt_value_stats *, model->values.count);
     for (size_t id = 0; id < model->values.count; id++) {
         self.watched[id] = qt_map_get(&stats->by_name, model->values.items[id]->name);

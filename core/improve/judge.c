@@ -3,6 +3,7 @@
 #include "core/base/checked.h"
 #include "core/base/threads.h"
 #include "core/calib/choose.h"
+#include "core/data/padding.h"
 #include "core/interp/program.h"
 #include "core/lower/lower.h"
 #include "core/measure/classes.h"
@@ -127,12 +128,15 @@ static qt_status run_quantized(void *context, size_t feed, qt_error *error) {
     qt_tensor *outputs = qt_arena_tensors(&scratch, judge->output_count);
     qt_status status =
         qt_program_run(work->program, judge->judged.feeds[feed].inputs, outputs, NULL, error);
+    qt_padding padding = qt_padding_of(&scratch, judge->model->graph, &judge->judged.feeds[feed]);
     for (size_t index = 0; status == QT_OK && index < judge->output_count; index++) {
-        const qt_tensor *expected = &judge->expected[feed * judge->output_count + index];
+        const qt_tensor *expected =
+            qt_real_part(&scratch, &padding, &judge->expected[feed * judge->output_count + index]);
+        const qt_tensor *actual = qt_real_part(&scratch, &padding, &outputs[index]);
         qt_outcome *outcome = &work->outcomes[feed * judge->output_count + index];
-        qt_difference_add(&outcome->difference, expected, &outputs[index]);
-        count_agreement(&scratch, judge->model->graph->outputs.items[index], expected,
-                        &outputs[index], outcome);
+        qt_difference_add(&outcome->difference, expected, actual);
+        count_agreement(&scratch, judge->model->graph->outputs.items[index], expected, actual,
+                        outcome);
     }
     qt_arena_free(&scratch);
     return status;

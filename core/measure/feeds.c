@@ -1,6 +1,7 @@
 /* The first stage: both whole models on every feed. All that a feed adds to the measurement merges
  * exactly, so the threads may finish in any order. */
 #include "core/base/checked.h"
+#include "core/data/padding.h"
 #include "core/measure/pool.h"
 #include "core/measure/session.h"
 #include "core/plan/regions.h"
@@ -52,6 +53,7 @@ typedef struct {
 typedef struct {
     comparison *whole;
     qt_arena scratch;
+    qt_padding padding;
     layer_run *layers;
     qt_output_figures *outputs;
     qt_accuracy accuracy;
@@ -83,10 +85,19 @@ static qt_status take_sample(const qt_pair *pair, const qt_tensor *tensor, qt_te
     return QT_OK;
 }
 
+static qt_status sample_real_part(const feed_run *run, const qt_tensor *tensor, qt_tensor *sample,
+                                  qt_error *error) {
+    qt_tensor real = qt_without_padding(&run->padding, tensor);
+    qt_status status = take_sample(run->whole->pair, &real, sample, error);
+    qt_tensor_release(&real);
+    return status;
+}
+
 static void see_input(feed_run *run, size_t layer, const qt_tensor *tensor) {
     comparison *whole = run->whole;
     qt_arena scratch = {0};
-    qt_spread spread = qt_spread_of(&scratch, &whole->pair->twins[layer], tensor);
+    qt_spread spread = qt_spread_of(&scratch, &whole->pair->twins[layer],
+                                    qt_real_part(&scratch, &run->padding, tensor));
     run->layers[layer].input = tensor->shape;
     pthread_mutex_lock(&whole->lock);
     qt_spread_merge(whole->keeper, &whole->session->measurement->layers[layer].input, &spread);
@@ -118,7 +129,7 @@ static qt_status see_reference(void *context, const qt_value *value, qt_tensor *
         waiting->shapes = QT_NEW_ARRAY(&run->scratch, qt_shape, trips);
     }
     waiting->shapes[waiting->kept] = tensor->shape;
-    return take_sample(pair, tensor, &waiting->samples[waiting->kept++], error);
+    return sample_real_part(run, tensor, &waiting->samples[waiting->kept++], error);
 }
 
 static qt_status compare_layer(qt_arena *scratch, feed_run *run, const qt_twin *twin,
@@ -130,7 +141,7 @@ static qt_status compare_layer(qt_arena *scratch, feed_run *run, const qt_twin *
     }
     qt_tensor *actual = qt_arena_tensors(scratch, 2);
     QT_TRY(qt_site_read(&twin->output.site, tensor, &actual[0], error));
-    QT_TRY(take_sample(run->whole->pair, &actual[0], &actual[1], error));
+    QT_TRY(sample_real_part(run, &actual[0], &actual[1], error));
     qt_difference_add_within(&waiting->gathered, &waiting->samples[trip], &actual[1],
                              qt_useful_range(twin->output.reference));
     qt_tensor_release(&waiting->samples[trip]);
@@ -154,6 +165,10 @@ static qt_status compare_output(feed_run *run, const qt_feed *feed, size_t index
     const qt_session *session = run->whole->session;
     const qt_value *output = qt_program_outputs(session->reference).items[index];
     qt_output_figures *figures = &run->outputs[index];
+    if (!session->request->labels) { /* which count every row */
+        expected = qt_real_part(&run->scratch, &run->padding, expected);
+        actual = qt_real_part(&run->scratch, &run->padding, actual);
+    }
     qt_difference_add(&figures->difference, expected, actual);
     qt_decisions wanted = qt_decisions_of(&run->scratch, output, expected);
     qt_decisions found = qt_decisions_of(&run->scratch, output, actual);
@@ -252,6 +267,7 @@ static qt_status visit(void *context, const qt_feed *feed, qt_tensor *outputs, i
     (void)worker;
     comparison *whole = context;
     feed_run run = {whole};
+    run.padding = qt_padding_of(&run.scratch, whole->pair->reference->graph, feed);
     run.layers = QT_NEW_ARRAY(&run.scratch, layer_run, whole->pair->count);
     run.outputs = QT_NEW_ARRAY(&run.scratch, qt_output_figures, whole->session->output_count);
     qt_status status = run_both(&run, feed, outputs, error);
