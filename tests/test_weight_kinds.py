@@ -37,6 +37,16 @@ def check_each_channel(result, axis):
     assert min(oracle.sqnr(expected[:, c], actual[:, c]) for c in range(CHANNELS)) > 28
 
 
+@pytest.mark.parametrize("length", [16, 128, 200])
+@pytest.mark.parametrize("options", [[], ["--debug"]])
+def test_vector_weight_in_one_group_or_more(qtool, length, options):
+    net = Builder()
+    net.output(net.MatMul(net.input("x", [32, length]), net.normal(length)), 1)
+    result = Quantized(qtool, net.model(), [], "w4g128", *options)
+    assert result.statuses() == {"weight_only"}
+    assert result.sqnr(net.feeds(4)) > 13
+
+
 HIDDEN = {
     "constant": lambda net, w: net.Constant(value=numpy_helper.from_array(w)),
     "identity": lambda net, w: net.Identity(w),

@@ -14,6 +14,11 @@ static qt_tensor stored_form(const qt_weight *weight, const qt_tensor *codes) {
 }
 
 static void set_axis(qt_node *node, const qt_encoding *encoding) {
+    /* ONNX Runtime takes a vector of one scale for the whole tensor's, and then refuses blocks. */
+    if (encoding->block && encoding->scales.shape.rank == 1 &&
+        qt_tensor_count(&encoding->scales) == 1) {
+        return;
+    }
     if (encoding->axis != QT_NO_AXIS) {
         qt_attribute_set_int(node, "axis", encoding->axis);
     }
