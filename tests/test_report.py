@@ -252,6 +252,19 @@ def test_masks_and_discarded_nan_are_left_out(qtool):
         assert figure["sqnr_db"] == pytest.approx(oracle.sqnr(want, got), abs=0.1)
 
 
+@pytest.mark.parametrize("value", [np.nan, 1.0])
+def test_non_finite_input_of_a_dynamic_layer(qtool, value):
+    net = Builder()
+    product = net.MatMul(net.input("x", [4, 16]), net.weight(16, 8))
+    net.output(net.Where(np.arange(4)[:, None] < 3, product, np.float32(0)), 2)
+    feeds = net.feeds(2)
+    feeds[0]["x"][3] = value
+    report = read_report(
+        qtool.quantize(net.model(), [], "dynamic", "--eval", qtool.save_feeds(feeds))
+    )
+    assert any("taken at run time" in text for text in report["warnings"]) == np.isnan(value)
+
+
 def test_dominant_channels(qtool):
     net = Builder()
     sizes = np.where(np.arange(32) == 3, 200, 1).astype(np.float32)

@@ -89,6 +89,7 @@ qt_spread qt_spread_of(qt_arena *arena, const qt_twin *twin, const qt_tensor *in
             }
         }
         spread.count += (uint64_t)kept;
+        spread.others += (uint64_t)(count - kept);
         if (spread.has_range) {
             count_into_bins(&spread, values, kept);
         }
@@ -103,6 +104,7 @@ void qt_spread_merge(qt_arena *arena, qt_spread *sum, const qt_spread *part) {
     }
     sum->clipped += part->clipped;
     sum->count += part->count;
+    sum->others += part->others;
     sum->seen.min = fminf(sum->seen.min, part->seen.min);
     sum->seen.max = fmaxf(sum->seen.max, part->seen.max);
     if (!sum->peaks && part->peaks) { /* the weight fixes the number of channels */

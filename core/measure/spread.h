@@ -17,6 +17,7 @@ typedef struct {
     uint64_t bins[QT_SPREAD_BINS];
     uint64_t clipped;
     uint64_t count; /* of values that are finite and not masks */
+    uint64_t others;
     qt_range seen;
     float *peaks; /* each channel's largest magnitude */
     size_t channels;

@@ -153,6 +153,28 @@ static const char *find_split_regions(qt_draft *found) {
                            qt_picked_names(found));
 }
 
+static bool ranges_over_non_finite(const qt_report *report, const qt_layer_row *row) {
+    (void)report;
+    return row->twin->mode == QT_MODE_DYNAMIC && row->figures->input.others;
+}
+
+/* The interpreter's range passes over NaN, so the figures do not show this harm. */
+static const char *find_non_finite_input(qt_draft *found) {
+    if (!qt_pick_where(found, ranges_over_non_finite)) {
+        return NULL;
+    }
+    for (size_t index = 0; index < found->rows.count; index++) {
+        qt_advise_exact_input(found, found->rows.items[index], QT_WEIGHTS_ONLY);
+    }
+    const char *text =
+        qt_format(found->arena,
+                  "NaN, infinity or a mask reaches %s, and spoils a range that is taken at run "
+                  "time: the error can be far larger than measured here. Keep that input in float.",
+                  qt_picked_names(found));
+    qt_warn("%s", text);
+    return text;
+}
+
 static bool is_depthwise(const qt_layer *layer) {
     return qt_node_is(layer->node, "Conv") && layer->stored->constant.shape.dims[1] == 1 &&
            qt_attribute_int(layer->node, "group", 1) == layer->stored->constant.shape.dims[0];
@@ -199,6 +221,7 @@ static const struct {
     {"worst_layers", qt_find_culprits, true},
     {"error_between_layers", qt_find_error_between_layers, false},
     {"dominant_channels", find_dominant_channels, true},
+    {"non_finite_input", find_non_finite_input, true},
     {"out_of_range", find_data_out_of_range, false},
     {"never_calibrated", find_uncalibrated, false},
     {"split_region", find_split_regions, false},
