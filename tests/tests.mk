@@ -7,7 +7,7 @@ PYTHON ?= python3
 PYTEST_FLAGS ?= -q -n auto
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 
-.PHONY: test unit sanitize lint
+.PHONY: test test-optional unit sanitize lint
 
 $(VENV)/ready: tests/requirements.txt
 	$(PYTHON) -m venv $(VENV)
@@ -27,6 +27,16 @@ unit: $(UNIT_TESTS) | $(BUILD)/rewrite
 
 test: unit $(BUILD)/qtool $(VENV)/ready
 	QTOOL=$(BUILD)/qtool $(VENV)/bin/python -m pytest $(PYTEST_FLAGS)
+
+# Other runtimes, in an environment of their own. OpenVINO's telemetry package is kept out of it.
+$(BUILD)/optional-venv/ready: tests/optional/requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --requirement $<
+	$(@D)/bin/pip uninstall --quiet --yes openvino-telemetry
+	touch $@
+
+test-optional: $(BUILD)/qtool $(BUILD)/optional-venv/ready
+	QTOOL=$(BUILD)/qtool $(BUILD)/optional-venv/bin/python -m pytest -q -rs tests/optional
 
 sanitize:
 	$(MAKE) BUILD=$(BUILD)/sanitize CFLAGS="-O1 -g1 $(SANITIZERS)" test
