@@ -3,12 +3,17 @@
 BENCH_CACHE ?= $(BUILD)/bench
 BENCH_DATA ?= ../shared/data
 BENCH_ZOO ?= $(wildcard ../shared/zoo)
+BENCH_CASES ?= ../shared/cases
 BENCH_ENV ?= $(BUILD)/bench-env
+BENCH_NNCF ?= $(BUILD)/bench-nncf
 BENCH_FLAGS ?=
 
 BENCH_EXPORT = $(BENCH_ENV)/bin/python bench/export.py --cache $(BENCH_CACHE) --data $(BENCH_DATA)
 BENCH_OPTIONS = --qtool $(BUILD)/qtool --cache $(BENCH_CACHE) $(BENCH_FLAGS)
+BENCH_TABLE_OPTIONS = --nncf $(BENCH_NNCF) --torch $(BENCH_ENV) $(BENCH_OPTIONS)
+bench_models = $(patsubst %,$(BENCH_CACHE)/%/model.onnx,$(1))
 
+.PHONY: bench-vision bench-transformers bench-presets
 .PHONY: bench bench-models bench-memory bench-export
 
 bench: $(BUILD)/qtool $(VENV)/ready $(BENCH_CACHE)/resnet18/model.onnx
@@ -20,6 +25,19 @@ bench-models: $(BUILD)/qtool $(VENV)/ready bench-export
 bench-memory: $(BUILD)/qtool $(VENV)/ready $(BENCH_CACHE)/mobilenetv2/model.onnx
 	$(VENV)/bin/python bench/memory.py $(BENCH_OPTIONS)
 
+bench-vision: $(BUILD)/qtool $(VENV)/ready $(call bench_models,resnet18 resnet50) \
+		| $(BENCH_NNCF)/ready
+	@$(VENV)/bin/python bench/vision_table.py $(BENCH_TABLE_OPTIONS)
+
+bench-transformers: $(BUILD)/qtool $(VENV)/ready $(call bench_models,distilbert minilm vit \
+		distilgpt2-plain smollm2 whisper-encoder whisper-decoder) \
+		| $(BENCH_NNCF)/ready $(BENCH_ENV)/ready
+	@$(VENV)/bin/python bench/transformer_table.py $(BENCH_TABLE_OPTIONS)
+
+bench-presets: $(BUILD)/qtool $(VENV)/ready $(call bench_models,resnet18)
+	$(VENV)/bin/python bench/presets.py $(BENCH_CASES) --qtool $(BUILD)/qtool \
+		--resnet18 $(BENCH_CACHE)/resnet18 $(BENCH_FLAGS)
+
 bench-export: | $(BENCH_ENV)/ready
 	$(BENCH_EXPORT)
 
@@ -29,4 +47,11 @@ $(BENCH_CACHE)/%/model.onnx: | $(BENCH_ENV)/ready
 # Built once: delete the folder after changing a pin.
 $(BENCH_ENV)/ready:
 	micromamba create --yes --prefix $(abspath $(BENCH_ENV)) --file bench/environment.yml
+	touch $@
+
+# NNCF reports each use through openvino-telemetry, unless that is missing.
+$(BENCH_NNCF)/ready:
+	$(PYTHON) -m venv $(BENCH_NNCF)
+	$(BENCH_NNCF)/bin/pip install --quiet --requirement bench/nncf-requirements.txt
+	$(BENCH_NNCF)/bin/pip uninstall --quiet --yes openvino-telemetry
 	touch $@

@@ -13,7 +13,6 @@ import transformers
 import writing
 from oracle import Array, Tensors
 
-
 DISTILGPT2 = "distilbert/distilgpt2"
 CALIBRATION_SENTENCES = 128
 SENTENCES_IN_BATCH = 8

@@ -15,14 +15,32 @@ Tensors = dict[str, Array]
 EXACT_DB = 200.0  # what qtool's report gives for an exact result
 
 
-def open_session(model: Path, threads: int = 0, optimized: Path | None = None) -> Any:
-    """Load a model with the default optimizations, saving the result to `optimized` if given."""
+def open_session(
+    model: Path, threads: int = 0, optimized: Path | None = None, optimize: bool = True
+) -> Any:
+    """Load a model, saving what the default optimizations make of it to `optimized` if given."""
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
+    if not optimize:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     if optimized:
         options.optimized_model_filepath = str(optimized)
     return ort.InferenceSession(str(model), options, providers=["CPUExecutionProvider"])
+
+
+def limit_threads(threads: int) -> None:
+    """For every later session of this process: the peers open theirs with no way to say so."""
+    start = ort.InferenceSession.__init__
+
+    def limited(
+        session: Any, model: Any, sess_options: Any = None, *more: Any, **named: Any
+    ) -> None:
+        options = sess_options or ort.SessionOptions()
+        options.intra_op_num_threads = options.intra_op_num_threads or threads
+        start(session, model, options, *more, **named)
+
+    ort.InferenceSession.__init__ = limited
 
 
 def feed_files(folder: Path) -> list[Path]:
@@ -41,9 +59,9 @@ def read_feeds(folder: Path) -> Iterator[Tensors]:
     return map(read_tensors, feed_files(folder))
 
 
-def run(model: Path, feeds: Iterable[Tensors]) -> list[Tensors]:
+def run(model: Path, feeds: Iterable[Tensors], optimize: bool = True) -> list[Tensors]:
     """The model's outputs by name, for each feed."""
-    session = open_session(model)
+    session = open_session(model, optimize=optimize)
     names = [output.name for output in session.get_outputs()]
     return [dict(zip(names, session.run(names, feed), strict=True)) for feed in feeds]
 
