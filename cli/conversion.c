@@ -29,7 +29,7 @@ qt_status cli_conversion_finish(qt_arena *arena, const cli_conversion *conversio
     const qt_stats *stats = conversion->stats;
     qt_model *quantized = NULL;
     qt_plan *plan = conversion->plan;
-    QT_TRY(qt_convert(&plan, stats, arguments->debug, &quantized, error));
+    QT_TRY(qt_convert(&plan, stats, qt_onnx_size, arguments->debug, &quantized, error));
 
     cli_comparison comparison = {
         .reference = plan->model,

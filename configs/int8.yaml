@@ -3,4 +3,5 @@ extends: minmax
 modules:
   "":
     activation: {observer: histogram}
-calibration: {keep_feeds: 8}
+calibration: {keep_feeds: 32}
+tune: {min_sqnr: 20}

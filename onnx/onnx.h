@@ -11,6 +11,9 @@ qt_status qt_onnx_load(qt_arena *arena, const char *path, qt_model **model, qt_e
  * PATH.1.data if the source's own lie there. `bytes` gets the size of all that was written. */
 qt_status qt_onnx_save(const qt_model *model, const char *path, uint64_t *bytes, qt_error *error);
 
+/* What qt_onnx_save would write, or a little more where the weights get a file of their own. */
+uint64_t qt_onnx_size(const qt_model *model);
+
 /* A file that holds one TensorProto. The name, which may be "", and the tensor, which is aligned,
  * may borrow from the arena; the caller releases the tensor. */
 qt_status qt_onnx_load_tensor(qt_arena *arena, const char *path, const char **name,

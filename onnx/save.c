@@ -5,6 +5,7 @@
 #include "onnx/export.h"
 #include "onnx/external.h"
 
+#include <limits.h>
 #include <signal.h>
 
 enum {
@@ -67,6 +68,20 @@ static const char *choose_data_path(qt_arena *arena, const qt_model *model, cons
     return data_path;
 }
 
+static qt_export lay_out(qt_arena *arena, const qt_model *model, const char *location) {
+    qt_export contents = qt_onnx_export(arena, model, model->has_external_data ? location : NULL);
+    return qt_writer_size(contents.writer) > MAX_FILE_BYTES ? qt_onnx_export(arena, model, location)
+                                                            : contents;
+}
+
+uint64_t qt_onnx_size(const qt_model *model) {
+    qt_arena arena = {0};
+    qt_export contents = lay_out(&arena, model, qt_format(&arena, "%*s", NAME_MAX, ""));
+    uint64_t bytes = qt_writer_size(contents.writer) + contents.external_bytes;
+    qt_arena_free(&arena);
+    return bytes;
+}
+
 static qt_status save(qt_arena *arena, const qt_model *model, const char *path, uint64_t *bytes,
                       qt_error *error) {
     if (holds_source_weights(arena, model, path)) {
@@ -74,11 +89,7 @@ static qt_status save(qt_arena *arena, const qt_model *model, const char *path, 
                        path, model->path);
     }
     const char *data_path = choose_data_path(arena, model, path);
-    const char *location = qt_path_name(data_path);
-    qt_export contents = qt_onnx_export(arena, model, model->has_external_data ? location : NULL);
-    if (qt_writer_size(contents.writer) > MAX_FILE_BYTES) {
-        contents = qt_onnx_export(arena, model, location);
-    }
+    qt_export contents = lay_out(arena, model, qt_path_name(data_path));
     if (qt_writer_size(contents.writer) > MAX_FILE_BYTES) {
         return QT_FAIL(error, QT_UNSUPPORTED,
                        "%s: would pass ONNX's limit of 2 GB even without its weights", path);

@@ -146,10 +146,17 @@ qt_status qt_calibrate_for_plan(qt_arena *arena, const qt_plan *plan, qt_dataset
     const qt_calibration_options *options = &plan->qconfig->calibration;
     qt_stats *gathered =
         qt_stats_create(arena, (uint64_t)options->keep_feeds, (uint64_t)options->keep_bytes);
+    /* Tuning tries other observers. Where every operator is quantized, a layer that it leaves in
+     * float also uncovers values that were folded away. */
+    unsigned for_tuning =
+        qt_has_budget(&plan->qconfig->tune) ? QT_WATCH_HISTOGRAM | QT_WATCH_FEED_RANGES : 0;
+    if (for_tuning && plan->qconfig->target.placement == QT_PLACE_EVERYWHERE) {
+        qt_stats_watch_all(gathered, plan->model);
+    }
     for (size_t index = 0; index < plan->activations.count; index++) {
         const qt_activation *activation = plan->activations.items[index];
         qt_stats_watch(gathered, activation->value->name,
-                       qt_method_of(&activation->spec)->watches |
+                       for_tuning | qt_method_of(&activation->spec)->watches |
                            qt_method_of(&activation->leader->spec)->watches);
     }
     for (size_t index = 0; index < plan->layers.count; index++) {

@@ -1,7 +1,7 @@
 #include "core/pipeline/convert.h"
 
 #include "core/base/log.h"
-#include "core/improve/fit.h"
+#include "core/improve/tune.h"
 #include "core/lower/lower.h"
 #include "core/pipeline/prepare.h"
 
@@ -42,12 +42,12 @@ static qt_status make_judge(const qt_plan *plan, const qt_stats *stats, qt_judge
                    lack);
 }
 
-qt_status qt_convert(qt_plan **plan, const qt_stats *stats, bool debug, qt_model **quantized,
-                     qt_error *error) {
+qt_status qt_convert(qt_plan **plan, const qt_stats *stats, qt_sizer *size_of, bool debug,
+                     qt_model **quantized, qt_error *error) {
     qt_judge *judge = NULL;
     QT_TRY(make_judge(*plan, stats, &judge, error));
     qt_fitting fitting = {*plan, stats, judge};
-    QT_TRY(qt_fit(&fitting, error));
+    QT_TRY(qt_fit_to_budget(&fitting, size_of, error));
     *plan = fitting.plan;
     warn_if_idle(*plan);
     return qt_lower((*plan)->arena, *plan, debug, quantized, error);

@@ -152,6 +152,33 @@ typedef struct {
 } qt_effect;
 typedef QT_VEC(qt_effect) qt_effects;
 
+/* What a budget bounds. */
+typedef struct {
+    double sqnr_db;
+    double cosine;
+    double agreement;
+    uint64_t bytes;
+} qt_figures;
+
+/* A layer whose precision `tune` raised. */
+typedef struct {
+    const char *layer;
+    const char *key; /* of the rule that does it */
+    const char *rung;
+    const char *description;
+    const char *why;
+    double noise_share; /* that it had a part in */
+} qt_raise;
+
+typedef struct {
+    qt_budget budget;
+    qt_figures before;
+    qt_figures after;
+    size_t trials;
+    const char *shortfall; /* "" if the budget holds */
+    QT_VEC(qt_raise) raises;
+} qt_tuning;
+
 typedef struct {
     qt_arena *arena;
     const qt_model *model;
@@ -167,7 +194,8 @@ typedef struct {
     bool *holds_masks;      /* by value id: only a layer may quantize it */
     bool *is_made_in_float; /* by value id: only its readers may quantize it */
     qt_effects effects;
-    int opset; /* the lowest that can express it */
+    const qt_tuning *tuning; /* NULL without a budget */
+    int opset;               /* the lowest that can express it */
 } qt_plan;
 
 /* For a prepared model. The arena owns the plan. */

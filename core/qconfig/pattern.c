@@ -42,3 +42,22 @@ bool qt_pattern_matches(const qt_pattern *pattern, const char *name) {
     return pattern->glob ? fnmatch(pattern->glob, name, 0) == 0
                          : qt_regex_matches(pattern->regex, name);
 }
+
+const char *qt_key_for_name(qt_arena *arena, const char *name) {
+    bool reads_as_regex = strncasecmp(name, "re:", 3) == 0;
+    bool needs_glob = reads_as_regex || strpbrk(name, "*?[");
+    qt_text glob = {.arena = arena};
+    for (const char *at = name; *at;) {
+        uint32_t code = 0;
+        size_t length = qt_utf8_decode(at, &code);
+        needs_glob |= !length;
+        if (reads_as_regex && at == name) {
+            qt_text_print(&glob, "[%c]", *at);
+        } else {
+            qt_text_add(&glob, "\\", strchr("*?[\\", *at) != NULL);
+            qt_text_add(&glob, length ? at : "?", length ? length : 1);
+        }
+        at += length ? length : 1;
+    }
+    return needs_glob ? glob.data : name;
+}

@@ -163,6 +163,22 @@ qt_status qt_qconfig_restore(qt_arena *arena, const char *text, const char *orig
     return finish(result, qconfig, error);
 }
 
+qt_status qt_qconfig_amend(qt_arena *arena, const qt_qconfig *base, const char *modules,
+                           qt_qconfig **qconfig, qt_error *error) {
+    document *result = qt_arena_copy(arena, &(document){*base, *base->rules}, 1, sizeof *result);
+    qt_rule_set *set = &result->rules.modules;
+    set->list.items = qt_arena_copy(arena, set->list.items, set->list.count, sizeof(qt_rule *));
+    for (size_t index = 0; index < set->list.count; index++) {
+        set->list.items[index] = qt_arena_copy(arena, set->list.items[index], 1, sizeof(qt_rule));
+    }
+    result->qconfig.rules = &result->rules;
+    *qconfig = &result->qconfig;
+    const qt_yaml *root = NULL;
+    qt_bytes bytes = {(const uint8_t *)modules, strlen(modules)};
+    QT_TRY(qt_yaml_parse(arena, bytes, (qt_mark){"tune"}, &root, error));
+    return qt_modules_kind.read(&(qt_reader){arena, error}, &keys[MODULES], root, set);
+}
+
 const char *qt_qconfig_schema(qt_arena *arena) {
     qt_text out = {.arena = arena};
     qt_text_print(&out, "{\"$schema\": \"https://json-schema.org/draft/2020-12/schema\", "

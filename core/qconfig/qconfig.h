@@ -41,6 +41,10 @@ const char *qt_qconfig_store(qt_arena *arena, const qt_qconfig *qconfig);
 qt_status qt_qconfig_restore(qt_arena *arena, const char *text, const char *origin,
                              const qt_qconfig **qconfig, qt_error *error);
 
+/* A copy of `base`, which must outlive it, with more rules: `modules` is that key's value. */
+qt_status qt_qconfig_amend(qt_arena *arena, const qt_qconfig *base, const char *modules,
+                           qt_qconfig **qconfig, qt_error *error);
+
 /* The JSON Schema of a qconfig, for editors. */
 const char *qt_qconfig_schema(qt_arena *arena);
 

@@ -1,5 +1,6 @@
 #include "core/report/advice.h"
 
+#include "core/qconfig/pattern.h"
 #include "core/qconfig/yaml.h"
 
 enum {
@@ -23,26 +24,6 @@ void qt_advice_merge(qt_arena *arena, qt_advice *advice, const qt_advice *more) 
     for (size_t index = 0; index < more->rules.count; index++) {
         qt_advise(arena, advice, *more->rules.items[index]);
     }
-}
-
-/* A name that would read as a pattern, or is not UTF-8, becomes a glob for itself. */
-static const char *key_for(qt_arena *arena, const char *name) {
-    bool reads_as_regex = strncasecmp(name, "re:", 3) == 0;
-    bool needs_glob = reads_as_regex || strpbrk(name, "*?[");
-    qt_text glob = {.arena = arena};
-    for (const char *at = name; *at;) {
-        uint32_t code = 0;
-        size_t length = qt_utf8_decode(at, &code);
-        needs_glob |= !length;
-        if (reads_as_regex && at == name) {
-            qt_text_print(&glob, "[%c]", *at);
-        } else {
-            qt_text_add(&glob, "\\", strchr("*?[\\", *at) != NULL);
-            qt_text_add(&glob, length ? at : "?", length ? length : 1);
-        }
-        at += length ? length : 1;
-    }
-    return needs_glob ? glob.data : name;
 }
 
 /* Folded where it is long, and without the characters that could start markup. */
@@ -69,7 +50,7 @@ static const char *quoted(qt_arena *arena, const char *text) {
 }
 
 static void add_rule(qt_text *text, const qt_advised_rule *rule) {
-    const char *key = quoted(text->arena, key_for(text->arena, rule->layer));
+    const char *key = quoted(text->arena, qt_key_for_name(text->arena, rule->layer));
     if (rule->is_incidental) {
         qt_text_print(text, "  # so that it does not round the input of the layer above:\n");
     }

@@ -1,0 +1,86 @@
+#include "core/improve/budget.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+/* Keeps a bound of 1 from asking for no noise at all. */
+static const double COSINE_GRAIN = 1e-12;
+static const double AGREEMENT_GRAIN = 0.02;
+
+static double agreement_of(const qt_outcome *outcome) {
+    if (outcome->decisions) {
+        return (double)outcome->agreed / (double)outcome->decisions;
+    }
+    bool picks_itself = outcome->difference.integers && !outcome->difference.floats;
+    return picks_itself ? 1 - qt_noise_ratio(&outcome->difference) : NAN;
+}
+
+qt_figures qt_score_figures(const qt_score *score) {
+    qt_sample judged = score->judge->judged;
+    qt_figures worst = {NAN, NAN, NAN};
+    for (size_t index = 0; index < 2 * score->judge->output_count; index++) {
+        size_t first = index % 2 ? judged.fitting_count : 0;
+        qt_outcome pooled = qt_score_pooled(score, index / 2, first, judged.count);
+        worst.sqnr_db = fmin(worst.sqnr_db, qt_sqnr_db(&pooled.difference));
+        worst.cosine =
+            fmin(worst.cosine, pooled.difference.broken ? -1 : qt_cosine(&pooled.difference));
+        worst.agreement = fmin(worst.agreement, agreement_of(&pooled));
+    }
+    return worst;
+}
+
+bool qt_budget_bounds_accuracy(const qt_budget *budget) {
+    return budget->min_sqnr || budget->min_cosine || budget->min_agreement;
+}
+
+double qt_excess_noise(const qt_budget *budget, const qt_figures *figures) {
+    double excess = 0;
+    if (budget->min_sqnr || !qt_budget_bounds_accuracy(budget)) {
+        excess = fmax(excess, pow(10, (budget->min_sqnr - figures->sqnr_db) / 10));
+    }
+    if (budget->min_cosine) {
+        excess = fmax(excess, (1 - figures->cosine + COSINE_GRAIN) /
+                                  (1 - budget->min_cosine + COSINE_GRAIN));
+    }
+    if (budget->min_agreement) {
+        /* Decisions flip in proportion to the noise's amplitude. */
+        double amplitude = (1 - figures->agreement + AGREEMENT_GRAIN) /
+                           (1 - budget->min_agreement + AGREEMENT_GRAIN);
+        excess = fmax(excess, amplitude * amplitude);
+    }
+    return excess;
+}
+
+const char *qt_budget_shortfall(qt_arena *arena, const qt_budget *budget,
+                                const qt_figures *figures) {
+    qt_strings missed = {0};
+    if (budget->min_sqnr && figures->sqnr_db < budget->min_sqnr) {
+        QT_PUSH(arena, missed,
+                qt_format(arena, "%.1f dB is below min_sqnr %g", floor(figures->sqnr_db * 10) / 10,
+                          budget->min_sqnr));
+    }
+    if (budget->min_cosine && figures->cosine < budget->min_cosine) {
+        QT_PUSH(arena, missed,
+                qt_format(arena, "a cosine of %.9g is below min_cosine %.9g", figures->cosine,
+                          budget->min_cosine));
+    }
+    if (budget->min_agreement && figures->agreement < budget->min_agreement) {
+        QT_PUSH(arena, missed,
+                qt_format(arena, "an agreement of %.4g is below min_agreement %g",
+                          figures->agreement, budget->min_agreement));
+    }
+    if (budget->max_size && figures->bytes > (uint64_t)budget->max_size) {
+        QT_PUSH(arena, missed,
+                qt_format(arena, "%" PRIu64 " bytes are above max_size %" PRId64, figures->bytes,
+                          budget->max_size));
+    }
+    const char *unmeasured = budget->min_agreement && isnan(figures->agreement)
+                                 ? "min_agreement needs an output that holds classes"
+                             : budget->min_cosine && isnan(figures->cosine)
+                                 ? "min_cosine needs an output that holds floats"
+                                 : NULL;
+    if (unmeasured) {
+        QT_PUSH(arena, missed, unmeasured);
+    }
+    return qt_join(arena, &missed, ", and ");
+}

@@ -1,0 +1,38 @@
+/* Where a plan's noise comes from: each weight, and each set of values that share a scale. */
+#ifndef QT_IMPROVE_SOURCES_H
+#define QT_IMPROVE_SOURCES_H
+
+#include "core/improve/ladder.h"
+
+/* A layer for whose sake a source exists. The noise stays until all its holders are raised. */
+typedef struct {
+    size_t layer;
+    bool is_maker; /* its kernel needs the rounding, but its rule does not choose the range */
+} qt_holder;
+
+typedef struct {
+    const qt_weight *weight;         /* or NULL */
+    const qt_activation *activation; /* a leader; with neither, it is a dynamic layer's input */
+    qt_values places;                /* the values that are rounded, in the probed model */
+    QT_VEC(qt_holder) holders;
+    /* What it alone does to the outputs: as planned, and on the two rungs that round otherwise. */
+    double noise;
+    double noise_by_observer;
+    double noise_if_dynamic;
+} qt_source;
+
+typedef struct {
+    /* A copy of the plan's, in which a value that is rounded for one reader has a name of its own.
+     */
+    qt_model *probed;
+    QT_VEC(qt_source *) list; /* activations in the graph's order, then weights */
+    qt_positions *by_layer;   /* the sources that each layer holds */
+} qt_sources;
+
+/* The arena owns them. Their noise is yet to be measured. */
+qt_sources qt_find_sources(qt_arena *arena, const qt_plan *plan);
+
+/* The noise that is left of a source once the layers stand on these rungs. */
+double qt_source_noise(const qt_source *source, const qt_plan *plan, const qt_rung *rungs);
+
+#endif
