@@ -108,6 +108,17 @@ def test_error_shares_follow_what_reaches_the_output(qtool):
     assert layers["faint"]["error_share"] == pytest.approx(0.01, rel=0.4)
 
 
+def test_a_few_traced_feeds_stand_for_all(qtool):
+    """One feed in 200 is clipped. It must be found, but not taken for typical."""
+    net = Builder()
+    net.output(net.MatMul(net.input("x", [16, 32]), net.weight(32, 32)), 2)
+    feeds = net.feeds(200)
+    feeds[77]["x"] *= 3
+    (layer,) = evaluate(qtool, net, net.feeds(64), feeds)[1]["layers"]
+    assert layer["sqnr_db"] < 28
+    assert layer["own_sqnr_db"] == pytest.approx(layer["sqnr_db"], abs=3)
+
+
 DAMAGE = {
     "coarse": "{activation: {observer: fixed, min: -200, max: 200}}",
     "clipped": "{activation: {observer: fixed, min: 0, max: 0.3}}",

@@ -215,24 +215,25 @@ static double harm_of(const qt_session *session, const qt_output_figures *output
         bool is_ruined = difference->broken || difference->misfits;
         harm += log(is_ruined ? FLT_MAX : difference->noise + FLT_MIN);
     }
-    return harm;
+    return harm / (double)QT_MAX(session->output_count, 1);
 }
 
-static bool is_worse(const qt_held_feed *a, const qt_held_feed *b) {
-    return a->harm != b->harm ? a->harm > b->harm : a->hash < b->hash;
+static bool goes_before(const qt_held_feed *a, const qt_held_feed *b) {
+    return a->priority != b->priority ? a->priority > b->priority : a->hash < b->hash;
 }
 
-/* A few feeds often make most of the error, so those are the ones to explain. */
-static void hold_if_harmful(qt_session *session, const qt_feed *feed, double harm) {
-    qt_held_feed held = {NULL, harm, feed->hash};
+/* Of the few kept feeds, the worst explains more than one drawn by chance would. */
+static void hold_if_drawn(qt_session *session, const qt_feed *feed, double harm) {
+    double draw = session->request->is_thorough ? ((double)feed->hash + 1) * 0x1p-64 : 1;
+    qt_held_feed held = {NULL, harm, harm - log(draw), feed->hash};
     size_t place = 0;
-    while (place < session->held_count && is_worse(&session->held[place], &held)) {
+    while (place < session->held_count && goes_before(&session->held[place], &held)) {
         place++;
     }
-    if (place == QT_MOST_TRACED_FEEDS) {
+    if (place == QT_MOST_HELD_FEEDS) {
         return;
     }
-    if (session->held_count < QT_MOST_TRACED_FEEDS) {
+    if (session->held_count < QT_MOST_HELD_FEEDS) {
         session->held[session->held_count++].inputs =
             qt_arena_tensors(session->arena, feed->input_count);
     }
@@ -274,7 +275,7 @@ static qt_status visit(void *context, const qt_feed *feed, qt_tensor *outputs, i
     if (status == QT_OK) {
         pthread_mutex_lock(&whole->lock);
         add_feed(whole, &run);
-        hold_if_harmful(whole->session, feed, harm_of(whole->session, run.outputs));
+        hold_if_drawn(whole->session, feed, harm_of(whole->session, run.outputs));
         pthread_mutex_unlock(&whole->lock);
     }
     qt_arena_free(&run.scratch);

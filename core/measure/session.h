@@ -6,13 +6,16 @@
 #include "core/measure/measure.h"
 
 enum {
-    QT_MOST_TRACED_FEEDS = 8
+    QT_MOST_TRACED_FEEDS = 8,
+    QT_MOST_HELD_FEEDS, /* the weights need the first priority that was not drawn */
 };
 
-/* A feed that is held on to. */
+/* A few feeds often make most of the error, so those to trace are drawn by priority sampling: the
+ * chance of each grows with its error, and those that were drawn are weighed to stand for all. */
 typedef struct {
     qt_tensor *inputs;
-    double harm; /* how much it adds to the outputs' error, for ranking alone */
+    double harm;     /* the logarithm of its error */
+    double priority; /* the harm, plus chance that comes from the hash */
     uint64_t hash;
 } qt_held_feed;
 
@@ -26,7 +29,7 @@ typedef struct {
     size_t output_count;  /* of the reference */
     size_t *input_order;  /* for each input of the quantized model, its place in a feed */
     size_t *output_order; /* for each output of the reference, its place in the quantized model */
-    qt_held_feed held[QT_MOST_TRACED_FEEDS]; /* the most harmful, worst first */
+    qt_held_feed held[QT_MOST_HELD_FEEDS]; /* by priority, the highest first */
     size_t held_count;
 } qt_session;
 

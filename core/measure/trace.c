@@ -41,6 +41,7 @@ typedef struct {
 typedef struct {
     qt_session *session;
     const qt_pair *pair;
+    size_t feed_count; /* to trace */
     size_t place_count;
     size_t *places;    /* by node id; a subgraph's nodes have their owner's */
     value_life *lives; /* by value id */
@@ -146,8 +147,26 @@ static qt_status run_float(qt_arena *arena, tracer *trace, size_t feed, const qt
                           error);
 }
 
+static double weight_of(const tracer *trace, size_t feed) {
+    const qt_session *session = trace->session;
+    if (trace->feed_count == session->held_count) {
+        return 1;
+    }
+    return fmax(1, exp(session->held[trace->feed_count].priority - session->held[feed].harm));
+}
+
+/* Only ratios are wanted, so sums are kept in units of the weight of the feed that is added. */
+static void reweigh(const tracer *trace, size_t feed, qt_difference *sum) {
+    double factor = feed ? weight_of(trace, feed - 1) / weight_of(trace, feed) : 1;
+    sum->signal *= factor;
+    sum->noise *= factor;
+}
+
 static qt_status measure_own_errors(tracer *trace, qt_error *error) {
     qt_measurement *measurement = trace->session->measurement;
+    for (size_t layer = 0; layer < trace->pair->count; layer++) {
+        reweigh(trace, measurement->traced_feeds, &measurement->layers[layer].own);
+    }
     qt_arena scratch = {0};
     qt_status status = run_float(&scratch, trace, measurement->traced_feeds,
                                  &(qt_tap){see_for_own_error, trace}, error);
@@ -316,6 +335,11 @@ static void inject(void *context, size_t index, int worker) {
 }
 
 static qt_status inject_all(tracer *trace, size_t feed, qt_error *error) {
+    for (size_t index = 0; index < trace->injections.count; index++) {
+        for (size_t output = 0; output < trace->session->output_count; output++) {
+            reweigh(trace, feed, &trace->injections.items[index].outputs[output]);
+        }
+    }
     qt_arena scratch = {0};
     qt_status status =
         run_float(&scratch, trace, feed, &(qt_tap){see_for_injections, trace}, error);
@@ -378,7 +402,8 @@ qt_status qt_trace_layers(qt_session *session, qt_error *error) {
     find_lives(&trace);
     QT_TRY(measure_own_errors(&trace, error));
     finish_costs(&trace);
-    for (size_t feeds = affordable_feeds(&trace); measurement->traced_feeds < feeds;) {
+    trace.feed_count = affordable_feeds(&trace);
+    while (measurement->traced_feeds < trace.feed_count) {
         QT_TRY(measure_own_errors(&trace, error));
     }
     choose_injections(&trace);
