@@ -11,8 +11,10 @@ static const struct {
     const char *name;
     const qt_kernel_set *(*get)(void);
 } sets[] = {
+    {"avx512vnni", qt_avx512vnni_kernels},
     {"avx512", qt_avx512_kernels},
     {"avx2", qt_avx2_kernels},
+    {"neon", qt_neon_kernels},
     {"portable", qt_portable_kernels},
 };
 
@@ -56,6 +58,6 @@ qt_status qt_kernels_select(const char *name, qt_error *error) {
         chosen = sets[index].get();
         return QT_OK;
     }
-    return QT_FAIL(error, QT_BAD_USAGE, "unknown kernel set '%s': use portable, avx2 or avx512",
-                   name);
+    return QT_FAIL(error, QT_BAD_USAGE,
+                   "unknown kernel set '%s': use portable, neon, avx2, avx512 or avx512vnni", name);
 }

@@ -63,6 +63,65 @@ typedef struct {
     bool varies;
 } qt_scaling;
 
+/* Integer products work on quads: words of four 8-bit codes, the first in the low bits, unsigned on
+ * the left and signed on the right. A step adds four products to a sum, which wraps at 32 bits.
+ *
+ * This is qt_block for quads, over the whole depth. `start` and each row of `sums` are used in
+ * whole panels. */
+typedef struct {
+    int64_t rows;
+    int64_t columns;
+    int64_t steps;
+    const uint32_t *left;
+    const int64_t *row_offsets;
+    const int64_t *step_offsets;
+    const uint32_t
+        *right; /* at [(column / QT_PANEL * steps + step) * QT_PANEL + column % QT_PANEL] */
+    const uint32_t *start; /* for each column */
+    uint32_t *sums;
+    int64_t sums_stride;
+} qt_quad_block;
+
+/* qt_slide for quads. It overruns the sums as well as the input. */
+typedef struct {
+    const uint32_t *input;
+    const int64_t *line_offsets;
+    const int64_t *step_offsets;
+    int64_t lines;
+    int64_t steps;
+    int64_t width;
+    int64_t stride;
+    const uint32_t *weights; /* a column of a panel */
+    uint32_t start;
+    uint32_t *sums;
+} qt_quad_slide;
+
+/* Rows of int32 sums times their factors, as floats or rounded to 8-bit codes. */
+typedef struct {
+    int64_t rows;
+    int64_t columns;
+    const uint32_t *sums;
+    int64_t sums_stride;
+    const float *factors; /* one for each column, or with `by_row` for each row */
+    bool by_row;
+    bool to_codes;
+    int32_t zero;   /* their zero point */
+    int32_t lowest; /* the first of their 256 */
+    void *result;
+    int64_t result_stride;
+} qt_rescaling;
+
+/* Some steps of one panel of weights, from codes of 2, 4 or 8 bits to (code - zero) x scale. Each
+ * array is a panel that starts at step 0: of words that hold a column's next codes, or with a row
+ * for each block of steps. */
+typedef struct {
+    const uint32_t *codes;
+    const float *scales;
+    const float *zeros; /* NULL for the middle code */
+    int bits;
+    int64_t block;
+} qt_narrow_panel;
+
 /* On elements of 4 bytes. The sizes are those of `from`. */
 typedef void qt_copy_kernel(const void *from, int64_t from_stride, int64_t rows, int64_t columns,
                             void *to, int64_t to_stride);
@@ -81,6 +140,14 @@ typedef struct {
     void (*codes_to_bytes)(const float *codes, int64_t count, uint8_t *bytes);
     void (*bytes_to_codes)(const uint8_t *bytes, int64_t count, bool is_signed, float *codes);
 
+    void (*multiply_quads)(const qt_quad_block *block);
+    void (*slide_quads)(const qt_quad_slide *slide);
+    /* A quad from each place in up to four rows of bytes, exclusive-ored with `flip`. */
+    void (*interleave)(const uint8_t *bytes, int64_t stride, int64_t rows, int64_t count,
+                       uint32_t flip, uint32_t *quads);
+    void (*rescale)(const qt_rescaling *rescaling);
+    void (*expand)(qt_narrow_panel panel, int64_t first, int64_t steps, float *values);
+
     /* See range.h. The first returns how many it left out; the second takes one row. */
     int64_t (*range)(const float *x, int64_t count, float floor, float *min, float *max);
     void (*ranges)(const float *x, int64_t count, float floor, float *mins, float *maxes);
@@ -93,5 +160,7 @@ const qt_kernel_set *qt_kernels(void);
 const qt_kernel_set *qt_portable_kernels(void);
 const qt_kernel_set *qt_avx2_kernels(void);
 const qt_kernel_set *qt_avx512_kernels(void);
+const qt_kernel_set *qt_avx512vnni_kernels(void);
+const qt_kernel_set *qt_neon_kernels(void);
 
 #endif

@@ -2,8 +2,10 @@
 #ifndef QT_KERNELS_GENERIC_KERNELS_H
 #define QT_KERNELS_GENERIC_KERNELS_H
 
+#include "core/kernels/generic/bytes.h"
 #include "core/kernels/generic/codes.h"
 #include "core/kernels/generic/copy.h"
+#include "core/kernels/generic/dot.h"
 #include "core/kernels/generic/functions.h"
 #include "core/kernels/generic/multiply.h"
 #include "core/kernels/generic/range.h"
@@ -23,6 +25,11 @@ static const qt_kernel_set kernels = {
     .dequantize = dequantize,
     .codes_to_bytes = codes_to_bytes,
     .bytes_to_codes = bytes_to_codes,
+    .multiply_quads = multiply_quads,
+    .slide_quads = slide_quads,
+    .interleave = interleave,
+    .rescale = rescale,
+    .expand = expand,
     .range = range,
     .ranges = ranges,
 };

@@ -2,7 +2,7 @@
 #ifndef QT_KERNELS_GENERIC_SLIDE_H
 #define QT_KERNELS_GENERIC_SLIDE_H
 
-#include "core/kernels/generic/vector.h"
+#include "core/kernels/generic/strided.h"
 
 enum {
     STRIPS = 8 /* vectors in flight, enough to hide the latency of their sums */
@@ -13,25 +13,6 @@ typedef struct {
     float *output;
     int64_t count;
 } strip;
-
-KERNEL __attribute__((noinline)) vector load_apart(const float *from, int64_t stride,
-                                                   int64_t count) {
-    float lanes[LANES] = {0};
-    for (int64_t lane = 0; lane < count; lane++) {
-        lanes[lane] = from[lane * stride];
-    }
-    return load(lanes);
-}
-
-INLINE vector load_strided(const float *from, int64_t stride, int64_t count) {
-    if (stride == 1) {
-        return load(from);
-    }
-    if (stride == 2) {
-        return evens(load(from), load(from + LANES));
-    }
-    return load_apart(from, stride, count);
-}
 
 /* `weighted` is a constant, and so is `stride` where it is 1 or 2. */
 INLINE void slide_strips(const qt_slide *slide, const strip *strips, int64_t stride,

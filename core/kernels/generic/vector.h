@@ -1,8 +1,8 @@
 /* The kernels are written once, over vectors of LANES floats, and no lane ever depends on another:
  * that is why every set gives the same bits.
  *
- * A set defines LANES, TILE_VECTORS and TARGET, includes this file, defines the operations that are
- * declared here, and includes kernels.h. */
+ * A set defines LANES, TILE_VECTORS, DOT_ROWS and TARGET, includes this file, defines the
+ * operations that are declared here, and includes kernels.h. */
 #ifndef QT_KERNELS_GENERIC_VECTOR_H
 #define QT_KERNELS_GENERIC_VECTOR_H
 
@@ -20,6 +20,7 @@
 typedef float vector __attribute__((vector_size(4 * LANES)));
 typedef uint32_t words __attribute__((vector_size(4 * LANES)));
 typedef int32_t integers __attribute__((vector_size(4 * LANES)));
+typedef int16_t halves __attribute__((vector_size(4 * LANES)));
 
 INLINE vector splat(float value);
 /* a x b + c, rounded once. */
@@ -37,6 +38,11 @@ INLINE vector evens(vector a, vector b);
 /* Fewer than LANES elements. The other lanes load as zero. */
 INLINE vector load_few(const void *from, int count);
 INLINE void store_few(void *to, vector value, int count);
+/* LANES bytes, each the lowest of its lane. */
+INLINE words load_bytes(const uint8_t *from);
+INLINE void store_bytes(uint8_t *to, words value);
+/* Adds to each lane the four products of its unsigned bytes in `a` and signed bytes in `b`. */
+INLINE words dot(words sums, words a, words b);
 
 INLINE vector load(const void *from) {
     vector value;
@@ -58,6 +64,24 @@ INLINE void store_up_to(void *to, vector value, int64_t count) {
     } else {
         store_few(to, value, (int)count);
     }
+}
+
+/* For a `dot` that works on 16 bits. */
+INLINE halves even_bytes(words value) {
+    return (halves)value & UINT8_MAX;
+}
+
+INLINE halves odd_bytes(words value) {
+    typedef uint16_t unsigned_halves __attribute__((vector_size(4 * LANES)));
+    return (halves)((unsigned_halves)value >> 8);
+}
+
+INLINE halves odd_signed_bytes(words value) {
+    return (halves)value >> 8;
+}
+
+INLINE halves even_signed_bytes(words value) {
+    return odd_signed_bytes(value << 8);
 }
 
 /* A sum with this has no bits left for a fraction, and has the integer in its low bits. */

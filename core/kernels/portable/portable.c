@@ -1,6 +1,7 @@
 /* The reference set: each operation on vectors is spelled out in plain C, for any CPU. */
 #define LANES 4
 #define TILE_VECTORS 2
+#define DOT_ROWS 3
 #define TARGET
 
 #include "core/kernels/generic/vector.h"
@@ -47,6 +48,27 @@ INLINE vector load_few(const void *from, int count) {
 
 INLINE void store_few(void *to, vector value, int count) {
     memcpy(to, &value, (size_t)count % LANES * sizeof(float));
+}
+
+INLINE words load_bytes(const uint8_t *from) {
+    return (words){from[0], from[1], from[2], from[3]};
+}
+
+INLINE void store_bytes(uint8_t *to, words value) {
+    for (int lane = 0; lane < LANES; lane++) {
+        to[lane] = (uint8_t)value[lane];
+    }
+}
+
+/* A product of two bytes fits in 16 bits. */
+INLINE words pair_products(halves a, halves b) {
+    words products = (words)(a * b);
+    return (words)(((integers)(products << 16) >> 16) + ((integers)products >> 16));
+}
+
+INLINE words dot(words sums, words a, words b) {
+    return sums + pair_products(even_bytes(a), even_signed_bytes(b)) +
+           pair_products(odd_bytes(a), odd_signed_bytes(b));
 }
 
 #include "core/kernels/generic/kernels.h"

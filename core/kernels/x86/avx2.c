@@ -6,6 +6,7 @@
 #ifdef __x86_64__
 #define LANES 8
 #define TILE_VECTORS 2
+#define DOT_ROWS 4
 #define TARGET __attribute__((target("avx2,fma")))
 
 #include "core/kernels/generic/vector.h"
@@ -55,6 +56,26 @@ INLINE vector load_few(const void *from, int count) {
 
 INLINE void store_few(void *to, vector value, int count) {
     _mm256_maskstore_ps(to, first_lanes(count), value);
+}
+
+INLINE words load_bytes(const uint8_t *from) {
+    return (words)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)from));
+}
+
+INLINE void store_bytes(uint8_t *to, words value) {
+    __m256i low = (__m256i)(value & UINT8_MAX);
+    __m128i pairs = _mm_packs_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1));
+    _mm_storel_epi64((void *)to, _mm_packus_epi16(pairs, pairs));
+}
+
+INLINE words pair_products(halves a, halves b) {
+    return (words)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+}
+
+/* Widened to 16 bits, because the instruction that multiplies bytes saturates. */
+INLINE words dot(words sums, words a, words b) {
+    return sums + (pair_products(even_bytes(a), even_signed_bytes(b)) +
+                   pair_products(odd_bytes(a), odd_signed_bytes(b)));
 }
 
 #include "core/kernels/generic/kernels.h"

@@ -1,0 +1,101 @@
+/* Products of quads: the two kernels that use `dot`. */
+#ifndef QT_KERNELS_GENERIC_DOT_H
+#define QT_KERNELS_GENERIC_DOT_H
+
+#include "core/kernels/generic/strided.h"
+
+INLINE words repeated(uint32_t quad) {
+    return (words){0} + quad;
+}
+
+/* `rows` and `vectors` are constants. */
+INLINE void quad_tile(const qt_quad_block *block, int64_t first, int64_t column, int rows,
+                      int vectors) {
+    const uint32_t *left[DOT_ROWS];
+    const uint32_t *right[TILE_VECTORS];
+    words sums[DOT_ROWS][TILE_VECTORS];
+    UNROLLED for (int part = 0; part < vectors; part++) {
+        uint64_t at = (uint64_t)column + part * LANES;
+        right[part] = block->right + at / QT_PANEL * QT_PANEL * block->steps + at % QT_PANEL;
+        UNROLLED for (int row = 0; row < rows; row++) {
+            left[row] = block->left + block->row_offsets[first + row];
+            sums[row][part] = (words)load(block->start + at);
+        }
+    }
+
+    const int64_t *step = block->step_offsets;
+    const int64_t *end = step + block->steps;
+    for (int64_t along = 0; step < end; step++, along += QT_PANEL) {
+        words factors[TILE_VECTORS];
+        UNROLLED for (int part = 0; part < vectors; part++) {
+            factors[part] = (words)load(right[part] + along);
+        }
+        UNROLLED for (int row = 0; row < rows; row++) {
+            words quad = repeated(left[row][*step]);
+            UNROLLED for (int part = 0; part < vectors; part++) {
+                sums[row][part] = dot(sums[row][part], quad, factors[part]);
+            }
+        }
+    }
+
+    int64_t stride = block->sums_stride;
+    uint32_t *result = block->sums + first * stride + column;
+    UNROLLED for (int row = 0; row < rows; row++) {
+        UNROLLED for (int part = 0; part < vectors; part++) {
+            store(result + row * stride + part * LANES, (vector)sums[row][part]);
+        }
+    }
+}
+
+KERNEL __attribute__((noinline)) void any_quad_tile(const qt_quad_block *block, int64_t first,
+                                                    int64_t column, int64_t rows, int64_t vectors) {
+    UNROLLED for (int width = 1; width <= TILE_VECTORS; width++) {
+        UNROLLED for (int height = 1; height <= DOT_ROWS; height++) {
+            if (width == vectors && height == rows) {
+                quad_tile(block, first, column, height, width);
+            }
+        }
+    }
+}
+
+KERNEL void multiply_quads(const qt_quad_block *block) {
+    for (int64_t column = 0; column < block->columns; column += TILE_VECTORS * LANES) {
+        int64_t vectors = QT_MIN(qt_divide_up(block->columns - column, LANES), TILE_VECTORS);
+        for (int64_t row = 0, rows = 0; row < block->rows; row += rows) {
+            int64_t left = block->rows - row; /* the last two tiles share them, as with floats */
+            rows = left <= DOT_ROWS ? left : QT_MIN((left + 1) / 2, DOT_ROWS);
+            any_quad_tile(block, row, column, rows, vectors);
+        }
+    }
+}
+
+/* `stride` is a constant where it is 1 or 2, and so is `steps` where it is 3. A line's last vector
+ * runs into the next line, which then overwrites that part. */
+INLINE void slide_quad_lines(qt_quad_slide slide, int64_t stride, int64_t steps) {
+    for (int64_t line = 0; line < slide.lines; line++) {
+        for (int64_t x = 0; x < slide.width; x += LANES) {
+            const float *input = (const float *)slide.input + slide.line_offsets[line] + x * stride;
+            words sums = repeated(slide.start);
+            for (int64_t step = 0; step < steps; step++) {
+                vector quads = load_strided(input + slide.step_offsets[step], stride,
+                                            QT_MIN(slide.width - x, LANES));
+                sums = dot(sums, (words)quads, repeated(slide.weights[step * QT_PANEL]));
+            }
+            store(slide.sums + line * slide.width + x, (vector)sums);
+        }
+    }
+}
+
+KERNEL void slide_quads(const qt_quad_slide *slide) {
+    if (slide->stride == 1 && slide->steps == 3) {
+        slide_quad_lines(*slide, 1, 3);
+    } else if (slide->stride == 1) {
+        slide_quad_lines(*slide, 1, slide->steps);
+    } else if (slide->stride == 2) {
+        slide_quad_lines(*slide, 2, slide->steps);
+    } else {
+        slide_quad_lines(*slide, slide->stride, slide->steps);
+    }
+}
+
+#endif
