@@ -3,31 +3,50 @@
 #include "core/calib/methods.h"
 #include "core/calib/oddities.h"
 #include "core/data/padding.h"
-#include "core/graph/attribute.h"
-#include "core/interp/program.h"
-
-/* The axis that a layer sums over, and the one along which its output channels lie. */
-static void channel_axes(const qt_layer *layer, int *input_axis, int *result_axis) {
-    const qt_node *node = layer->node;
-    bool weight_is_first = layer->weight_index < layer->data_index;
-    *input_axis = *result_axis = -1;
-    if (qt_node_is(node, "Conv") || qt_node_is(node, "ConvTranspose")) {
-        *input_axis = *result_axis = 1;
-    } else if (qt_node_is(node, "Gemm")) {
-        bool is_transposed = qt_attribute_int(node, weight_is_first ? "transB" : "transA", 0);
-        *input_axis = weight_is_first == is_transposed;
-        *result_axis = !weight_is_first;
-    } else if (qt_node_is(node, "MatMul") && weight_is_first) {
-        *input_axis = *result_axis = -2;
-    }
-}
 
 static void watch_channels(qt_stats *stats, const qt_value *value, int axis) {
-    qt_value_stats *watched = value ? qt_map_get(&stats->by_name, value->name) : NULL;
-    if (watched && !(watched->watches & QT_WATCH_CHANNELS)) {
+    qt_value_stats *watched = qt_stats_watch(stats, value->name, 0);
+    if (!(watched->watches & QT_WATCH_CHANNELS)) {
         watched->watches |= QT_WATCH_CHANNELS;
         watched->channel_axis = axis;
     }
+}
+
+/* Whether it makes a feature map that may be rounded, from one whose channels are watched. */
+static bool carries_channels(const qt_stats *stats, const qt_node *node) {
+    static const char *const carriers[] = {"Add",       "Mul",         "Concat",
+                                           "Relu",      "Clip",        "Resize",
+                                           "LeakyRelu", "AveragePool", "GlobalAveragePool",
+                                           NULL};
+    for (size_t index = 0; qt_is_one_of(node->op_type, carriers) && index < node->inputs.count;
+         index++) {
+        const qt_value *input = node->inputs.items[index];
+        const qt_value_stats *watched = input ? qt_stats_find(stats, input->name) : NULL;
+        if (watched && watched->channel_axis == 1) {
+            return qt_node_output(node, 0) != NULL;
+        }
+    }
+    return false;
+}
+
+/* The same values however the statistics are gathered, so that rescaling gives the same model. */
+static void watch_all_channels(qt_stats *stats, const qt_model *model) {
+    qt_arena scratch = {0};
+    qt_layers layers = qt_find_layers(&scratch, model);
+    for (size_t index = 0; index < layers.count; index++) {
+        const qt_layer *layer = &layers.items[index];
+        int input_axis = 0;
+        int result_axis = 0;
+        qt_layer_value_axes(layer, &input_axis, &result_axis);
+        watch_channels(stats, qt_node_input(layer->node, layer->data_index), input_axis);
+        watch_channels(stats, layer->result, result_axis);
+    }
+    QT_EACH_NODE (node, model->graph) {
+        if (carries_channels(stats, node)) {
+            watch_channels(stats, node->outputs.items[0], 1);
+        }
+    }
+    qt_arena_free(&scratch);
 }
 
 static void watch_each(qt_stats *stats, const qt_values *values) {
@@ -53,15 +72,7 @@ void qt_stats_watch_all(qt_stats *stats, const qt_model *model) {
             }
         }
     }
-    qt_layers layers = qt_find_layers(&scratch, model);
-    for (size_t index = 0; index < layers.count; index++) {
-        const qt_layer *layer = &layers.items[index];
-        int input_axis = 0;
-        int result_axis = 0;
-        channel_axes(layer, &input_axis, &result_axis);
-        watch_channels(stats, qt_node_input(layer->node, layer->data_index), input_axis);
-        watch_channels(stats, layer->result, result_axis);
-    }
+    watch_all_channels(stats, model);
     qt_arena_free(&scratch);
 }
 
@@ -92,6 +103,15 @@ static qt_status see(void *context, const qt_value *value, qt_tensor *tensor, qt
     return status;
 }
 
+qt_status qt_watch_feed(const qt_program *program, const qt_graph *graph, qt_value_stats **watched,
+                        const qt_feed *feed, size_t index, qt_tensor *outputs, qt_error *error) {
+    qt_arena scratch = {0};
+    feed_tap tap = {watched, index, qt_padding_of(&scratch, graph, feed)};
+    qt_status status = qt_program_run(program, feed->inputs, outputs, &(qt_tap){see, &tap}, error);
+    qt_arena_free(&scratch);
+    return status;
+}
+
 static qt_status visit(void *context, const qt_feed *feed, qt_tensor *outputs, int worker,
                        qt_error *error) {
     (void)worker;
@@ -101,12 +121,7 @@ static qt_status visit(void *context, const qt_feed *feed, qt_tensor *outputs, i
     size_t index = qt_stats_add_feed(self->stats, self->gathering->source, feed, oddities);
     qt_kept_offer(&self->stats->kept, self->gathering->source, feed);
     pthread_mutex_unlock(&self->feeds_lock);
-    qt_arena scratch = {0};
-    feed_tap tap = {self->watched, index, qt_padding_of(&scratch, self->graph, feed)};
-    qt_status status =
-        qt_program_run(self->program, feed->inputs, outputs, &(qt_tap){see, &tap}, error);
-    qt_arena_free(&scratch);
-    return status;
+    return qt_watch_feed(self->program, self->graph, self->watched, feed, index, outputs, error);
 }
 
 static bool wants_pause(void *context) {
@@ -141,6 +156,15 @@ qt_status qt_stats_gather(qt_stats *stats, const qt_model *model, qt_dataset *da
     return status;
 }
 
+static bool needs_channels(const qt_algorithms *list) {
+    for (size_t index = 0; index < list->count; index++) {
+        if (list->items[index].kind == QT_EQUALIZE || list->items[index].kind == QT_SMOOTHQUANT) {
+            return true;
+        }
+    }
+    return false;
+}
+
 qt_status qt_calibrate_for_plan(qt_arena *arena, const qt_plan *plan, qt_dataset *dataset,
                                 const qt_stats **stats, qt_error *error) {
     const qt_calibration_options *options = &plan->qconfig->calibration;
@@ -163,6 +187,9 @@ qt_status qt_calibrate_for_plan(qt_arena *arena, const qt_plan *plan, qt_dataset
         if (qt_layer_may_be_skipped(&plan->layers.items[index])) {
             qt_stats_watch(gathered, plan->layers.items[index].result->name, 0);
         }
+    }
+    if (needs_channels(&plan->qconfig->algorithms)) {
+        watch_all_channels(gathered, plan->model);
     }
     QT_TRY(qt_stats_gather(gathered, plan->model, dataset, &(qt_gathering){0}, error));
     qt_stats_finish(gathered);

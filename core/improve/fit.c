@@ -5,9 +5,6 @@
 #include "core/improve/algorithms.h"
 #include "core/improve/snapshot.h"
 
-#pragma weak qt_equalize
-#pragma weak qt_smoothquant
-#pragma weak qt_awq
 #pragma weak qt_finetune
 
 static const struct {
@@ -16,7 +13,7 @@ static const struct {
 } algorithms[QT_ALGORITHM_COUNT] = {
     [QT_EQUALIZE] = {.rewrite = qt_equalize},
     [QT_SMOOTHQUANT] = {.rewrite = qt_smoothquant},
-    [QT_AWQ] = {.rewrite = qt_awq},
+    [QT_AWQ] = {.rewrite = qt_awq, .refine = qt_clip_weights},
     [QT_RANGE_SEARCH] = {.refine = qt_search_ranges},
     [QT_GPTQ] = {.refine = qt_gptq},
     [QT_FINETUNE] = {.refine = qt_finetune},

@@ -171,6 +171,21 @@ int64_t qt_layer_channels(const qt_layer *layer) {
     return is_per_group ? channels * qt_attribute_int(layer->node, "group", 1) : channels;
 }
 
+void qt_layer_value_axes(const qt_layer *layer, int *input_axis, int *result_axis) {
+    const qt_node *node = layer->node;
+    bool weight_is_first = layer->weight_index < layer->data_index;
+    *input_axis = *result_axis = -1;
+    if (qt_node_is(node, "Conv") || qt_node_is(node, "ConvTranspose")) {
+        *input_axis = *result_axis = 1;
+    } else if (qt_node_is(node, "Gemm")) {
+        bool is_transposed = qt_attribute_int(node, weight_is_first ? "transB" : "transA", 0);
+        *input_axis = weight_is_first == is_transposed;
+        *result_axis = !weight_is_first;
+    } else if (qt_node_is(node, "MatMul") && weight_is_first) {
+        *input_axis = *result_axis = -2;
+    }
+}
+
 bool qt_layer_takes_bias(const qt_layer *layer) {
     const qt_node *node = layer->node;
     bool is_plain_gemm = qt_node_is(node, "Gemm") && layer->weight_index == 1 &&

@@ -119,6 +119,8 @@ bool qt_layer_is_recurrent(const qt_layer *layer);
 bool qt_layer_is_convolution(const qt_layer *layer);
 
 int64_t qt_layer_channels(const qt_layer *layer);
+/* Where the channels lie in its computed input and in its result; from the end if negative. */
+void qt_layer_value_axes(const qt_layer *layer, int *input_axis, int *result_axis);
 /* Whether it has, or could be given, a bias of one number for each output channel. */
 bool qt_layer_takes_bias(const qt_layer *layer);
 /* Among the inputs of `bias_node`, or else of the layer's own node. */
