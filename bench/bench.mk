@@ -14,7 +14,7 @@ BENCH_TABLE_OPTIONS = --nncf $(BENCH_NNCF) --torch $(BENCH_ENV) $(BENCH_OPTIONS)
 bench_models = $(patsubst %,$(BENCH_CACHE)/%/model.onnx,$(1))
 
 .PHONY: bench-vision bench-transformers bench-presets
-.PHONY: bench bench-models bench-memory bench-export
+.PHONY: bench bench-models bench-memory bench-large bench-export
 
 bench: $(BUILD)/qtool $(VENV)/ready $(BENCH_CACHE)/resnet18/model.onnx
 	$(VENV)/bin/python bench/versus.py $(BENCH_OPTIONS)
@@ -37,6 +37,9 @@ bench-transformers: $(BUILD)/qtool $(VENV)/ready $(call bench_models,distilbert 
 bench-presets: $(BUILD)/qtool $(VENV)/ready $(call bench_models,resnet18)
 	$(VENV)/bin/python bench/presets.py $(BENCH_CASES) --qtool $(BUILD)/qtool \
 		--resnet18 $(BENCH_CACHE)/resnet18 $(BENCH_FLAGS)
+
+bench-large: $(BUILD)/qtool $(VENV)/ready
+	$(VENV)/bin/python bench/large.py --qtool $(BUILD)/qtool
 
 bench-export: | $(BENCH_ENV)/ready
 	$(BENCH_EXPORT)

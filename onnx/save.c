@@ -7,6 +7,7 @@
 
 #include <limits.h>
 #include <signal.h>
+#include <stdlib.h>
 
 enum {
     MAX_FILE_BYTES = 2000 * 1000 * 1000 /* other protobuf readers stop at 2 GiB */
@@ -68,18 +69,35 @@ static const char *choose_data_path(qt_arena *arena, const qt_model *model, cons
     return data_path;
 }
 
-static qt_export lay_out(qt_arena *arena, const qt_model *model, const char *location) {
+static qt_export lay_out(qt_arena *arena, const qt_model *model, const char *location,
+                         uint64_t limit) {
     qt_export contents = qt_onnx_export(arena, model, model->has_external_data ? location : NULL);
-    return qt_writer_size(contents.writer) > MAX_FILE_BYTES ? qt_onnx_export(arena, model, location)
-                                                            : contents;
+    return qt_writer_size(contents.writer) > limit ? qt_onnx_export(arena, model, location)
+                                                   : contents;
 }
 
 uint64_t qt_onnx_size(const qt_model *model) {
     qt_arena arena = {0};
-    qt_export contents = lay_out(&arena, model, qt_format(&arena, "%*s", NAME_MAX, ""));
+    qt_export contents =
+        lay_out(&arena, model, qt_format(&arena, "%*s", NAME_MAX, ""), MAX_FILE_BYTES);
     uint64_t bytes = qt_writer_size(contents.writer) + contents.external_bytes;
     qt_arena_free(&arena);
     return bytes;
+}
+
+/* Past this size the weights go to a file of their own. */
+static qt_status inline_limit(uint64_t *limit, qt_error *error) {
+    const char *text = getenv("QTOOL_EXTERNAL_ABOVE");
+    *limit = MAX_FILE_BYTES;
+    if (text && text[strspn(text, "0123456789")]) {
+        return QT_FAIL(error, QT_BAD_USAGE, "QTOOL_EXTERNAL_ABOVE: '%s' is not a number of bytes",
+                       text);
+    }
+    if (text && *text) {
+        uint64_t given = strtoull(text, NULL, 10);
+        *limit = QT_MIN(*limit, given);
+    }
+    return QT_OK;
 }
 
 static qt_status save(qt_arena *arena, const qt_model *model, const char *path, uint64_t *bytes,
@@ -88,8 +106,10 @@ static qt_status save(qt_arena *arena, const qt_model *model, const char *path, 
         return QT_FAIL(error, QT_BAD_USAGE, "%s: holds the weights of %s; name another output",
                        path, model->path);
     }
+    uint64_t limit = 0;
+    QT_TRY(inline_limit(&limit, error));
     const char *data_path = choose_data_path(arena, model, path);
-    qt_export contents = lay_out(arena, model, qt_path_name(data_path));
+    qt_export contents = lay_out(arena, model, qt_path_name(data_path), limit);
     if (qt_writer_size(contents.writer) > MAX_FILE_BYTES) {
         return QT_FAIL(error, QT_UNSUPPORTED,
                        "%s: would pass ONNX's limit of 2 GB even without its weights", path);

@@ -10,6 +10,8 @@ qt_status qt_choose_activations(qt_plan *plan, const qt_stats *stats, qt_error *
 
 /* Scales and codes of the weights and biases, after the activations'. */
 qt_status qt_choose_weights(qt_plan *plan, qt_error *error);
+/* The same without the weights' codes, which lowering then makes one weight at a time. */
+qt_status qt_choose_weight_scales(qt_plan *plan, qt_error *error);
 
 /* The integer biases again, after an algorithm has changed a scale or a bias. */
 qt_status qt_choose_biases(qt_plan *plan, qt_error *error);

@@ -1,5 +1,4 @@
 #include "core/base/checked.h"
-#include "core/base/file.h"
 #include "core/base/threads.h"
 #include "core/calib/choose.h"
 #include "core/calib/observer.h"
@@ -21,22 +20,16 @@ static qt_status choose_scales(void *context, size_t index, qt_error *error) {
     QT_TRY(qt_weight_values(weight, &values, error));
     qt_status status =
         qt_observe_weight(&weight->spec, &weight->grid, &values, &weight->encoding, error);
-    qt_file_evict(weight->value->constant.data, qt_tensor_bytes(&values));
     qt_tensor_release(&values);
     return status;
 }
 
 qt_status qt_round_weight(qt_weight *weight, qt_error *error) {
     qt_tensor_release(&weight->codes);
-    qt_tensor values = {0};
-    QT_TRY(qt_weight_values(weight, &values, error));
-    qt_status status = qt_quantize(&values, &weight->encoding, &weight->codes, error);
-    qt_file_evict(weight->value->constant.data, qt_tensor_bytes(&values));
-    qt_tensor_release(&values);
-    if (status != QT_OK) {
-        qt_error_prefix(error, "weight '%s'", weight->value->name);
-    }
-    return status;
+    qt_tensor codes = {0};
+    QT_TRY(qt_weight_codes(weight, &codes, error));
+    weight->codes = codes;
+    return QT_OK;
 }
 
 static qt_status choose_codes(void *context, size_t index, qt_error *error) {
@@ -143,8 +136,12 @@ qt_status qt_choose_biases(qt_plan *plan, qt_error *error) {
     return status;
 }
 
-qt_status qt_choose_weights(qt_plan *plan, qt_error *error) {
+qt_status qt_choose_weight_scales(qt_plan *plan, qt_error *error) {
     QT_TRY(qt_parallel_try(plan->weights.count, choose_scales, plan, error));
-    QT_TRY(qt_choose_biases(plan, error));
+    return qt_choose_biases(plan, error);
+}
+
+qt_status qt_choose_weights(qt_plan *plan, qt_error *error) {
+    QT_TRY(qt_choose_weight_scales(plan, error));
     return qt_parallel_try(plan->weights.count, choose_codes, plan, error);
 }

@@ -1,7 +1,9 @@
 /* Observing a weight: a range for each slice that shares a scale, and then the scales. */
+#include "core/base/file.h"
 #include "core/base/threads.h"
 #include "core/calib/methods.h"
 #include "core/calib/observer.h"
+#include "core/kernels/slabs.h"
 #include "core/tensor/cast.h"
 
 #include <stdlib.h>
@@ -89,24 +91,59 @@ static void search_slice(void *context, size_t index, int worker) {
     qt_arena_free(&scratch);
 }
 
-static qt_status find_ranges(slicing *self, const qt_tensor *weight, int64_t count,
-                             qt_error *error) {
+static void lay_out(slicing *self, const qt_shape *shape, const qt_encoding *encoding) {
+    self->layout = qt_channel_layout_of(shape, encoding->axis);
+    self->block = encoding->axis == QT_NO_AXIS ? 0 : encoding->block;
+    self->blocks = self->block ? qt_divide_up(self->layout.channels, self->block) : 0;
+}
+
+static int64_t slice_count(const slicing *self) {
+    return self->block ? self->layout.outer * self->blocks * self->layout.inner
+                       : self->layout.channels;
+}
+
+/* Widens `*ranges` by those of the slab's slices, and moves it on if the next slab has others. */
+static qt_status observe_slab(slicing part, const qt_tensor *slab, const qt_encoding *encoding,
+                              qt_range **ranges, qt_error *error) {
+    qt_tensor floats = {0};
+    QT_TRY(qt_tensor_cast(slab, QT_FLOAT32, &floats, error));
+    lay_out(&part, &slab->shape, encoding);
+    int64_t count = slice_count(&part);
+    part.numbers = floats.data;
+    part.ranges = qt_allocate((size_t)count, sizeof *part.ranges);
+    find_extremes(&part, count);
+    if (qt_method_of(part.spec)->search) {
+        qt_parallel_for((size_t)count, search_slice, &part);
+    }
+    for (int64_t index = 0; index < count; index++) {
+        (*ranges)[index] = qt_range_join((*ranges)[index], part.ranges[index]);
+    }
+    *ranges += qt_scales_follow_rows(encoding) ? count : 0;
+    free(part.ranges);
+    qt_tensor_release(&floats);
+    qt_file_evict(slab->data, qt_tensor_bytes(slab));
+    return QT_OK;
+}
+
+static qt_status find_ranges(const slicing *self, const qt_tensor *weight,
+                             const qt_encoding *encoding, qt_error *error) {
     bool is_fixed = self->spec->observer == QT_OBSERVER_FIXED;
+    qt_range given = {(float)self->spec->min, (float)self->spec->max};
+    for (int64_t index = 0, count = slice_count(self); index < count; index++) {
+        self->ranges[index] = is_fixed ? given : QT_EMPTY_RANGE;
+    }
     if (is_fixed || !qt_tensor_count(weight)) {
-        qt_range given = {(float)self->spec->min, (float)self->spec->max};
-        for (int64_t index = 0; index < count; index++) {
-            self->ranges[index] = is_fixed ? given : QT_EMPTY_RANGE;
-        }
         return QT_OK;
     }
-    qt_tensor floats = {0};
-    QT_TRY(qt_tensor_cast(weight, QT_FLOAT32, &floats, error));
-    self->numbers = floats.data;
-    find_extremes(self, count);
-    if (qt_method_of(self->spec)->search) {
-        qt_parallel_for((size_t)count, search_slice, self);
+    /* A search needs all of a slice at once. */
+    bool is_whole = qt_method_of(self->spec)->search && !qt_scales_follow_rows(encoding);
+    int64_t rows = weight->shape.rank ? weight->shape.dims[0] : 1;
+    int64_t step = is_whole ? rows : qt_slab_rows(weight, encoding);
+    qt_range *ranges = self->ranges;
+    for (int64_t first = 0; first < rows; first += step) {
+        qt_tensor slab = qt_rows_of(weight, first, step);
+        QT_TRY(observe_slab(*self, &slab, encoding, &ranges, error));
     }
-    qt_tensor_release(&floats);
     return QT_OK;
 }
 
@@ -127,11 +164,10 @@ static void set_scales(const slicing *self, int64_t count, qt_encoding *encoding
 
 qt_status qt_observe_weight(const qt_spec *spec, const qt_grid *grid, const qt_tensor *weight,
                             qt_encoding *encoding, qt_error *error) {
-    slicing self = {spec, grid, .layout = qt_channel_layout_of(&weight->shape, encoding->axis)};
+    slicing self = {spec, grid};
+    lay_out(&self, &weight->shape, encoding);
     qt_shape shape = QT_SCALAR;
-    if (encoding->axis != QT_NO_AXIS && encoding->block) {
-        self.block = encoding->block;
-        self.blocks = qt_divide_up(self.layout.channels, self.block);
+    if (self.block) {
         shape = weight->shape;
         shape.dims[encoding->axis] = self.blocks;
     } else if (encoding->axis != QT_NO_AXIS) {
@@ -144,7 +180,7 @@ qt_status qt_observe_weight(const qt_spec *spec, const qt_grid *grid, const qt_t
     QT_TRY(qt_tensor_create(&encoding->zero_points, grid->dtype, shape, error));
     int64_t count = qt_tensor_count(&encoding->scales);
     self.ranges = qt_allocate((size_t)count, sizeof *self.ranges);
-    qt_status status = find_ranges(&self, weight, count, error);
+    qt_status status = find_ranges(&self, weight, encoding, error);
     if (status == QT_OK) {
         set_scales(&self, count, encoding);
     }

@@ -30,7 +30,7 @@ qt_status qt_fitting_score(qt_fitting *fitting, qt_error *error) {
 
 static qt_status choose_numbers(const qt_fitting *fitting, qt_error *error) {
     QT_TRY(qt_choose_activations(fitting->plan, fitting->stats, error));
-    return qt_choose_weights(fitting->plan, error);
+    return (fitting->judge ? qt_choose_weights : qt_choose_weight_scales)(fitting->plan, error);
 }
 
 /* Moves on to `changed` if it is better, and records the effect either way. */

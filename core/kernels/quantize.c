@@ -57,6 +57,27 @@ static qt_scaling scaling_of(const job *work, run part) {
                         work->zeros ? work->zeros + part.parameter : NULL, part.varies};
 }
 
+/* Both take up to a chunk. */
+static void store_nibbles(const float *codes, int64_t count, uint8_t *restrict bytes) {
+    uint8_t wide[CHUNK + 1];
+    qt_kernels()->codes_to_bytes(codes, count, wide);
+    wide[count] = 0;
+    for (int64_t index = 0; index < (count + 1) / 2; index++) {
+        bytes[index] = (uint8_t)((wide[2 * index] & 15) | wide[2 * index + 1] << 4);
+    }
+}
+
+static void load_nibbles(const uint8_t *restrict bytes, int64_t count, bool is_signed,
+                         float *codes) {
+    uint8_t wide[CHUNK] = {0};
+    uint8_t sign = is_signed ? 8 : 0;
+    for (int64_t index = 0; index < (count + 1) / 2; index++) {
+        wide[2 * index] = (uint8_t)(((bytes[index] & 15) ^ sign) - sign);
+        wide[2 * index + 1] = (uint8_t)((bytes[index] >> 4 ^ sign) - sign);
+    }
+    qt_kernels()->bytes_to_codes(wide, count, true, codes);
+}
+
 /* For integer codes of up to 16 bits, from the start of a byte. */
 static void store_codes(qt_tensor *tensor, int64_t first, int64_t count, const float *codes) {
     int bits = qt_traits(tensor->dtype)->bits;
@@ -67,6 +88,8 @@ static void store_codes(qt_tensor *tensor, int64_t first, int64_t count, const f
         for (int64_t index = 0; index < count; index++) {
             ((uint16_t *)tensor->data)[first + index] = (uint16_t)(int32_t)codes[index];
         }
+    } else if (bits == 4) {
+        store_nibbles(codes, count, bytes);
     } else {
         for (int64_t index = 0, bit = 0; index < count; index++, bit += bits) {
             bytes[bit >> 3] |= (uint8_t)(((int32_t)codes[index] & ((1 << bits) - 1)) << (bit & 7));
@@ -83,6 +106,8 @@ static void load_codes(const qt_tensor *tensor, int64_t first, int64_t count, fl
         qt_load_floats(tensor, first, count, codes);
     } else if (bits == 8) {
         qt_kernels()->bytes_to_codes(bytes, count, is_signed, codes);
+    } else if (bits == 4 && count <= CHUNK) {
+        load_nibbles(bytes, count, is_signed, codes);
     } else {
         int sign = is_signed << (bits - 1);
         for (int64_t index = 0, bit = 0; index < count; index++, bit += bits) {

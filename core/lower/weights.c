@@ -61,8 +61,11 @@ qt_status qt_store_weight(qt_lowering *work, qt_node *reader, const qt_weight *w
     if (keeps_floats) {
         return emit_rounding(work, reader, weight, added);
     }
-    added->codes = qt_constant_derive(value->graph, value->name, "quantized",
-                                      stored_form(weight, &weight->codes));
+    qt_tensor codes = {0};
+    QT_TRY(qt_weight_codes(weight, &codes, work->error));
+    added->codes =
+        qt_constant_derive(value->graph, value->name, "quantized", stored_form(weight, &codes));
+    qt_tensor_release(&codes);
     return QT_OK;
 }
 

@@ -6,7 +6,8 @@
 #include <math.h>
 
 enum {
-    CHUNK = 512
+    CHUNK = 512,
+    LANES = 2,
 };
 
 static const double WORST_RATIO = 1e20; /* -QT_EXACT_DB */
@@ -44,6 +45,34 @@ static qt_difference compare_floats(const double *expected, const double *actual
     return sum;
 }
 
+/* The same for a full chunk, with a sum for each lane so that it is vectorized. False if some
+ * number may have to be set aside. */
+static bool compare_ordinary(const double *expected, const double *actual, double mask,
+                             qt_difference *sum) {
+    double signal[LANES] = {0};
+    double noise[LANES] = {0};
+    double energy[LANES] = {0};
+    double product[LANES] = {0};
+    double largest[LANES] = {0};
+    for (int first = 0; first < CHUNK; first += LANES) {
+        for (int lane = 0; lane < LANES; lane++) {
+            double want = expected[first + lane];
+            double got = actual[first + lane];
+            signal[lane] += want * want;
+            noise[lane] += (got - want) * (got - want);
+            energy[lane] += got * got;
+            product[lane] += want * got;
+            largest[lane] = QT_MAX(largest[lane], fabs(got - want));
+        }
+    }
+    *sum = (qt_difference){.floats = CHUNK};
+    for (int lane = 0; lane < LANES; lane++) {
+        qt_difference_merge(sum, &(qt_difference){signal[lane], noise[lane], energy[lane],
+                                                  product[lane], largest[lane]});
+    }
+    return sum->signal + sum->energy < mask * mask;
+}
+
 static qt_difference compare_integers(const double *expected, const double *actual, int64_t count) {
     qt_difference sum = {.signal = (double)count, .integers = (uint64_t)count};
     for (int64_t index = 0; index < count; index++) {
@@ -73,10 +102,13 @@ static void add_numbers(qt_difference *sum, const qt_tensor *expected, const qt_
         int64_t count = QT_MIN(CHUNK, total - first);
         load_within(expected, first, count, range, want);
         load_within(actual, first, count, range, got);
-        qt_difference part =
-            qt_is_float(expected->dtype)
-                ? compare_floats(want, got, count, qt_smallest_mask(expected->dtype))
-                : compare_integers(want, got, count);
+        double mask = qt_smallest_mask(expected->dtype);
+        qt_difference part;
+        if (!qt_is_float(expected->dtype)) {
+            part = compare_integers(want, got, count);
+        } else if (count < CHUNK || !compare_ordinary(want, got, mask, &part)) {
+            part = compare_floats(want, got, count, mask);
+        }
         qt_difference_merge(sum, &part);
     }
 }

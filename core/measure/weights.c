@@ -1,57 +1,62 @@
 #include "core/measure/weights.h"
 
 #include "core/base/file.h"
+#include "core/kernels/slabs.h"
 #include "core/ops/invoke.h"
 #include "core/ops/view.h"
 
 enum {
-    PIECE_ELEMENTS = 1 << 18, /* dequantized at a time */
     PROBED_ROWS = 64,
     SAFE_CODE = 64,
 };
 
-/* A view of up to `count` positions of the first axis. It must start on a whole byte. */
-static qt_tensor rows_of(const qt_tensor *tensor, int64_t first, int64_t count) {
-    qt_tensor rows = {tensor->dtype, tensor->shape, tensor->data};
-    if (tensor->dtype && tensor->shape.rank > 0) {
-        int64_t width = qt_shape_product(&tensor->shape, 1, tensor->shape.rank);
-        first = QT_MIN(first, tensor->shape.dims[0]);
-        rows.shape.dims[0] = QT_MIN(count, tensor->shape.dims[0] - first);
-        rows.data = (char *)tensor->data + qt_bytes_for(tensor->dtype, first * width);
+static bool has_large_codes(const qt_tensor *codes) {
+    const int8_t *items = codes->data;
+    int64_t count = codes->dtype == QT_INT8 ? qt_tensor_count(codes) : 0;
+    bool found = false;
+    for (int64_t index = 0; index < count && !found; index++) {
+        found = items[index] > SAFE_CODE || items[index] < -SAFE_CODE;
     }
-    return rows;
+    return found;
 }
 
-/* A piece at a time, since a table of embeddings may take gigabytes as floats. */
-static qt_difference compare_codes(const qt_tensor *weight, const qt_tensor *codes,
-                                   const qt_encoding *encoding) {
-    qt_difference sum = {0};
-    if (!qt_shape_equal(&weight->shape, &codes->shape) || !weight->shape.rank ||
+/* Without `codes`, the nearest ones are taken. */
+static qt_status compare_slab(qt_arena *scratch, const qt_tensor *expected, qt_tensor codes,
+                              const qt_encoding *encoding, qt_weight_figures *figures) {
+    qt_tensor *made = qt_arena_tensors(scratch, 2);
+    qt_error ignored;
+    if (!codes.dtype) {
+        QT_TRY(qt_quantize(expected, encoding, &made[0], &ignored));
+        codes = made[0];
+    }
+    QT_TRY(qt_dequantize(&codes, encoding, &made[1], &ignored));
+    qt_difference_add(&figures->difference, expected, &made[1]);
+    figures->has_large_codes = figures->has_large_codes || has_large_codes(&codes);
+    qt_file_evict(expected->data, qt_tensor_bytes(expected));
+    return QT_OK;
+}
+
+/* A slab at a time, since a table of embeddings may take gigabytes as floats. */
+static void compare_codes(const qt_tensor *weight, const qt_tensor *codes,
+                          const qt_encoding *encoding, qt_weight_figures *figures) {
+    if ((codes->dtype && !qt_shape_equal(&weight->shape, &codes->shape)) || !weight->shape.rank ||
         !qt_tensor_count(weight)) {
-        return sum;
+        figures->has_large_codes = has_large_codes(codes);
+        return;
     }
-    int64_t rows = weight->shape.dims[0];
-    int64_t per_scale = encoding->axis == 0 ? QT_CLAMP(encoding->block, 1, rows) : 1;
-    int64_t unit = 4 * per_scale; /* keeps packed codes and zero points on whole bytes */
-    int64_t step = unit * qt_divide_up(PIECE_ELEMENTS, unit * (qt_tensor_count(weight) / rows));
-    for (int64_t first = 0; first < rows; first += step) {
-        qt_encoding part = *encoding;
-        if (encoding->axis == 0 || encoding->block) {
-            part.scales = rows_of(&encoding->scales, first / per_scale, step / per_scale);
-            part.zero_points = rows_of(&encoding->zero_points, first / per_scale, step / per_scale);
+    int64_t step = qt_slab_rows(weight, encoding);
+    for (int64_t first = 0; first < weight->shape.dims[0]; first += step) {
+        qt_arena scratch = {0};
+        qt_encoding part = qt_encoding_of_rows(encoding, first, step);
+        qt_tensor expected = qt_rows_of(weight, first, step);
+        qt_status status =
+            compare_slab(&scratch, &expected, qt_rows_of(codes, first, step), &part, figures);
+        qt_arena_free(&scratch);
+        if (status != QT_OK) {
+            figures->difference = (qt_difference){0};
+            return;
         }
-        qt_tensor expected = rows_of(weight, first, step);
-        qt_tensor piece = rows_of(codes, first, step);
-        qt_tensor actual = {0};
-        qt_error ignored;
-        if (qt_dequantize(&piece, &part, &actual, &ignored) != QT_OK) {
-            return (qt_difference){0};
-        }
-        qt_difference_add(&sum, &expected, &actual);
-        qt_tensor_release(&actual);
-        qt_file_evict(expected.data, qt_tensor_bytes(&expected));
     }
-    return sum;
 }
 
 /* MatMulNBits itself is the surest way to unpack its weight: multiply rows of the identity. */
@@ -79,8 +84,8 @@ static qt_difference probe_packed(qt_arena *scratch, const qt_node *node, const 
     qt_tensor *product = NULL;
     if (qt_evaluate(scratch, node, inputs, &product, &ignored) == QT_OK) {
         for (int64_t row = 0; row < rows; row++) {
-            qt_tensor expected = rows_of(weight, row * depth / rows, 1);
-            qt_tensor actual = rows_of(product, row, 1);
+            qt_tensor expected = qt_rows_of(weight, row * depth / rows, 1);
+            qt_tensor actual = qt_rows_of(product, row, 1);
             qt_difference_add(&sum, &expected, &actual);
         }
     }
@@ -116,28 +121,17 @@ static const qt_tensor *codes_at(qt_arena *scratch, const qt_site *site) {
     return codes->dtype == site->encoding.dtype ? codes : NULL;
 }
 
-static bool has_large_codes(const qt_tensor *codes) {
-    const int8_t *items = codes->data;
-    int64_t count = codes->dtype == QT_INT8 ? qt_tensor_count(codes) : 0;
-    for (int64_t index = 0; index < count; index++) {
-        if (items[index] > SAFE_CODE || items[index] < -SAFE_CODE) {
-            return true;
-        }
-    }
-    return false;
-}
-
 static qt_weight_figures judge_codes(const qt_tensor *weight, const qt_tensor *codes,
                                      const qt_encoding *encoding) {
-    return (qt_weight_figures){
-        .difference = compare_codes(weight, codes, encoding),
+    qt_weight_figures figures = {
         .dtype = encoding->dtype,
         .has_granularity = true,
         .granularity = encoding->block                ? QT_PER_GROUP
                        : encoding->axis == QT_NO_AXIS ? QT_PER_TENSOR
                                                       : QT_PER_CHANNEL,
-        .has_large_codes = has_large_codes(codes),
     };
+    compare_codes(weight, codes, encoding, &figures);
+    return figures;
 }
 
 static qt_weight_figures judge_stored(qt_arena *scratch, const qt_twin *twin) {

@@ -1,3 +1,5 @@
+#include "core/base/file.h"
+#include "core/kernels/slabs.h"
 #include "core/ops/view.h"
 #include "core/plan/plan.h"
 
@@ -36,6 +38,22 @@ qt_status qt_weight_values(const qt_weight *weight, qt_tensor *values, qt_error 
     qt_tensor aligned = qt_tensor_aligned(stored);
     qt_status status = move_elements(weight, &aligned, values, error);
     qt_tensor_release(&aligned);
+    qt_file_evict(stored->data, qt_tensor_bytes(stored));
+    return status;
+}
+
+qt_status qt_weight_codes(const qt_weight *weight, qt_tensor *codes, qt_error *error) {
+    if (weight->codes.data) {
+        *codes = qt_tensor_share(&weight->codes);
+        return QT_OK;
+    }
+    qt_tensor values = {0};
+    QT_TRY(qt_weight_values(weight, &values, error));
+    qt_status status = qt_quantize_in_slabs(&values, &weight->encoding, codes, error);
+    qt_tensor_release(&values);
+    if (status != QT_OK) {
+        qt_error_prefix(error, "weight '%s'", weight->value->name);
+    }
     return status;
 }
 

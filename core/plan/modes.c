@@ -1,5 +1,6 @@
 #include "core/base/checked.h"
 #include "core/base/file.h"
+#include "core/base/threads.h"
 #include "core/graph/attribute.h"
 #include "core/kernels/range.h"
 #include "core/plan/learned.h"
@@ -7,6 +8,12 @@
 #include "core/tensor/cast.h"
 
 #include <math.h>
+#include <stdatomic.h>
+
+enum {
+    CHUNK = 1024,
+    PIECE = 1 << 20, /* of a mapped weight, resident at a time */
+};
 
 typedef struct {
     qt_mode mode;
@@ -18,24 +25,39 @@ const char *qt_mode_name(qt_mode mode) {
     return names[mode];
 }
 
-static bool holds_finite_values(const qt_value *value) {
-    enum {
-        CHUNK = 1024
-    };
-    const qt_tensor *tensor = qt_value_constant(value);
-    int64_t count = tensor ? qt_tensor_count(tensor) : 0;
+typedef struct {
+    const qt_tensor *tensor;
+    atomic_bool is_finite;
+} inspection;
+
+static void inspect_piece(void *context, size_t piece, int worker) {
+    (void)worker;
+    inspection *work = context;
+    const qt_tensor *tensor = work->tensor;
+    int64_t first = (int64_t)piece * PIECE;
+    int64_t end = QT_MIN(first + PIECE, qt_tensor_count(tensor));
     int64_t others = 0;
-    for (int64_t done = 0; done < count; done += CHUNK) {
+    for (int64_t done = first; done < end; done += CHUNK) {
         float values[CHUNK];
         qt_range range = {0};
-        int64_t size = QT_MIN(CHUNK, count - done);
+        int64_t size = QT_MIN(CHUNK, end - done);
         qt_load_floats(tensor, done, size, values);
         qt_finite_range(values, size, -INFINITY, &range.min, &range.max, &others);
     }
-    if (tensor) {
-        qt_file_evict(tensor->data, qt_tensor_bytes(tensor));
+    qt_file_evict((const char *)tensor->data + qt_bytes_for(tensor->dtype, first),
+                  qt_bytes_for(tensor->dtype, end - first));
+    if (others) {
+        work->is_finite = false;
     }
-    return !others;
+}
+
+static bool holds_finite_values(const qt_value *value) {
+    inspection work = {qt_value_constant(value), true};
+    if (work.tensor) {
+        qt_parallel_for((size_t)qt_divide_up(qt_tensor_count(work.tensor), PIECE), inspect_piece,
+                        &work);
+    }
+    return work.is_finite;
 }
 
 static decision decide_static(const qt_plan *plan, qt_layer *layer) {

@@ -56,7 +56,7 @@ typedef struct qt_weight {
     qt_spec spec;              /* as applied, after what the layer or the target ruled out */
     qt_grid grid;
     qt_encoding encoding; /* axis and block from the start; the rest once chosen */
-    qt_tensor codes;
+    qt_tensor codes;      /* may be left out if they are the nearest: see qt_weight_codes */
     bool stored_unsigned; /* int8 codes are written as uint8 around 128, which cannot saturate */
     bool is_learned;
     struct qt_weight *other; /* the next way of quantizing the same value */
@@ -67,7 +67,10 @@ void qt_weight_release(qt_weight *weight);
 /* The floats that the codes stand for, as arranged; perhaps unaligned. The caller releases them. */
 qt_status qt_weight_values(const qt_weight *weight, qt_tensor *values, qt_error *error);
 
-/* The reverse: arranged values in the shape that the model stores. */
+/* Its codes, made now if the plan does not hold them. The caller releases them. */
+qt_status qt_weight_codes(const qt_weight *weight, qt_tensor *codes, qt_error *error);
+
+/* The reverse of qt_weight_values: arranged values in the shape that the model stores. */
 qt_status qt_weight_as_stored(const qt_weight *weight, const qt_tensor *arranged, qt_tensor *values,
                               qt_error *error);
 
