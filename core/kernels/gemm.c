@@ -12,7 +12,7 @@
 enum {
     BLOCK_ROWS = 240,
     BLOCK_COLUMNS = 4 * QT_PANEL,
-    BLOCK_DEPTH = QT_EXACT_DEPTH,
+    BLOCK_DEPTH = 256,
     FEW_ROWS = 12, /* so few do not repay packing the right side */
 };
 
@@ -61,6 +61,19 @@ qt_factor qt_factor_columns(qt_factor factor, int64_t first, int64_t count) {
     return factor;
 }
 
+static void expand_panels(const qt_factor *right, const qt_block *block, int64_t step,
+                          int64_t column, float *panels) {
+    int64_t blocks = qt_divide_up(right->matrix.rows, right->narrow.block);
+    int64_t words = qt_divide_up(blocks * right->narrow.block * right->narrow.bits, 32);
+    for (int64_t at = 0; at < block->columns; at += QT_PANEL) {
+        qt_narrow_panel panel = right->narrow;
+        panel.codes += (column + at) * words;
+        panel.scales += (column + at) * blocks;
+        panel.zeros = panel.zeros ? panel.zeros + (column + at) * blocks : NULL;
+        qt_kernels()->expand(panel, step, block->depth, panels + at * block->depth);
+    }
+}
+
 /* Points the block at its slice of the right side, packing that into `room` if need be. */
 static void set_right(qt_block *block, const qt_factor *right, int64_t step, int64_t column,
                       float *room) {
@@ -75,6 +88,12 @@ static void set_right(qt_block *block, const qt_factor *right, int64_t step, int
         } else if (column + 2 * BLOCK_COLUMNS <= m.columns) {
             block->upcoming = right->panels + (column + BLOCK_COLUMNS) * m.rows;
         }
+        return;
+    }
+    if (right->narrow.codes) {
+        expand_panels(right, block, step, column, room);
+        block->panel_stride = block->depth * QT_PANEL;
+        block->upcoming = block->right = room;
         return;
     }
     m = part_of(m, step, block->depth, column, block->columns);
@@ -129,8 +148,7 @@ static void multiply_block(void *context, size_t index, int worker) {
     int64_t column = (int64_t)index % across * BLOCK_COLUMNS;
     qt_block block = {.rows = QT_MIN(BLOCK_ROWS, product->left.rows - row),
                       .columns = QT_MIN(BLOCK_COLUMNS, columns - column),
-                      .start_stride = product->start_stride,
-                      .integers = product->integers};
+                      .start_stride = product->start_stride};
     if (product->start) {
         block.start = (const float *)product->start + row * product->start_stride + column;
     }

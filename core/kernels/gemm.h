@@ -4,6 +4,7 @@
 #define QT_KERNELS_GEMM_H
 
 #include "core/base/memory.h"
+#include "core/kernels/set.h"
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -32,10 +33,12 @@ void qt_gemm(qt_matrix a, qt_matrix b, float *result, int64_t result_stride, boo
 typedef struct {
     qt_matrix matrix;    /* without data once packed */
     const float *panels; /* NULL if it is not; the layout is the same for every kernel set */
+    /* Or the first of its panels of narrow codes, which a product expands a slice at a time. */
+    qt_narrow_panel narrow;
 } qt_factor;
 
 qt_factor qt_pack(qt_arena *arena, qt_matrix matrix);
-/* Some of its columns, from a multiple of QT_PANEL on. */
+/* Some of its columns, from a multiple of QT_PANEL on. Not for narrow codes. */
 qt_factor qt_factor_columns(qt_factor factor, int64_t first, int64_t count);
 
 /* result = start + left x right. */
@@ -51,8 +54,6 @@ typedef struct {
     void *result;
     int64_t result_stride;
     bool transposes_result;
-    /* Both sides hold integers from -255 to 255; `start` and `result` are int32, and exact. */
-    bool integers;
 } qt_product;
 
 void qt_multiply(const qt_product *product);

@@ -9,8 +9,6 @@
 enum {
     QT_PANEL = 16,     /* columns in a panel of a product's right side: a cache line */
     QT_MAX_LANES = 16, /* floats in the widest vector */
-    /* A float holds any sum of this many products of two differences of 8-bit integers exactly. */
-    QT_EXACT_DEPTH = 256,
 };
 
 /* result(row, column) = start(row, column) + the sum over steps of left(row, step) x
@@ -33,7 +31,6 @@ typedef struct {
     int64_t start_stride;
     void *result;
     int64_t result_stride;
-    bool integers; /* `start` and `result` are int32, and the depth is at most QT_EXACT_DEPTH */
 } qt_block;
 
 /* A window sliding over one plane: output[line * width + x] combines, from `start` on, the values

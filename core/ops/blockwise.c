@@ -104,30 +104,45 @@ static qt_status read_nbits(qt_call *call, nbits_weights *weights) {
     return QT_OK;
 }
 
-static void dequantize_row(const nbits_weights *weights, int64_t row, float *values) {
-    packed_rows codes = weights->codes;
-    for (int64_t block = 0; block < weights->blocks; block++) {
-        int64_t index = row * weights->blocks + block;
-        float scale = weights->scales[index];
-        float zero = weights->float_zeros ? weights->float_zeros[index]
-                                          : code_at(&weights->zeros, row, block);
-        int64_t end = QT_MIN((block + 1) * weights->block, weights->shape.dims[0]);
-        for (int64_t column = block * weights->block; column < end; column++) {
-            values[column] = (code_at(&codes, row, column) - zero) * scale;
-        }
+/* As panels of words, which the float packer moves without looking at them. */
+static const uint32_t *pack_words(qt_call *call, qt_arena *arena, const nbits_weights *weights) {
+    int64_t rows = weights->shape.dims[1];
+    int64_t bytes = weights->codes.row_length * weights->codes.bits / 8;
+    int64_t words = qt_divide_up(bytes, sizeof(float));
+    float *whole = QT_NEW_ARRAY(call->scratch, float, (size_t)(rows * words));
+    for (int64_t row = 0; row < rows && bytes; row++) {
+        memcpy(whole + row * words, weights->codes.bytes + row * bytes, (size_t)bytes);
     }
+    return (const void *)qt_pack(arena, qt_transposed(qt_dense_matrix(whole, rows, words))).panels;
+}
+
+static const float *pack_by_block(qt_arena *arena, const nbits_weights *weights,
+                                  const float *values) {
+    qt_matrix by_column = qt_dense_matrix(values, weights->shape.dims[1], weights->blocks);
+    return values ? qt_pack(arena, qt_transposed(by_column)).panels : NULL;
+}
+
+/* NULL for the middle code. */
+static const float *zeros_as_floats(qt_call *call, const nbits_weights *weights) {
+    if (weights->float_zeros || !weights->zeros.bytes) {
+        return weights->float_zeros;
+    }
+    int64_t count = weights->shape.dims[1] * weights->blocks;
+    float *zeros = qt_arena_buffer(call->scratch, (size_t)count, sizeof *zeros);
+    for (int64_t index = 0; index < count; index++) {
+        zeros[index] = code_at(&weights->zeros, index / weights->blocks, index % weights->blocks);
+    }
+    return zeros;
 }
 
 static qt_status pack_nbits(qt_call *call, qt_arena *arena, const qt_factor **factor) {
     nbits_weights weights;
     QT_TRY(read_nbits(call, &weights));
-    int64_t depth = weights.shape.dims[0];
-    int64_t rows = weights.shape.dims[1];
-    float *values = qt_arena_buffer(call->scratch, (size_t)(rows * depth), sizeof *values);
-    for (int64_t row = 0; row < rows && depth; row++) {
-        dequantize_row(&weights, row, values + row * depth);
-    }
-    qt_factor packed = qt_pack(arena, qt_transposed(qt_dense_matrix(values, rows, depth)));
+    qt_factor packed = {qt_dense_matrix(NULL, weights.shape.dims[0], weights.shape.dims[1]),
+                        .narrow = {pack_words(call, arena, &weights),
+                                   pack_by_block(arena, &weights, weights.scales),
+                                   pack_by_block(arena, &weights, zeros_as_floats(call, &weights)),
+                                   weights.codes.bits, weights.block}};
     *factor = qt_arena_copy(arena, &packed, 1, sizeof packed);
     return QT_OK;
 }

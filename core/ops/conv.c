@@ -9,10 +9,6 @@
 
 #include <inttypes.h>
 
-enum {
-    FEWEST_PACKED_FILTERS = 4
-};
-
 typedef struct {
     const qt_convolution *convolution;
     qt_conv_sizes sizes;
@@ -55,10 +51,8 @@ qt_status qt_conv_measure(qt_call *call, const qt_convolution *convolution, bool
     QT_TRY(check_channels(call, input, weights, transposed, sizes));
     const qt_tensor *bias = convolution->bias;
     int64_t channels = sizes->groups * sizes->outputs;
-    if (bias && (bias->dtype != (convolution->integers ? QT_INT32 : QT_FLOAT32) ||
-                 qt_tensor_count(bias) != channels)) {
-        return QT_INVALID(call, "the bias must be %" PRId64 " %s, not %s%s", channels,
-                          convolution->integers ? "int32 values" : "floats",
+    if (bias && (bias->dtype != QT_FLOAT32 || qt_tensor_count(bias) != channels)) {
+        return QT_INVALID(call, "the bias must be %" PRId64 " floats, not %s%s", channels,
                           qt_dtype_name(bias->dtype), qt_shape_text(&bias->shape).text);
     }
     qt_ints kernel = qt_spatial_dims(weights);
@@ -72,8 +66,8 @@ qt_status qt_conv_measure(qt_call *call, const qt_convolution *convolution, bool
                                                            &sizes->window);
 }
 
-static bool slides(qt_matrix filters, bool integers) {
-    return filters.columns < FEWEST_PACKED_FILTERS && (!integers || filters.rows <= QT_EXACT_DEPTH);
+static bool slides(qt_matrix filters) {
+    return filters.columns < QT_FEWEST_PACKED_FILTERS;
 }
 
 int64_t qt_conv_groups(const qt_node *node, const qt_tensor *weights) {
@@ -83,8 +77,9 @@ int64_t qt_conv_groups(const qt_node *node, const qt_tensor *weights) {
     return fits ? groups : 0;
 }
 
-const qt_factor *qt_pack_filters(const qt_node *node, const qt_tensor *weights, bool integers,
-                                 qt_arena *arena) {
+/* One factor for each group, or NULL if there is nothing to pack. */
+static const qt_factor *pack_filters(const qt_node *node, const qt_tensor *weights,
+                                     qt_arena *arena) {
     int64_t groups = qt_conv_groups(node, weights);
     if (!groups) {
         return NULL;
@@ -92,7 +87,7 @@ const qt_factor *qt_pack_filters(const qt_node *node, const qt_tensor *weights, 
     qt_factor *filters = QT_NEW_ARRAY(arena, qt_factor, (size_t)groups);
     for (int64_t group = 0; group < groups; group++) {
         qt_matrix m = qt_group_filters(weights, groups, group);
-        if (slides(m, integers)) {
+        if (slides(m)) {
             m.data = qt_arena_copy(arena, m.data, (size_t)(m.rows * m.columns), sizeof(float));
             filters[group] = (qt_factor){m};
         } else {
@@ -118,26 +113,15 @@ static const float *pad_planes(const conv_job *job, const float *planes, int wor
     return job->padded[worker];
 }
 
-/* Turns exact sums into int32 where they lie. */
-static void make_integers(float *sums, int64_t count, const void *bias) {
-    uint32_t start = bias ? *(const uint32_t *)bias : 0;
-    for (int64_t index = 0; index < count; index++) {
-        memcpy(&sums[index], &(uint32_t){start + (uint32_t)(int32_t)sums[index]}, sizeof start);
-    }
-}
-
 static void slide_filters(const conv_job *job, const qt_product *product) {
     qt_matrix filters = product->right.matrix;
     qt_slide slide = qt_padding_slide(&job->padding, product->left.data);
     for (int64_t filter = 0; filter < filters.columns; filter++) {
         const float *bias = product->start ? (const float *)product->start + filter : NULL;
         slide.weights = filters.data + filter * filters.column_stride;
-        slide.start = bias && !product->integers ? *bias : 0;
+        slide.start = bias ? *bias : 0;
         slide.output = (float *)product->result + filter * product->result_stride;
         qt_kernels()->slide(&slide);
-        if (product->integers) {
-            make_integers(slide.output, product->left.rows, bias);
-        }
     }
 }
 
@@ -164,7 +148,6 @@ static void convolve_group(void *context, size_t index, int worker) {
         .result = job->result + (int64_t)index * sizes->outputs * window->positions,
         .result_stride = window->positions,
         .transposes_result = true,
-        .integers = convolution->integers,
     };
     if (job->slides) {
         slide_filters(job, &product);
@@ -178,7 +161,7 @@ qt_status qt_convolve(qt_call *call, const qt_convolution *convolution, qt_tenso
     const qt_conv_sizes *sizes = &job.sizes;
     QT_TRY(qt_conv_measure(call, convolution, false, &job.sizes));
     QT_TRY(qt_tensor_create(
-        result, convolution->integers ? QT_INT32 : QT_FLOAT32,
+        result, QT_FLOAT32,
         qt_positions_shape(&sizes->window, sizes->batch, sizes->groups * sizes->outputs),
         call->error));
     if (!qt_tensor_count(result)) {
@@ -186,7 +169,7 @@ qt_status qt_convolve(qt_call *call, const qt_convolution *convolution, qt_tenso
     }
     QT_TRY(qt_padding_create(call, &sizes->window, sizes->inputs, &job.padding));
     int64_t tasks = sizes->batch * sizes->groups;
-    job.slides = slides(filters_of(&job, 0).matrix, convolution->integers);
+    job.slides = slides(filters_of(&job, 0).matrix);
     job.positions = job.slides ? NULL : qt_padding_positions(&job.padding, call->scratch);
     if (job.slides || job.padding.size != sizes->window.size) {
         job.padded = qt_padding_buffers(&job.padding, 0, tasks, call->scratch);
@@ -198,7 +181,7 @@ qt_status qt_convolve(qt_call *call, const qt_convolution *convolution, qt_tenso
 }
 
 static qt_status prepare_conv(qt_call *call, qt_preparation *preparation) {
-    preparation->state = qt_pack_filters(call->node, call->inputs[1], false, preparation->arena);
+    preparation->state = pack_filters(call->node, call->inputs[1], preparation->arena);
     preparation->consumed = preparation->state ? 1U << 1 : 0;
     return QT_OK;
 }

@@ -5,12 +5,15 @@
 #include "core/kernels/gemm.h"
 #include "core/ops/window.h"
 
+enum {
+    QT_FEWEST_PACKED_FILTERS = 4 /* in a group; fewer slide over their planes */
+};
+
 typedef struct {
     const qt_tensor *input;   /* float32 */
     const qt_tensor *weights; /* float32; only their shape is read if there are filters */
-    const qt_factor *filters; /* from qt_pack_filters, or NULL */
-    const qt_tensor *bias;    /* of the result's type, or NULL */
-    bool integers;            /* as in qt_product */
+    const qt_factor *filters; /* packed, one for each group; or NULL */
+    const qt_tensor *bias;    /* or NULL */
 } qt_convolution;
 
 typedef struct {
@@ -27,9 +30,6 @@ qt_status qt_conv_measure(qt_call *call, const qt_convolution *convolution, bool
 
 /* 0 if there is nothing to pack: the weights are NULL or empty, or do not fit the node. */
 int64_t qt_conv_groups(const qt_node *node, const qt_tensor *weights);
-/* One factor for each group, or NULL if there is nothing to pack. */
-const qt_factor *qt_pack_filters(const qt_node *node, const qt_tensor *weights, bool integers,
-                                 qt_arena *arena);
 
 qt_status qt_convolve(qt_call *call, const qt_convolution *convolution, qt_tensor *result);
 

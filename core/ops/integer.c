@@ -1,5 +1,6 @@
-/* Convolutions and matrix products of 8-bit codes. Their int32 sums are exact: the codes, less
- * their zero points, go through the float kernels in slices short enough for floats to hold. */
+/* The operators that multiply 8-bit codes. They differ in where their inputs are. */
+#include "core/ops/integer.h"
+
 #include "core/ops/conv.h"
 #include "core/ops/infer.h"
 #include "core/ops/matmul.h"
@@ -20,18 +21,6 @@ typedef struct {
     bool is_dynamic; /* it quantizes its float activations itself */
 } signature;
 
-typedef struct {
-    const qt_tensor *codes;
-    const qt_tensor *scale;
-    const qt_tensor *zero;
-} operand;
-
-/* Where a vector of scales or zero points applies, counting axes from the end. */
-enum {
-    COLUMNS = 1,
-    ROWS = 2,
-};
-
 static const signature *signature_of(const qt_call *call) {
     return call->op->detail;
 }
@@ -40,157 +29,88 @@ static const qt_tensor *optional(const qt_call *call, size_t index) {
     return index ? qt_call_input(call, index) : NULL;
 }
 
-static bool is_many(const qt_tensor *parameter) {
-    return parameter && qt_tensor_count(parameter) != 1;
-}
-
-/* A borrowed view of scales or zero points that broadcasts as they are meant to. */
-static qt_tensor placed(const qt_tensor *parameter, int from_end) {
-    qt_tensor view = *parameter;
-    if (qt_tensor_count(parameter) == 1) {
-        view.shape = QT_SCALAR;
-    }
-    while (parameter->shape.rank == 1 && view.shape.rank && view.shape.rank < from_end) {
-        view.shape.dims[view.shape.rank++] = 1;
-    }
-    return view;
-}
-
-/* The codes less their zero points, as floats. */
-static qt_status center(qt_call *call, const operand *side, int from_end, qt_tensor *result) {
-    qt_dtype dtype = side->codes->dtype;
-    if (dtype != QT_UINT8 && dtype != QT_INT8) {
-        return QT_REFUSE(call, "the codes must be uint8 or int8, not %s", qt_dtype_name(dtype));
-    }
-    if (side->zero && side->zero->dtype != dtype) {
-        return QT_INVALID(call, "a zero point is %s, but its codes are %s",
-                          qt_dtype_name(side->zero->dtype), qt_dtype_name(dtype));
-    }
-    qt_encoding unit = qt_unit_encoding(dtype);
-    if (!is_many(side->zero)) {
-        unit.zero_points = side->zero ? *side->zero : (qt_tensor){0};
-        return qt_dequantize(side->codes, &unit, result, call->error);
-    }
-    qt_tensor zero = placed(side->zero, from_end);
-    qt_tensor *zeros = qt_call_temporary(call);
-    QT_TRY(qt_dequantize(&zero, &unit, zeros, call->error));
-    QT_TRY(qt_dequantize(side->codes, &unit, result, call->error));
-    return qt_add_into(call, result, -1, zeros, "zero point");
-}
-
-static qt_status center_weights(qt_call *call, qt_tensor *result) {
-    const signature *inputs = signature_of(call);
-    operand weights = {call->inputs[inputs->weights], .zero = optional(call, inputs->weight_zero)};
-    int from_end = qt_attribute_int(call->node, "transB", 0) ? ROWS : COLUMNS;
-    return center(call, &weights, inputs->convolves ? weights.codes->shape.rank : from_end, result);
-}
-
 static qt_status prepare_product(qt_call *call, qt_preparation *preparation) {
     const signature *inputs = signature_of(call);
-    if (!call->inputs[inputs->weights] || qt_input_varies(call, inputs->weight_zero)) {
-        return QT_OK;
+    const qt_tensor *weights = call->inputs[inputs->weights];
+    if (weights && qt_is_byte_code(weights->dtype)) {
+        preparation->state = (inputs->convolves ? qt_pack_code_filters : qt_pack_code_matrix)(
+            call->node, weights, preparation->arena);
     }
-    qt_tensor *weights = qt_call_temporary(call);
-    QT_TRY(center_weights(call, weights));
-    preparation->state = inputs->convolves
-                             ? qt_pack_filters(call->node, weights, true, preparation->arena)
-                             : qt_pack_right(call->node, weights, preparation->arena);
     preparation->consumed = preparation->state ? 1U << inputs->weights : 0;
     return QT_OK;
 }
 
-static qt_status find_sums(qt_call *call, const operand *input, qt_tensor *sums) {
-    const signature *inputs = signature_of(call);
-    qt_tensor *values = qt_call_temporary(call);
-    qt_tensor *weights = qt_call_temporary(call);
-    QT_TRY(center(call, input, qt_attribute_int(call->node, "transA", 0) ? COLUMNS : ROWS, values));
-    if (call->state) {
-        *weights = (qt_tensor){QT_FLOAT32, call->inputs[inputs->weights]->shape};
-    } else {
-        QT_TRY(center_weights(call, weights));
+static qt_status check_codes(qt_call *call, qt_dtype dtype, const qt_tensor *zero) {
+    if (!qt_is_byte_code(dtype)) {
+        return QT_REFUSE(call, "the codes must be uint8 or int8, not %s", qt_dtype_name(dtype));
     }
-    const qt_tensor *bias = optional(call, inputs->integer_bias);
-    if (inputs->convolves) {
-        return qt_convolve(call, &(qt_convolution){values, weights, call->state, bias, true}, sums);
-    }
-    QT_TRY(qt_matmul(call, &(qt_matmul_operands){values, weights, call->state, true}, sums));
-    return bias ? qt_add_into(call, sums, 1, bias, "bias") : QT_OK;
-}
-
-/* values = sums x (alpha x input scale x weight scale / divisor), rounded in ONNX Runtime's order.
- */
-static qt_status rescale(qt_call *call, const qt_tensor *sums, const qt_tensor *input_scale,
-                         float divisor, qt_tensor *values) {
-    const signature *inputs = signature_of(call);
-    const qt_tensor *weight_scale = NULL;
-    QT_TRY(qt_call_scale(call, inputs->weight_scale, &weight_scale));
-    qt_tensor scales[] = {placed(input_scale, ROWS),
-                          placed(weight_scale, inputs->convolves ? sums->shape.rank - 1 : COLUMNS)};
-    qt_walk walk;
-    QT_TRY(qt_walk_beside(call, (const qt_tensor *[]){sums, &scales[0], &scales[1]}, 3, "scale",
-                          &walk));
-    QT_TRY(qt_tensor_create(values, QT_FLOAT32, sums->shape, call->error));
-    float alpha = qt_attribute_float(call->node, "alpha", 1);
-    for (; walk.rows; qt_walk_next(&walk)) {
-        const int32_t *from = (const int32_t *)sums->data + walk.position;
-        float *to = (float *)values->data + walk.position;
-        const float *a = (const float *)scales[0].data + walk.offsets[1];
-        const float *b = (const float *)scales[1].data + walk.offsets[2];
-        int64_t run = walk.steps[1] || walk.steps[2] ? 1 : walk.length; /* with one factor */
-        for (int64_t first = 0; first < walk.length; first += run) {
-            float factor = alpha * a[first * walk.steps[1]] * b[first * walk.steps[2]] / divisor;
-            for (int64_t index = first; index < first + run; index++) {
-                to[index] = (float)from[index] * factor;
-            }
-        }
+    if (zero && zero->dtype != dtype) {
+        return QT_INVALID(call, "a zero point is %s, but its codes are %s",
+                          qt_dtype_name(zero->dtype), qt_dtype_name(dtype));
     }
     return QT_OK;
 }
 
-static qt_status requantize(qt_call *call, const qt_tensor *sums, const operand *input) {
-    size_t scale = signature_of(call)->output_scale;
-    const qt_tensor *zero = qt_call_input(call, scale + 1);
-    double divisor = 1;
-    qt_tensor *steps = qt_call_temporary(call);
-    QT_TRY(qt_call_double(call, scale, &divisor));
-    QT_TRY(rescale(call, sums, input->scale, (float)divisor, steps));
-    qt_encoding unit = qt_unit_encoding(zero ? zero->dtype : input->codes->dtype);
-    unit.zero_points = zero ? *zero : (qt_tensor){0};
-    return qt_quantize(steps, &unit, &call->outputs[0], call->error);
+static qt_status read_left(qt_call *call, qt_integer_operands *operands) {
+    const signature *inputs = signature_of(call);
+    const qt_tensor **parameters = operands->parameters;
+    if (inputs->is_dynamic) {
+        qt_tensor *made = qt_arena_tensors(call->scratch, 3);
+        operands->left = &made[0];
+        parameters[QT_LEFT_SCALE] = &made[1];
+        parameters[QT_LEFT_ZERO] = &made[2];
+        return qt_quantize_dynamically(call, call->inputs[0], &made[0], &made[1], &made[2]);
+    }
+    operands->left = call->inputs[0];
+    parameters[QT_LEFT_ZERO] = optional(call, inputs->input_zero);
+    if (inputs->input_scale) {
+        QT_TRY(qt_call_scale(call, inputs->input_scale, &parameters[QT_LEFT_SCALE]));
+    }
+    return check_codes(call, operands->left->dtype, parameters[QT_LEFT_ZERO]);
 }
 
-static qt_status read_input(qt_call *call, operand *input) {
+static qt_status read_right(qt_call *call, qt_integer_operands *operands) {
     const signature *inputs = signature_of(call);
-    if (inputs->is_dynamic) {
-        qt_tensor *codes = qt_call_temporary(call);
-        qt_tensor *scale = qt_call_temporary(call);
-        qt_tensor *zero = qt_call_temporary(call);
-        *input = (operand){codes, scale, zero};
-        return qt_quantize_dynamically(call, call->inputs[0], codes, scale, zero);
+    const qt_tensor **parameters = operands->parameters;
+    const qt_tensor *bias = optional(call, inputs->integer_bias);
+    if (bias && bias->dtype != QT_INT32) {
+        return QT_INVALID(call, "the bias must be int32, not %s", qt_dtype_name(bias->dtype));
     }
-    *input = (operand){call->inputs[0], .zero = optional(call, inputs->input_zero)};
-    if (inputs->input_scale) {
-        QT_TRY(qt_call_scale(call, inputs->input_scale, &input->scale));
+    operands->right = call->inputs[inputs->weights];
+    parameters[QT_RIGHT_ZERO] = optional(call, inputs->weight_zero);
+    parameters[QT_INTEGER_BIAS] = bias;
+    if (inputs->weight_scale) {
+        QT_TRY(qt_call_scale(call, inputs->weight_scale, &parameters[QT_RIGHT_SCALE]));
     }
-    if (inputs->convolves && (is_many(input->scale) || is_many(input->zero))) {
-        return QT_INVALID(call, "the input must have a single scale and zero point");
+    return check_codes(call, operands->right->dtype, parameters[QT_RIGHT_ZERO]);
+}
+
+static qt_status read_result(qt_call *call, qt_integer_operands *operands) {
+    const signature *inputs = signature_of(call);
+    double divisor = 1;
+    int64_t zero_point = 0;
+    operands->dtype = inputs->weight_scale ? QT_FLOAT32 : QT_INT32;
+    if (optional(call, inputs->output_scale)) {
+        const qt_tensor *zero = qt_call_input(call, inputs->output_scale + 1);
+        operands->dtype = (zero ? zero : operands->left)->dtype;
+        QT_TRY(check_codes(call, operands->dtype, NULL));
+        QT_TRY(qt_call_double(call, inputs->output_scale, &divisor));
+        QT_TRY(qt_call_integer(call, inputs->output_scale + 1, &zero_point));
     }
+    operands->alpha = qt_attribute_float(call->node, "alpha", 1);
+    operands->divisor = (float)divisor;
+    operands->zero = (int32_t)zero_point;
     return QT_OK;
 }
 
 static qt_status run_product(qt_call *call) {
     const signature *inputs = signature_of(call);
-    operand input;
-    QT_TRY(read_input(call, &input));
-    if (!input.scale) {
-        return find_sums(call, &input, &call->outputs[0]);
-    }
-    qt_tensor *sums = qt_call_temporary(call);
-    QT_TRY(find_sums(call, &input, sums));
-    if (optional(call, inputs->output_scale)) {
-        return requantize(call, sums, &input);
-    }
-    QT_TRY(rescale(call, sums, input.scale, 1, &call->outputs[0]));
+    qt_integer_operands operands = {.packed = call->state};
+    QT_TRY(read_left(call, &operands));
+    QT_TRY(read_right(call, &operands));
+    QT_TRY(read_result(call, &operands));
+    QT_TRY((inputs->convolves ? qt_integer_conv : qt_integer_matmul)(call, &operands,
+                                                                     &call->outputs[0]));
     const qt_tensor *bias = optional(call, inputs->float_bias);
     return bias ? qt_add_into(call, &call->outputs[0], 1, bias, "bias") : QT_OK;
 }
@@ -216,6 +136,11 @@ static void infer_product(qt_node *node, int opset) {
 #define QLINEAR_INPUTS                                                                             \
     .input_scale = 1, .input_zero = 2, .weights = 3, .weight_scale = 4, .weight_zero = 5
 #define INTEGER_INPUTS .weights = 1, .input_zero = 2, .weight_zero = 3
+
+const qt_op qt_fused_conv = PRODUCT("Conv", 5, 9, 0, NULL, QLINEAR_INPUTS, .output_scale = 6,
+                                    .integer_bias = 8, .convolves = true);
+const qt_op qt_fused_matmul =
+    PRODUCT("MatMul", 5, 9, 0, NULL, QLINEAR_INPUTS, .output_scale = 6, .integer_bias = 8);
 
 const qt_op qt_integer_ops[] = {
     PRODUCT("QLinearConv", 8, 9, 0, NULL, QLINEAR_INPUTS, .output_scale = 6, .integer_bias = 8,

@@ -4,34 +4,25 @@
 #include "core/ops/broadcast.h"
 #include "core/ops/infer.h"
 
-/* A tensor seen as a stack of matrices. */
-typedef struct {
-    qt_shape batch;
-    int64_t batch_strides[QT_MAX_RANK];
-    qt_matrix matrix; /* without data */
-} stack;
-
 typedef struct {
     qt_matmul_operands operands;
-    stack left;
-    stack right;
-    qt_shape batch;
+    qt_matmul_sizes sizes;
     void *result;
 } matmul_job;
 
-/* For a rank of 1 or more. A vector is a row on the left and a column on the right. */
-static stack stack_of(const qt_node *node, const qt_shape *shape, bool is_left) {
+qt_stack qt_stack_of(const qt_node *node, const qt_shape *shape, bool is_left) {
     if (shape->rank == 1) {
         qt_matrix row = qt_dense_matrix(NULL, 1, shape->dims[0]);
-        return (stack){.matrix = is_left ? row : qt_transposed(row)};
+        return (qt_stack){.matrix = is_left ? row : qt_transposed(row)};
     }
     qt_layout layout = qt_dense_layout(shape);
     /* With transBatch, the rows come first and the batch after them. */
     bool rows_first = qt_attribute_int(node, is_left ? "transBatchA" : "transBatchB", 0);
     int last = shape->rank - 1;
     int rows = rows_first ? 0 : last - 1;
-    stack found = {.batch.rank = last - 1,
-                   .matrix = {NULL, shape->dims[rows], shape->dims[last], layout.strides[rows], 1}};
+    qt_stack found = {
+        .batch.rank = last - 1,
+        .matrix = {NULL, shape->dims[rows], shape->dims[last], layout.strides[rows], 1}};
     for (int axis = 0; axis < found.batch.rank; axis++) {
         found.batch.dims[axis] = shape->dims[axis + rows_first];
         found.batch_strides[axis] = layout.strides[axis + rows_first];
@@ -46,14 +37,13 @@ const qt_factor *qt_pack_right(const qt_node *node, const qt_tensor *right, qt_a
     if (!right || right->dtype != QT_FLOAT32 || right->shape.rank != 2) {
         return NULL;
     }
-    qt_matrix matrix = stack_of(node, &right->shape, false).matrix;
+    qt_matrix matrix = qt_stack_of(node, &right->shape, false).matrix;
     matrix.data = right->data;
     qt_factor packed = qt_pack(arena, matrix);
     return qt_arena_copy(arena, &packed, 1, sizeof packed);
 }
 
-/* Where the matrix lies that serves an index of the broadcast batch. */
-static int64_t matrix_offset(const stack *side, const qt_shape *batch, int64_t index) {
+int64_t qt_matrix_offset(const qt_stack *side, const qt_shape *batch, int64_t index) {
     int64_t offset = 0;
     for (int back = 1; back <= side->batch.rank; back++) {
         int64_t size = batch->dims[batch->rank - back];
@@ -68,18 +58,18 @@ static void multiply_floats(void *context, size_t index, int worker) {
     (void)worker;
     const matmul_job *job = context;
     const qt_matmul_operands *operands = &job->operands;
-    int64_t columns = job->right.matrix.columns;
+    int64_t columns = job->sizes.right.matrix.columns;
     qt_product product = {
-        .left = job->left.matrix,
-        .right = operands->packed ? *operands->packed : (qt_factor){job->right.matrix},
-        .result = (float *)job->result + (int64_t)index * job->left.matrix.rows * columns,
-        .result_stride = columns,
-        .integers = operands->integers};
+        .left = job->sizes.left.matrix,
+        .right = operands->packed ? *operands->packed : (qt_factor){job->sizes.right.matrix},
+        .result = (float *)job->result + (int64_t)index * job->sizes.left.matrix.rows * columns,
+        .result_stride = columns};
     product.left.data = (const float *)operands->left->data +
-                        matrix_offset(&job->left, &job->batch, (int64_t)index);
+                        qt_matrix_offset(&job->sizes.left, &job->sizes.batch, (int64_t)index);
     if (!operands->packed) {
-        product.right.matrix.data = (const float *)operands->right->data +
-                                    matrix_offset(&job->right, &job->batch, (int64_t)index);
+        product.right.matrix.data =
+            (const float *)operands->right->data +
+            qt_matrix_offset(&job->sizes.right, &job->sizes.batch, (int64_t)index);
     }
     qt_multiply(&product);
 }
@@ -88,12 +78,12 @@ static void multiply_floats(void *context, size_t index, int worker) {
 static void multiply_wide(void *context, size_t index, int worker) {
     (void)worker;
     const matmul_job *job = context;
-    qt_matrix a = job->left.matrix;
-    qt_matrix b = job->right.matrix;
+    qt_matrix a = job->sizes.left.matrix;
+    qt_matrix b = job->sizes.right.matrix;
     const void *left = job->operands.left->data;
     const void *right = job->operands.right->data;
-    int64_t left_start = matrix_offset(&job->left, &job->batch, (int64_t)index);
-    int64_t right_start = matrix_offset(&job->right, &job->batch, (int64_t)index);
+    int64_t left_start = qt_matrix_offset(&job->sizes.left, &job->sizes.batch, (int64_t)index);
+    int64_t right_start = qt_matrix_offset(&job->sizes.right, &job->sizes.batch, (int64_t)index);
     bool is_float = job->operands.left->dtype == QT_FLOAT64;
     for (int64_t row = 0; row < a.rows; row++) {
         for (int64_t step = 0; step < a.columns; step++) {
@@ -113,56 +103,54 @@ static void multiply_wide(void *context, size_t index, int worker) {
     }
 }
 
-/* With one matrix on the right, evenly spaced rows on the left are one tall matrix. */
-static void merge_batch(matmul_job *job) {
-    stack *left = &job->left;
+void qt_merge_batch(qt_matmul_sizes *sizes) {
+    qt_stack *left = &sizes->left;
     int64_t rows = left->matrix.rows;
     for (int axis = left->batch.rank - 1; axis >= 0; rows *= left->batch.dims[axis--]) {
         if (left->batch_strides[axis] != rows * left->matrix.row_stride) {
             return;
         }
     }
-    if (qt_shape_product(&job->right.batch, 0, job->right.batch.rank) == 1) {
+    if (qt_shape_product(&sizes->right.batch, 0, sizes->right.batch.rank) == 1) {
         left->matrix.rows = rows;
-        job->batch = left->batch = job->right.batch = QT_SCALAR;
+        sizes->batch = left->batch = sizes->right.batch = QT_SCALAR;
     }
 }
 
-static qt_status find_shape(qt_call *call, matmul_job *job, qt_shape *shape) {
-    const qt_shape *left = &job->operands.left->shape;
-    const qt_shape *right = &job->operands.right->shape;
+qt_status qt_matmul_measure(qt_call *call, const qt_shape *left, const qt_shape *right,
+                            qt_matmul_sizes *sizes) {
     if (left->rank && right->rank) {
-        job->left = stack_of(call->node, left, true);
-        job->right = stack_of(call->node, right, false);
+        sizes->left = qt_stack_of(call->node, left, true);
+        sizes->right = qt_stack_of(call->node, right, false);
     }
-    if (!left->rank || !right->rank || job->left.matrix.columns != job->right.matrix.rows ||
-        qt_broadcast_shapes(&job->left.batch, &job->right.batch, &job->batch, call->error)) {
+    if (!left->rank || !right->rank || sizes->left.matrix.columns != sizes->right.matrix.rows ||
+        qt_broadcast_shapes(&sizes->left.batch, &sizes->right.batch, &sizes->batch, call->error)) {
         return QT_INVALID(call, "cannot multiply %s by %s", qt_shape_text(left).text,
                           qt_shape_text(right).text);
     }
-    *shape = job->batch;
+    qt_shape *shape = &sizes->result;
+    *shape = sizes->batch;
     if (left->rank > 1) {
-        shape->dims[shape->rank++] = job->left.matrix.rows;
+        shape->dims[shape->rank++] = sizes->left.matrix.rows;
     }
     if (right->rank > 1) {
-        shape->dims[shape->rank++] = job->right.matrix.columns;
+        shape->dims[shape->rank++] = sizes->right.matrix.columns;
     }
     return QT_OK;
 }
 
 static qt_status multiply(qt_call *call, const qt_matmul_operands *operands, qt_tensor *result) {
     matmul_job job = {*operands};
-    qt_shape shape;
-    QT_TRY(find_shape(call, &job, &shape));
+    QT_TRY(qt_matmul_measure(call, &operands->left->shape, &operands->right->shape, &job.sizes));
     qt_dtype dtype = operands->left->dtype;
     bool is_wide = dtype != QT_FLOAT32;
-    QT_TRY((is_wide ? qt_tensor_zeros : qt_tensor_create)(
-        result, operands->integers ? QT_INT32 : dtype, shape, call->error));
+    QT_TRY((is_wide ? qt_tensor_zeros : qt_tensor_create)(result, dtype, job.sizes.result,
+                                                          call->error));
     if (qt_tensor_count(result)) {
         job.result = result->data;
-        merge_batch(&job);
-        qt_share_work(qt_shape_product(&job.batch, 0, job.batch.rank),
-                      (double)qt_tensor_count(result) * (double)job.left.matrix.columns,
+        qt_merge_batch(&job.sizes);
+        qt_share_work(qt_shape_product(&job.sizes.batch, 0, job.sizes.batch.rank),
+                      (double)qt_tensor_count(result) * (double)job.sizes.left.matrix.columns,
                       is_wide ? multiply_wide : multiply_floats, &job);
     }
     return QT_OK;
@@ -187,43 +175,24 @@ qt_status qt_matmul(qt_call *call, const qt_matmul_operands *operands, qt_tensor
     return qt_tensor_cast(&wide[2], dtype, result, call->error);
 }
 
-qt_status qt_walk_beside(qt_call *call, const qt_tensor *const *tensors, int count,
-                         const char *name, qt_walk *walk) {
-    const qt_shape *whole = &tensors[0]->shape;
-    qt_shape shape;
-    for (int index = 1; index < count; index++) {
-        if (qt_broadcast_shapes(whole, &tensors[index]->shape, &shape, call->error) ||
-            !qt_shape_equal(&shape, whole)) {
-            return QT_INVALID(call, "the %s of shape %s does not fit %s", name,
-                              qt_shape_text(&tensors[index]->shape).text,
-                              qt_shape_text(whole).text);
-        }
-    }
-    return qt_broadcast_walk(tensors, count, &shape, walk, call->error);
-}
-
 qt_status qt_add_into(qt_call *call, qt_tensor *result, float weight, const qt_tensor *addend,
                       const char *name) {
-    if (addend->dtype != result->dtype) {
-        return QT_INVALID(call, "the %s must be %s, not %s", name, qt_dtype_name(result->dtype),
+    if (addend->dtype != QT_FLOAT32) {
+        return QT_INVALID(call, "the %s must be float32, not %s", name,
                           qt_dtype_name(addend->dtype));
     }
+    qt_shape shape;
     qt_walk walk;
-    QT_TRY(qt_walk_beside(call, (const qt_tensor *[]){result, addend}, 2, name, &walk));
+    if (qt_broadcast_walk((const qt_tensor *[]){result, addend}, 2, &shape, &walk, call->error) ||
+        !qt_shape_equal(&shape, &result->shape)) {
+        return QT_INVALID(call, "the %s of shape %s does not fit %s", name,
+                          qt_shape_text(&addend->shape).text, qt_shape_text(&result->shape).text);
+    }
     for (; walk.rows; qt_walk_next(&walk)) {
-        int64_t step = walk.steps[1];
-        if (result->dtype == QT_FLOAT32) {
-            float *sums = (float *)result->data + walk.position;
-            const float *values = (const float *)addend->data + walk.offsets[1];
-            for (int64_t index = 0; index < walk.length; index++) {
-                sums[index] += weight * values[index * step];
-            }
-        } else {
-            uint32_t *sums = (uint32_t *)result->data + walk.position;
-            const uint32_t *values = (const uint32_t *)addend->data + walk.offsets[1];
-            for (int64_t index = 0; index < walk.length; index++) {
-                sums[index] += values[index * step];
-            }
+        float *sums = (float *)result->data + walk.position;
+        const float *values = (const float *)addend->data + walk.offsets[1];
+        for (int64_t index = 0; index < walk.length; index++) {
+            sums[index] += weight * values[index * walk.steps[1]];
         }
     }
     return QT_OK;

@@ -5,14 +5,36 @@
 
 #include "core/kernels/gemm.h"
 #include "core/ops/op.h"
-#include "core/ops/walk.h"
+
+/* A tensor seen as a stack of matrices. */
+typedef struct {
+    qt_shape batch;
+    int64_t batch_strides[QT_MAX_RANK];
+    qt_matrix matrix; /* without data */
+} qt_stack;
+
+/* For a rank of 1 or more. A vector is a row on the left and a column on the right. */
+qt_stack qt_stack_of(const qt_node *node, const qt_shape *shape, bool is_left);
+/* Where the matrix lies that serves an index of the broadcast batch. */
+int64_t qt_matrix_offset(const qt_stack *side, const qt_shape *batch, int64_t index);
+
+typedef struct {
+    qt_stack left;
+    qt_stack right;
+    qt_shape batch;
+    qt_shape result;
+} qt_matmul_sizes;
+
+qt_status qt_matmul_measure(qt_call *call, const qt_shape *left, const qt_shape *right,
+                            qt_matmul_sizes *sizes);
+/* With one matrix on the right, evenly spaced rows on the left become one tall matrix. */
+void qt_merge_batch(qt_matmul_sizes *sizes);
 
 /* The node's transA, transB, transBatchA and transBatchB apply, where it has them. */
 typedef struct {
     const qt_tensor *left;
     const qt_tensor *right;  /* only its type and shape are read if it is packed */
     const qt_factor *packed; /* from qt_pack_right, or NULL */
-    bool integers;           /* as in qt_product */
 } qt_matmul_operands;
 
 /* NULL unless `right` is one float32 matrix. */
@@ -20,13 +42,10 @@ const qt_factor *qt_pack_right(const qt_node *node, const qt_tensor *right, qt_a
 
 qt_status qt_matmul(qt_call *call, const qt_matmul_operands *operands, qt_tensor *result);
 
-/* result += weight x addend, which must have the result's type, float32 or int32, and broadcast to
- * its shape. Integers take no weight. `name` is the addend's, for messages. */
+/* result += weight x addend, in float32. The addend must broadcast to the result's shape; `name` is
+ * its, for messages. */
 qt_status qt_add_into(qt_call *call, qt_tensor *result, float weight, const qt_tensor *addend,
                       const char *name);
-/* Starts a walk over the first tensor, to whose shape the others must broadcast. */
-qt_status qt_walk_beside(qt_call *call, const qt_tensor *const *tensors, int count,
-                         const char *name, qt_walk *walk);
 
 /* QT_UNKNOWN if either is. */
 int qt_matmul_rank(int left, int right);

@@ -1,6 +1,5 @@
 #include "core/ops/recurrent_weights.h"
 
-#include "core/kernels/rows.h"
 #include "core/ops/operands.h"
 #include "core/ops/quantized.h"
 
@@ -37,24 +36,21 @@ static qt_status pack_codes(qt_call *call, qt_arena *arena, size_t index, int di
     const qt_dtype_traits *traits = qt_traits(codes->dtype);
     const float *scales = NULL;
     const int64_t *zero_points = NULL;
-    float *centered = NULL;
     QT_TRY(qt_shaped_operand(call, scale_index, each, &scales));
     QT_TRY(qt_index_operand(call, scale_index + 1, each, (int64_t)traits->lowest,
                             (int64_t)traits->highest, &zero_points));
-    QT_TRY(qt_float_scratch(call, QT_SHAPE(depth, columns), &centered));
     float *column_scales = QT_NEW_ARRAY(arena, float, (size_t)columns);
-    float *offsets = QT_NEW_ARRAY(call->scratch, float, (size_t)columns);
+    int32_t *zeros = QT_NEW_ARRAY(arena, int32_t, (size_t)columns);
     for (int64_t column = 0; column < columns; column++) {
         int64_t at = per_column ? direction * columns + column : direction;
         column_scales[column] = scales[at];
-        offsets[column] = (float)zero_points[at];
+        zeros[column] = (int32_t)zero_points[at] - (codes->dtype == QT_UINT8 ? QT_CODE_SHIFT : 0);
+        projection->zeros = zeros[column] ? zeros : projection->zeros;
     }
-    qt_load_floats(codes, direction * depth * columns, depth * columns, centered);
-    for (int64_t row = 0; row < depth; row++) {
-        qt_row_add(offsets, -1, centered + row * columns, columns);
-    }
-    *projection =
-        (qt_projection){qt_pack(arena, qt_dense_matrix(centered, depth, columns)), column_scales};
+    const uint8_t *first = (const uint8_t *)codes->data + direction * depth * columns;
+    projection->codes = qt_pack_codes(
+        arena, &(qt_code_columns){first, codes->dtype, columns, 1, columns, 1, depth, 1});
+    projection->scales = column_scales;
     return QT_OK;
 }
 
@@ -118,9 +114,8 @@ qt_status qt_pack_recurrent_weights(qt_call *call, qt_arena *arena, int directio
 static qt_status project_codes(qt_call *call, qt_arena *arena, const qt_projection *projection,
                                qt_product product) {
     int64_t rows = product.left.rows;
-    int64_t depth = product.left.columns;
-    int64_t columns = projection->factor.matrix.columns;
-    float *centered = qt_arena_buffer(arena, (size_t)(rows * depth), sizeof *centered);
+    int64_t depth = projection->codes.depth;
+    int64_t columns = projection->codes.columns;
     int32_t *sums = qt_arena_buffer(arena, (size_t)(rows * columns), sizeof *sums);
     qt_tensor values = {QT_FLOAT32, QT_SHAPE(rows, depth), .data = (void *)product.left.data};
     qt_tensor *codes = qt_arena_tensors(arena, 1);
@@ -128,13 +123,10 @@ static qt_status project_codes(qt_call *call, qt_arena *arena, const qt_projecti
     qt_tensor *zero_point = qt_arena_tensors(arena, 1);
     QT_TRY(qt_quantize_dynamically(call, &values, codes, step, zero_point));
     float scale = (float)qt_tensor_double(step, 0);
-    qt_load_floats(codes, 0, rows * depth, centered);
-    qt_row_affine(centered, (float)qt_tensor_double(zero_point, 0), 1, 0, centered, rows * depth);
-    qt_multiply(&(qt_product){.left = qt_dense_matrix(centered, rows, depth),
-                              .right = projection->factor,
-                              .result = sums,
-                              .result_stride = columns,
-                              .integers = true});
+    qt_code_terms terms = {(int32_t)qt_tensor_integer(zero_point, 0), projection->zeros,
+                           .dtype = QT_INT32};
+    qt_multiply_code_rows((qt_code_rows){codes->data, QT_UINT8, rows, depth, 1}, &projection->codes,
+                          terms, sums);
     for (int64_t row = 0; row < rows; row++, sums += columns) {
         float *result = (float *)product.result + row * product.result_stride;
         for (int64_t column = 0; column < columns; column++) {

@@ -4,6 +4,7 @@
 #define QT_OPS_RECURRENT_WEIGHTS_H
 
 #include "core/kernels/gemm.h"
+#include "core/kernels/integer.h"
 #include "core/ops/op.h"
 
 /* The inputs of RNN, GRU, LSTM and DynamicQuantizeLSTM: each has those of the one before. */
@@ -24,8 +25,10 @@ enum {
 };
 
 typedef struct {
-    qt_factor factor;    /* of codes, it holds them less their zero points */
-    const float *scales; /* one for each column of codes; NULL for floats */
+    qt_factor factor;
+    qt_code_factor codes; /* in its place, with a scale and a signed zero point for each column */
+    const float *scales;  /* NULL for floats */
+    const int32_t *zeros; /* NULL for zeros */
 } qt_projection;
 
 typedef struct {

@@ -294,7 +294,21 @@ static int64_t inside(const qt_padding *padding, int64_t layer) {
     return line * padding->extents[2] + axes[2].before;
 }
 
+static void pad_bytes(const qt_padding *padding, const uint8_t *plane, uint8_t *padded) {
+    const qt_window_axis *axes = padding->window.axes;
+    for (int64_t layer = 0; layer < axes[0].size; layer++) {
+        uint8_t *to = padded + inside(padding, layer);
+        for (int64_t line = 0; line < axes[1].size; line++, plane += axes[2].size) {
+            memcpy(to + line * padding->extents[2], plane, (size_t)axes[2].size);
+        }
+    }
+}
+
 void qt_pad(const qt_padding *padding, const void *plane, size_t element_size, void *padded) {
+    if (element_size == 1) {
+        pad_bytes(padding, plane, padded);
+        return;
+    }
     const qt_window_axis *axes = padding->window.axes;
     int64_t words = (int64_t)(element_size / sizeof(float));
     int64_t width = axes[2].size * words;

@@ -63,7 +63,7 @@ const int64_t *qt_padding_positions(const qt_padding *padding, qt_arena *arena);
 /* Padded planes that hold `fill`, with room for the slide kernel to overrun them: a set for each
  * worker of a loop over so many tasks. */
 float **qt_padding_buffers(const qt_padding *padding, float fill, int64_t tasks, qt_arena *arena);
-/* Copies a plane of 4- or 8-byte elements into a padded one, whose border it leaves alone. */
+/* Copies a plane of 1-, 4- or 8-byte elements into a padded one, whose border it leaves alone. */
 void qt_pad(const qt_padding *padding, const void *plane, size_t element_size, void *padded);
 /* A slide over all the planes, with its weights, start and output left to set. */
 qt_slide qt_padding_slide(const qt_padding *padding, const float *padded);

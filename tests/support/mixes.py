@@ -65,7 +65,8 @@ class Mix(Builder):
     def check_same_bits(self, qtool):
         model, data = qtool.save_model(self.model()), qtool.save_feeds([self.feed]) / "0000.npz"
         results = []
-        for kernels, threads in [("portable", 1), ("avx2", 3), ("avx512", 1), ("avx512", 2)]:
+        sets = {"portable": 1, "neon": 2, "avx2": 3, "avx512": 1, "avx512vnni": 2}
+        for kernels, threads in sets.items():
             output = qtool.fresh(".npz")
             words = "run", model, "-d", data, "-o", output, "-j", threads
             done = qtool(*words, status=None, env={"QTOOL_ISA": kernels})

@@ -22,19 +22,6 @@ INLINE vector tile_start(const qt_block *block, int64_t row, int64_t column, int
     return load_up_to((const float *)block->start + row * block->start_stride + column, count);
 }
 
-/* Turns a tile's exact float sums, left in `sums`, into integers. */
-KERNEL void add_integers(const qt_block *block, tile_place at, int rows, const float *sums) {
-    int64_t end = QT_MIN(at.column + TILE_COLUMNS, block->columns);
-    for (int64_t row = at.row; row < at.row + rows; row++, sums += TILE_COLUMNS) {
-        for (int64_t column = at.column; column < end; column += LANES) {
-            words sum = (words) __builtin_convertvector(load(sums + column - at.column), integers);
-            sum += (words)tile_start(block, row, column, end - column);
-            store_up_to((int32_t *)block->result + row * block->result_stride + column, (vector)sum,
-                        end - column);
-        }
-    }
-}
-
 /* `rows` and `vectors` are constants. */
 INLINE void tile(const qt_block *block, tile_place at, int rows, int vectors) {
     const float *left[TILE_ROWS];
@@ -48,10 +35,8 @@ INLINE void tile(const qt_block *block, tile_place at, int rows, int vectors) {
     UNROLLED for (int row = 0; row < rows; row++) {
         left[row] = block->left + block->row_offsets[at.row + row];
         UNROLLED for (int part = 0; part < vectors; part++) {
-            sums[row][part] = block->integers
-                                  ? splat(0)
-                                  : tile_start(block, at.row + row, at.column + part * LANES,
-                                               part < vectors - 1 ? LANES : last);
+            sums[row][part] = tile_start(block, at.row + row, at.column + part * LANES,
+                                         part < vectors - 1 ? LANES : last);
         }
     }
 
@@ -71,17 +56,13 @@ INLINE void tile(const qt_block *block, tile_place at, int rows, int vectors) {
         }
     }
 
-    float exact[TILE_ROWS * TILE_COLUMNS];
-    int64_t stride = block->integers ? TILE_COLUMNS : block->result_stride;
-    float *result = block->integers ? exact : (float *)block->result + at.row * stride + at.column;
+    int64_t stride = block->result_stride;
+    float *result = (float *)block->result + at.row * stride + at.column;
     UNROLLED for (int row = 0; row < rows; row++) {
         UNROLLED for (int part = 0; part < vectors; part++) {
             store_up_to(result + row * stride + part * LANES, sums[row][part],
                         part < vectors - 1 ? LANES : last);
         }
-    }
-    if (block->integers) {
-        add_integers(block, at, rows, exact);
     }
 }
 
