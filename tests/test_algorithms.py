@@ -1,0 +1,181 @@
+"""gptq, range search and bias correction, judged in ONNX Runtime on feeds that they never saw."""
+
+import numpy as np
+import pytest
+from support import oracle
+from support.builder import Builder
+from support.networks import conv, linear, residual_cnn
+from support.quantized import Quantized, pooled
+
+FOUR_BITS = '"": {activation: null, weight: {observer: minmax, bits: 4, granularity: per_channel}}'
+GROUPS = '"": {activation: null, weight: {observer: groupwise, bits: 4, group_size: 16}}'
+
+
+def qconfig(algorithms, rule='"": {}', keep=32):
+    return (
+        f"extends: minmax\nmodules:\n  {rule}\nalgorithms: {algorithms}\n"
+        f"calibration: {{keep_feeds: {keep}}}\n"
+    )
+
+
+def gain(qtool, net, feeds, algorithms, rule='"": {}'):
+    """In dB on the last quarter of the feeds, after calibrating on the others."""
+    model, split = net.model(), 3 * len(feeds) // 4
+    without, with_them = (
+        Quantized(qtool, model, feeds[:split], qconfig(listed, rule)).sqnr(feeds[split:])
+        for listed in ("[]", algorithms)
+    )
+    return with_them - without
+
+
+def correlated(net, count):
+    """Feeds near a plane, as real activations are; rounding errors can then cancel."""
+    (example,) = net.feeds(1)[0].values()
+    basis = net.normal(2, *example.shape)
+    return [
+        {"x": np.tensordot(net.normal(2), basis, 1) + net.normal(*example.shape) / 50}
+        for _ in range(count)
+    ]
+
+
+LAYERS = {
+    "conv": ([1, 8, 4, 4], lambda net, x: conv(net, x, 8, 12)),
+    "grouped": ([1, 8, 4, 4], lambda net, x: conv(net, x, 8, 12, group=2, strides=[2, 1])),
+    "dilated": ([1, 12, 6], lambda net, x: net.Conv(x, net.weight(6, 12, 3), dilations=[2])),
+    "volume": ([1, 4, 3, 3, 3], lambda net, x: net.Conv(x, net.weight(6, 4, 2, 2, 2))),
+    "gemm": ([2, 40], lambda net, x: linear(net, x, 40, 12)),
+    "transposed": ([40, 2], lambda net, x: net.Gemm(x, net.normal(40, 12), transA=1)),
+    "matmul": ([1, 2, 40], lambda net, x: net.MatMul(x, net.normal(40, 12))),
+    "added": ([1, 2, 40], lambda net, x: net.Add(net.MatMul(x, net.normal(40, 12)), net.normal(12))),
+}
+
+
+@pytest.mark.parametrize("rule", [FOUR_BITS, GROUPS], ids=["channels", "groups"])
+@pytest.mark.parametrize("kind", LAYERS)
+def test_gptq_cancels_rounding_errors(qtool, kind, rule):
+    net = Builder()
+    shape, build = LAYERS[kind]
+    net.output(build(net, net.input("x", shape)), len(shape))
+    assert gain(qtool, net, correlated(net, 44), "[gptq]", rule) > 5
+
+
+def test_gptq_chooses_the_codes_of_the_published_method(qtool):
+    net = Builder()
+    weight = net.normal(24, 6)
+    net.output(net.MatMul(net.input("x", [200, 24]), weight, name="layer"), 2)
+    x = net.normal(200, 24) @ net.normal(24, 24)
+    listed = "[{name: gptq, damping: 0.01}]"
+    result = Quantized(qtool, net.model(), [{"x": x}], qconfig(listed, '"": {activation: null}'))
+    codes, scales, _ = result.operand("layer", 1)
+
+    hessian = x.T.astype(float) @ x
+    order = np.argsort(-np.diag(hessian))
+    hessian = (hessian + 0.01 * np.diag(hessian).mean() * np.eye(24))[order][:, order]
+    spread = np.linalg.cholesky(np.linalg.inv(hessian)).T
+    rest, expected = weight[order].astype(float), np.empty_like(codes)
+    for step, row in enumerate(order):
+        expected[row] = np.clip(np.round(rest[step] / scales), -127, 127)
+        rest -= np.outer(spread[step], (rest[step] - expected[row] * scales) / spread[step, step])
+    np.testing.assert_array_equal(codes, expected)
+
+
+def test_gptq_wins_back_the_bit_given_up_against_saturation(qtool):
+    net = Builder()
+    net.output(linear(net, net.input("x", [2, 40]), 40, 12, "layer"), 2)
+    model, feeds = net.model(), correlated(net, 44)
+    seven = Quantized(qtool, model, feeds[:32], qconfig("[gptq]"))
+    eight = Quantized(qtool, model, feeds[:32], qconfig("[]") + "target: onnxruntime-vnni")
+    assert np.abs(seven.operand("layer", 1)[0]).max() <= 64
+    assert seven.sqnr(feeds[32:]) > eight.sqnr(feeds[32:])
+
+
+@pytest.mark.parametrize("rule", ['"": {}', FOUR_BITS], ids=["static", "weights"])
+@pytest.mark.parametrize("kind", ["conv", "dilated", "gemm", "added", "upsampling"])
+def test_bias_correction_removes_the_mean_error(qtool, kind, rule):
+    net = Builder()
+    upsampling = [1, 12, 3, 3], lambda net, x: net.ConvTranspose(x, net.normal(12, 6, 1, 1))
+    shape, build = LAYERS.get(kind, upsampling)
+    net.output(net.Neg(build(net, net.input("x", shape))), len(shape))
+    feeds = [{"x": 1 + feed["x"] / 20} for feed in net.feeds(44)]
+    assert gain(qtool, net, feeds, "[bias_correction]", rule) > (0.5 if kind == "conv" else 1.5)
+
+
+def test_range_search_clips_what_the_layer_ignores(qtool):
+    net = Builder()
+    weight = net.normal(16, 8)
+    weight[0] = 0
+    net.output(net.MatMul(net.input("x", [32, 16]), weight), 2)
+    feeds = net.feeds(44)
+    for feed in feeds:
+        feed["x"][:, 0] *= 30
+    assert gain(qtool, net, feeds, "[range_search]") > 6
+
+
+@pytest.mark.parametrize("rule", [FOUR_BITS, GROUPS], ids=["channels", "groups"])
+def test_range_search_clips_weights_that_meet_no_signal(qtool, rule):
+    net = Builder()
+    weight = net.normal(32, 8)
+    weight[::16] = 6
+    net.output(net.MatMul(net.input("x", [32, 32]), weight), 2)
+    feeds = net.feeds(44)
+    for feed in feeds:
+        feed["x"][:, ::16] /= 100
+    assert gain(qtool, net, feeds, "[range_search]", rule) > 2
+
+
+def test_an_algorithm_that_does_harm_is_undone(qtool):
+    """The layer is better for dropping a small channel; what follows it is not."""
+    net = Builder()
+    weight = np.eye(16, dtype=np.float32)
+    weight[0, 0] = 1e-4
+    gains = np.ones(16, np.float32)
+    gains[0] = 1e4
+    net.output(net.Mul(net.Sin(net.MatMul(net.input("x", [32, 16]), weight / 100)), gains), 2)
+    model, feeds = net.model(), net.feeds(16)
+    for feed in feeds:
+        feed["x"][:, 0] *= 30
+    plain, guarded, forced = (
+        Quantized(qtool, model, feeds, qconfig(listed))
+        for listed in ("[]", "[range_search]", "[{name: range_search, always: true}]")
+    )
+    assert guarded.path.read_bytes() == plain.path.read_bytes()
+    assert forced.sqnr() < plain.sqnr() - 6
+
+
+def test_same_bytes_on_any_threads_and_kernels(qtool):
+    net = residual_cnn()
+    model, data = qtool.save_model(net.model()), qtool.save_feeds(net.feeds(16))
+    listed = ", ".join(f"{{name: {n}, always: true}}" for n in ("range_search", "gptq", "bias_correction"))
+    words = ["quantize", model, "-d", data, "-c", qtool.save_text(qconfig(f"[{listed}]"))]
+    qtool(*words, "-o", "a.onnx", "-j", 1, env={"QTOOL_ISA": "portable"})
+    qtool(*words, "-o", "b.onnx", "-j", 3)
+    assert (qtool.folder / "a.onnx").read_bytes() == (qtool.folder / "b.onnx").read_bytes()
+
+
+def test_evaluation_data_changes_nothing(qtool):
+    net = residual_cnn()
+    model, feeds = net.model(), net.feeds(16)
+    other = qtool.save_feeds(net.feeds(4))
+    paths = [qtool.quantize(model, feeds, "int8", *extra) for extra in ([], ["--eval", other])]
+    assert paths[0].read_bytes() == paths[1].read_bytes()
+
+
+@pytest.mark.parametrize("count", [1, 2, 5])
+def test_very_few_feeds(qtool, count):
+    net = residual_cnn()
+    model, feeds = net.model(), net.feeds(count)
+    path = qtool.quantize(model, feeds, qconfig("[range_search, gptq, bias_correction]"))
+    unseen = net.feeds(8)
+    assert oracle.worst_sqnr(pooled(model, unseen), pooled(path, unseen)) > 20
+
+
+def test_algorithms_say_when_they_lack_feeds(qtool):
+    net = residual_cnn()
+    model, data = qtool.save_model(net.model()), qtool.save_feeds(net.feeds(8))
+    asking = qtool.save_text(qconfig("[gptq]", FOUR_BITS))
+    assert "-d" in qtool("quantize", model, "-c", asking, "-o", "out.onnx", status=2).stderr
+    qtool("prepare", model, "-c", qtool.save_text(qconfig("[]", keep=0)), "-o", "prepared.onnx")
+    qtool("calibrate", "prepared.onnx", "-d", data, "-o", "stats")
+    words = ["convert", "prepared.onnx", "-s", "stats", "-o", "out.onnx", "-c"]
+    assert "keep_feeds" in qtool(*words, asking, status=3).stderr
+    assert "keep_feeds" in qtool(*words, "int8").stderr
