@@ -1,7 +1,8 @@
-# The default: static 8-bit with the ranges of least squared error
+# The default: static 8-bit with the cheap algorithms, and layers raised until 20 dB hold
 extends: minmax
 modules:
   "":
     activation: {observer: histogram}
-calibration: {keep_feeds: 32}
+algorithms: [{name: gptq, rows: 4096}]
 tune: {min_sqnr: 20}
+calibration: {keep_feeds: 32}

@@ -1,0 +1,7 @@
+# Weights only: 4 bits in groups of 128, with AWQ and GPTQ; needs data, and takes minutes
+extends: w4g128
+modules:
+  "":
+    weight: {dtype: uint4, symmetric: false}
+algorithms: [range_search, gptq]
+calibration: {keep_feeds: 128, keep_bytes: 256 MiB, work_bytes: 2 GiB}
