@@ -17,7 +17,7 @@ else
 .PHONY: deps $(GOALS)
 deps:
 	scripts/install-packages $(BUILD_PACKAGES) \
-		$(if $(filter-out all demo install,$(GOALS)),$(TEST_PACKAGES)) \
+		$(if $(filter-out all demo,$(GOALS)),$(TEST_PACKAGES)) \
 		$(if $(filter lint,$(GOALS)),$(LINT_PACKAGES))
 	$(if $(GOALS),$(MAKE) $(if $(findstring -j,$(MAKEFLAGS)),,-j$(shell nproc)) $(GOALS))
 $(GOALS): deps

@@ -46,7 +46,10 @@ LAYERS = {
     "gemm": ([2, 40], lambda net, x: linear(net, x, 40, 12)),
     "transposed": ([40, 2], lambda net, x: net.Gemm(x, net.normal(40, 12), transA=1)),
     "matmul": ([1, 2, 40], lambda net, x: net.MatMul(x, net.normal(40, 12))),
-    "added": ([1, 2, 40], lambda net, x: net.Add(net.MatMul(x, net.normal(40, 12)), net.normal(12))),
+    "added": (
+        [1, 2, 40],
+        lambda net, x: net.Add(net.MatMul(x, net.normal(40, 12)), net.normal(12)),
+    ),
 }
 
 
@@ -145,7 +148,9 @@ def test_an_algorithm_that_does_harm_is_undone(qtool):
 def test_same_bytes_on_any_threads_and_kernels(qtool):
     net = residual_cnn()
     model, data = qtool.save_model(net.model()), qtool.save_feeds(net.feeds(16))
-    listed = ", ".join(f"{{name: {n}, always: true}}" for n in ("range_search", "gptq", "bias_correction"))
+    listed = ", ".join(
+        f"{{name: {n}, always: true}}" for n in ("range_search", "gptq", "bias_correction")
+    )
     words = ["quantize", model, "-d", data, "-c", qtool.save_text(qconfig(f"[{listed}]"))]
     qtool(*words, "-o", "a.onnx", "-j", 1, env={"QTOOL_ISA": "portable"})
     qtool(*words, "-o", "b.onnx", "-j", 3)

@@ -85,7 +85,7 @@ def test_relu_stays_beside_symmetric_activations(qtool):
 
 
 @pytest.mark.parametrize("reader", ["node", "output", "subgraph"])
-def test_relu_stays_when_its_input_has_another_reader(qtool, reader):
+def test_relu_is_not_folded_when_its_input_has_another_reader(qtool, reader):
     net = Builder()
     raw = conv(net, net.input("x", [1, 3, 8, 8]), 3, 4)
     net.output(conv(net, net.Relu(raw), 4, 4), 4)
@@ -96,7 +96,8 @@ def test_relu_stays_when_its_input_has_another_reader(qtool, reader):
         condition = net.input("condition", [], bool)
         raw = net.If(condition, then_branch=branches[0].graph(), else_branch=branches[1].graph())
     net.output(net.Neg(raw) if reader == "node" else raw, 4)
-    assert check(qtool, net.model(), net.feeds(16)).operators["Relu"] == 1
+    # The input, both sides of the Relu, and the last result.
+    assert check(qtool, net.model(), net.feeds(16)).operators["QuantizeLinear"] == 4
 
 
 def test_concat_does_not_undo_a_folded_relu(qtool):

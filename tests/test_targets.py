@@ -11,7 +11,19 @@ from support.builder import Builder
 from support.networks import linear, residual_cnn
 from support.quantized import Quantized
 
-PRESETS = "minmax percentile int8 dynamic w8 w4g128 a16w8 fp8 fbgemm qnnpack absmax".split()
+PRESETS = [
+    "minmax",
+    "percentile",
+    "int8",
+    "dynamic",
+    "w8",
+    "w4g128",
+    "a16w8",
+    "fp8",
+    "fbgemm",
+    "qnnpack",
+    "absmax",
+]
 
 
 def for_target(qtool, net, target, rest=""):
