@@ -5,7 +5,8 @@
 
 BUILD_PACKAGES := gcc libc6-dev pkg-config protobuf-c-compiler libprotobuf-c-dev libyaml-dev \
 	libcjson-dev zlib1g-dev libjpeg-dev libpng-dev libsndfile1-dev
-TEST_PACKAGES := libcmocka-dev python3 python3-venv ca-certificates mandoc parallel qemu-user time
+TEST_PACKAGES := libcmocka-dev python3 python3-venv ca-certificates mandoc parallel qemu-user time \
+	chromium
 LINT_PACKAGES := clang clang-format clang-tidy shellcheck
 
 GOALS := $(filter-out deps,$(MAKECMDGOALS))

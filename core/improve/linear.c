@@ -210,7 +210,7 @@ qt_status qt_linear_columns(qt_arena *arena, const qt_linear *linear, const qt_s
         feed_layout *layout = &work.layouts[index];
         layout->first = columns->count;
         layout->count =
-            places > most ? qt_divide_up(layout->places * most, places) : layout->places;
+            places && places > most ? qt_divide_up(layout->places * most, places) : layout->places;
         columns->count += layout->count;
     }
     size_t size = (size_t)(linear->groups * linear->inputs * columns->count);

@@ -187,7 +187,7 @@ static qt_status run_feed_in(qt_arena *scratch, const node_run *run, size_t feed
         if (value && !run->constants[index].data) {
             inputs[index] = qt_tensor_share(&run->sweep->values[run->track][value->id][feed]);
         }
-        if (inputs[index].data && run->track == NOISY) {
+        if (value && inputs[index].data && run->track == NOISY) {
             QT_TRY(round_read(run->sweep, node, value, index, &inputs[index], error));
         }
     }
