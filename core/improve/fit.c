@@ -5,8 +5,6 @@
 #include "core/improve/algorithms.h"
 #include "core/improve/snapshot.h"
 
-#pragma weak qt_finetune
-
 static const struct {
     qt_rewriter *rewrite;
     qt_refiner *refine;

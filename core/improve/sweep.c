@@ -48,22 +48,39 @@ static qt_status round_in_place(const qt_activation *activation, qt_tensor *tens
     return QT_OK;
 }
 
-static qt_status round_read(const qt_sweep *sweep, const qt_node *node, const qt_value *value,
-                            size_t input, qt_tensor *tensor, qt_error *error) {
+static qt_roundings roundings_of(const qt_sweep *sweep, const qt_node *node, const qt_value *value,
+                                 size_t input) {
     const qt_step *step = &sweep->plan->steps[node->id];
     const qt_activation *source = sweep->at_source[value->id];
     const qt_activation *wanted = step->is_integer ? step->inputs[input] : NULL;
+    qt_roundings found = {0};
     /* Rounding commutes with moving values, and can wait until the scale is final. */
     if (wanted && wanted == source && !step->layer && step->outputs[0] &&
         step->outputs[0]->leader == wanted->leader) {
-        return QT_OK;
+        return found;
     }
     if (source && source != wanted) {
-        QT_TRY(round_in_place(source, tensor, error));
+        found.items[found.count++] = source;
     }
     bool is_dynamic =
         step->layer && step->layer->mode == QT_MODE_DYNAMIC && input == step->layer->data_index;
-    return wanted || is_dynamic ? round_in_place(wanted, tensor, error) : QT_OK;
+    if (wanted || is_dynamic) {
+        found.items[found.count++] = wanted;
+    }
+    return found;
+}
+
+qt_roundings qt_sweep_roundings(const qt_sweep *sweep, const qt_node *node, size_t input) {
+    return roundings_of(sweep, node, node->inputs.items[input], input);
+}
+
+static qt_status round_read(const qt_sweep *sweep, const qt_node *node, const qt_value *value,
+                            size_t input, qt_tensor *tensor, qt_error *error) {
+    qt_roundings roundings = roundings_of(sweep, node, value, input);
+    for (size_t index = 0; index < roundings.count; index++) {
+        QT_TRY(round_in_place(roundings.items[index], tensor, error));
+    }
+    return QT_OK;
 }
 
 qt_status qt_sweep_round(const qt_sweep *sweep, const qt_node *node, size_t input,

@@ -30,6 +30,14 @@ qt_sample qt_sweep_sample(const qt_sweep *sweep);
 const qt_tensor *qt_sweep_exact(const qt_sweep *sweep, const qt_value *value);
 const qt_tensor *qt_sweep_noisy(const qt_sweep *sweep, const qt_value *value);
 
+/* What a node's input goes through, in order. NULL stands for dynamic rounding. */
+typedef struct {
+    const qt_activation *items[2];
+    size_t count;
+} qt_roundings;
+
+qt_roundings qt_sweep_roundings(const qt_sweep *sweep, const qt_node *node, size_t input);
+
 /* Rounds one feed's noisy value as the plan now says that the node's input gets it. */
 qt_status qt_sweep_round(const qt_sweep *sweep, const qt_node *node, size_t input,
                          const qt_tensor *noisy, qt_tensor *rounded, qt_error *error);

@@ -104,15 +104,6 @@ static qt_factor filters_of(const conv_job *job, int64_t group) {
                : (qt_factor){qt_group_filters(convolution->weights, job->sizes.groups, group)};
 }
 
-static const float *pad_planes(const conv_job *job, const float *planes, int worker) {
-    const qt_padding *padding = &job->padding;
-    for (int64_t plane = 0; plane < padding->planes; plane++) {
-        qt_pad(padding, planes + plane * padding->window.size, sizeof *planes,
-               job->padded[worker] + plane * padding->size);
-    }
-    return job->padded[worker];
-}
-
 static void slide_filters(const conv_job *job, const qt_product *product) {
     qt_matrix filters = product->right.matrix;
     qt_slide slide = qt_padding_slide(&job->padding, product->left.data);
@@ -136,7 +127,8 @@ static void convolve_group(void *context, size_t index, int worker) {
     const float *planes =
         (const float *)convolution->input->data + (int64_t)index * sizes->inputs * window->size;
     if (job->padded) {
-        planes = pad_planes(job, planes, worker);
+        qt_pad_planes(&job->padding, planes, job->padded[worker]);
+        planes = job->padded[worker];
     }
     const qt_tensor *bias = convolution->bias;
     qt_product product = {
@@ -156,10 +148,9 @@ static void convolve_group(void *context, size_t index, int worker) {
     }
 }
 
-qt_status qt_convolve(qt_call *call, const qt_convolution *convolution, qt_tensor *result) {
-    conv_job job = {convolution};
-    const qt_conv_sizes *sizes = &job.sizes;
-    QT_TRY(qt_conv_measure(call, convolution, false, &job.sizes));
+qt_status qt_convolve_measured(qt_call *call, const qt_convolution *convolution,
+                               const qt_conv_sizes *sizes, qt_tensor *result) {
+    conv_job job = {convolution, *sizes};
     QT_TRY(qt_tensor_create(
         result, QT_FLOAT32,
         qt_positions_shape(&sizes->window, sizes->batch, sizes->groups * sizes->outputs),
@@ -178,6 +169,12 @@ qt_status qt_convolve(qt_call *call, const qt_convolution *convolution, qt_tenso
     int64_t depth = QT_MAX(sizes->inputs * sizes->window.taps, QT_ELEMENT_WORK);
     qt_share_work(tasks, (double)qt_tensor_count(result) * (double)depth, convolve_group, &job);
     return QT_OK;
+}
+
+qt_status qt_convolve(qt_call *call, const qt_convolution *convolution, qt_tensor *result) {
+    qt_conv_sizes sizes;
+    QT_TRY(qt_conv_measure(call, convolution, false, &sizes));
+    return qt_convolve_measured(call, convolution, &sizes, result);
 }
 
 static qt_status prepare_conv(qt_call *call, qt_preparation *preparation) {

@@ -32,6 +32,11 @@ qt_status qt_conv_measure(qt_call *call, const qt_convolution *convolution, bool
 int64_t qt_conv_groups(const qt_node *node, const qt_tensor *weights);
 
 qt_status qt_convolve(qt_call *call, const qt_convolution *convolution, qt_tensor *result);
+/* Conv and ConvTranspose on sizes that are known to fit, whatever the node says. */
+qt_status qt_convolve_measured(qt_call *call, const qt_convolution *convolution,
+                               const qt_conv_sizes *sizes, qt_tensor *result);
+qt_status qt_unconvolve_measured(qt_call *call, const qt_convolution *convolution,
+                                 const qt_conv_sizes *sizes, qt_tensor *result);
 
 /* One group of weights [outputs, inputs x taps], as the right side of a product. */
 static inline qt_matrix qt_group_filters(const qt_tensor *weights, int64_t groups, int64_t group) {

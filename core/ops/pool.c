@@ -50,7 +50,7 @@ static int64_t taps_inside(const qt_window_axis *axis, int64_t position, bool wi
     return QT_MAX(QT_MIN(end, axis->kernel) - first, 0);
 }
 
-static const float *find_divisors(qt_call *call, const qt_window *window) {
+const float *qt_pool_divisors(qt_call *call, const qt_window *window) {
     bool with_padding = qt_attribute_int(call->node, "count_include_pad", 0);
     const qt_window_axis *axes = window->axes;
     float *divisors = qt_arena_buffer(call->scratch, (size_t)window->positions, sizeof(float));
@@ -92,7 +92,7 @@ static qt_status pool_windows(qt_call *call, const qt_tensor *input, qt_tensor *
         }
         job.ones = ones;
     }
-    job.divisors = kind == AVERAGE ? find_divisors(call, &window) : NULL;
+    job.divisors = kind == AVERAGE ? qt_pool_divisors(call, &window) : NULL;
     int64_t planes = shape.dims[0] * shape.dims[1];
     job.padded =
         qt_padding_buffers(&job.padding, kind == MAXIMUM ? -INFINITY : 0, planes, call->scratch);

@@ -69,23 +69,30 @@ static void transpose_bundle(void *context, size_t index, int worker) {
     free(columns);
 }
 
-static qt_status run_conv_transpose(qt_call *call) {
-    transpose_job job = {{call->inputs[0], call->inputs[1], call->state, qt_call_input(call, 2)}};
-    const qt_conv_sizes *sizes = &job.sizes;
-    QT_TRY(qt_conv_measure(call, &job.convolution, true, &job.sizes));
+qt_status qt_unconvolve_measured(qt_call *call, const qt_convolution *convolution,
+                                 const qt_conv_sizes *sizes, qt_tensor *result) {
+    transpose_job job = {*convolution, *sizes};
     qt_shape shape = qt_image_shape(&sizes->window, sizes->batch, sizes->groups * sizes->outputs);
-    QT_TRY(qt_call_output(call, 0, QT_FLOAT32, shape));
-    if (!qt_tensor_count(&call->outputs[0])) {
+    QT_TRY(qt_tensor_create(result, QT_FLOAT32, shape, call->error));
+    if (!qt_tensor_count(result)) {
         return QT_OK;
     }
     QT_TRY(qt_padding_create(call, &sizes->window, 1, &job.padding));
     job.bundles = qt_divide_up(sizes->outputs, QT_PANEL);
     int64_t tasks = sizes->batch * sizes->groups * job.bundles;
     job.padded = qt_padding_buffers(&job.padding, 0, tasks, call->scratch);
-    job.result = call->outputs[0].data;
-    double work = (double)qt_tensor_count(call->inputs[0]) * (double)sizes->outputs;
+    job.result = result->data;
+    double work = (double)qt_tensor_count(convolution->input) * (double)sizes->outputs;
     qt_share_work(tasks, work * (double)sizes->window.taps, transpose_bundle, &job);
     return QT_OK;
+}
+
+static qt_status run_conv_transpose(qt_call *call) {
+    qt_convolution convolution = {call->inputs[0], call->inputs[1], call->state,
+                                  qt_call_input(call, 2)};
+    qt_conv_sizes sizes;
+    QT_TRY(qt_conv_measure(call, &convolution, true, &sizes));
+    return qt_unconvolve_measured(call, &convolution, &sizes, &call->outputs[0]);
 }
 
 static qt_status run_col2im(qt_call *call) {

@@ -319,6 +319,13 @@ void qt_pad(const qt_padding *padding, const void *plane, size_t element_size, v
     }
 }
 
+void qt_pad_planes(const qt_padding *padding, const float *planes, float *padded) {
+    for (int64_t plane = 0; plane < padding->planes; plane++) {
+        qt_pad(padding, planes + plane * padding->window.size, sizeof *planes,
+               padded + plane * padding->size);
+    }
+}
+
 qt_slide qt_padding_slide(const qt_padding *padding, const float *padded) {
     return (qt_slide){.input = padded,
                       .line_offsets = padding->line_offsets,

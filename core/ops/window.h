@@ -42,6 +42,9 @@ qt_status qt_window_under(qt_call *call, qt_ints positions, qt_ints kernel, qt_w
 qt_shape qt_positions_shape(const qt_window *window, int64_t batch, int64_t channels);
 qt_shape qt_image_shape(const qt_window *window, int64_t batch, int64_t channels);
 
+/* What AveragePool divides the sum at each position by, in scratch memory. */
+const float *qt_pool_divisors(qt_call *call, const qt_window *window);
+
 /* Where things lie in padded planes that follow one another. */
 typedef struct {
     qt_window window;
@@ -65,6 +68,8 @@ const int64_t *qt_padding_positions(const qt_padding *padding, qt_arena *arena);
 float **qt_padding_buffers(const qt_padding *padding, float fill, int64_t tasks, qt_arena *arena);
 /* Copies a plane of 1-, 4- or 8-byte elements into a padded one, whose border it leaves alone. */
 void qt_pad(const qt_padding *padding, const void *plane, size_t element_size, void *padded);
+/* The same for all the planes, of floats. */
+void qt_pad_planes(const qt_padding *padding, const float *planes, float *padded);
 /* A slide over all the planes, with its weights, start and output left to set. */
 qt_slide qt_padding_slide(const qt_padding *padding, const float *padded);
 /* plane = start + what columns[tap][position] put on each element. It overwrites `padded`. */

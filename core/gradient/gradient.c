@@ -1,0 +1,31 @@
+#include "core/gradient/gradient.h"
+
+#include "core/kernels/rows.h"
+#include "core/ops/view.h"
+
+const qt_gradient *qt_gradient_for(const qt_node *node) {
+    static const qt_gradient *const tables[] = {qt_layer_gradients, qt_elementwise_gradients,
+                                                qt_routing_gradients};
+    for (size_t table = 0; table < QT_LENGTH(tables); table++) {
+        for (const qt_gradient *row = tables[table]; row->name; row++) {
+            if (qt_node_is(node, row->name)) {
+                return row;
+            }
+        }
+    }
+    return NULL;
+}
+
+void qt_gradient_collect(const qt_backward *pass, float factor, const qt_shape *shape,
+                         float *into) {
+    const qt_shape *whole = &pass->call->outputs[0].shape;
+    qt_layout layout = qt_view_broadcast(qt_view_as(NULL, *shape), whole).layout;
+    for (qt_walk walk = qt_walk_start(whole, &layout, 1); walk.rows; qt_walk_next(&walk)) {
+        const float *from = pass->from[0] + walk.position;
+        if (walk.steps[0]) {
+            qt_row_add(from, factor, into + walk.offsets[0], walk.length);
+        } else {
+            into[walk.offsets[0]] += factor * (float)qt_row_sum(from, walk.length);
+        }
+    }
+}

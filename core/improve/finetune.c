@@ -1,0 +1,151 @@
+/* Quantization-aware training without labels: each block learns, from its noisy inputs, to give the
+ * float model's results. Short blocks go first, since their wide outputs hold enough to learn codes
+ * from. Then the longest possible ones learn the few numbers that matter to the model's outputs. */
+#include "core/base/log.h"
+#include "core/improve/algorithms.h"
+#include "core/improve/blocks.h"
+#include "core/improve/train.h"
+#include "core/measure/difference.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum {
+    DEFAULT_STEPS = 300,
+    MOST_FEEDS_PAID_FOR = 128,
+    STAGES = 2,
+};
+
+/* In multiply-adds. More feeds are worth more work, and a few can only be memorized. */
+static const double WORK_PER_FEED = 8e10;
+
+/* Each stage's work is kept or dropped on its own. */
+typedef struct {
+    const char *name;
+    qt_block_size size;
+    struct {
+        qt_rates rates;
+        double work; /* as shares of the whole */
+        double steps;
+    } stages[STAGES];
+} round_plan;
+
+static const round_plan rounds[] = {
+    {"finetune blocks",
+     QT_SHORT_BLOCK,
+     {{{.codes = 0.02F, .weight_scales = 0.003F, .biases = 0.005F}, 0.5, 1},
+      {{.activation_scales = 0.005F}, 0.1, 0.2}}},
+    {"finetune whole", QT_LONG_BLOCK, {{{.weight_scales = 0.003F, .biases = 0.005F}, 0.4, 1}}},
+};
+
+typedef struct {
+    const qt_plan *plan;
+    const qt_algorithm *options;
+    const round_plan *round;
+    size_t *roundings; /* by the id of a leader's value: how many reads its scale rounds */
+    size_t nodes_left; /* of the block that was last trained */
+} tuning;
+
+/* From the numbers that the plan now holds. A model's inputs keep their scales, since they often
+ * lie on a grid already, which no gradient sees. */
+static qt_status make_tape(qt_arena *arena, const tuning *all, const qt_sweep *sweep,
+                           qt_nodes nodes, qt_tape *tape, qt_error *error) {
+    QT_TRY(qt_tape_create(arena, all->plan, sweep, nodes, tape, error));
+    for (size_t index = 0; index < tape->scales.count; index++) {
+        qt_tape_scale *scale = tape->scales.items[index];
+        const qt_activation *leader = scale->leader;
+        scale->is_free = qt_activation_needs_data(leader) && qt_is_integer(leader->spec.dtype) &&
+                         leader->value->producer &&
+                         scale->roundings == all->roundings[leader->value->id];
+    }
+    return QT_OK;
+}
+
+/* Every layer has an equal claim to the work. */
+static qt_course course_for(const tuning *all, qt_nodes nodes, qt_sample sample, int stage) {
+    double layers = 0;
+    for (size_t index = 0; index < nodes.count; index++) {
+        layers += all->plan->steps[nodes.items[index]->id].layer != NULL;
+    }
+    double work = WORK_PER_FEED * (double)QT_MIN(sample.fitting_count, MOST_FEEDS_PAID_FOR);
+    double steps = (double)(all->options->steps ? all->options->steps : DEFAULT_STEPS);
+    return (qt_course){
+        all->round->stages[stage].rates,
+        work * all->round->stages[stage].work * layers / (double)all->plan->layers.count,
+        (int64_t)ceil(steps * all->round->stages[stage].steps), all->options->steps > 0};
+}
+
+static qt_status tune_block(qt_arena *arena, const tuning *all, const qt_sweep *sweep,
+                            qt_nodes nodes, qt_error *error) {
+    qt_tape tape;
+    qt_lesson lesson;
+    QT_TRY(make_tape(arena, all, sweep, nodes, &tape, error));
+    QT_TRY(qt_lesson_create(arena, &tape, qt_sweep_sample(sweep), &lesson, error));
+    if (!isnormal(lesson.first_error)) {
+        return QT_OK;
+    }
+    double least = 1;
+    for (int stage = 0; stage < STAGES && all->round->stages[stage].work > 0; stage++) {
+        if (stage) {
+            QT_TRY(make_tape(arena, all, sweep, nodes, &tape, error));
+        }
+        qt_course course = course_for(all, nodes, lesson.sample, stage);
+        QT_TRY(qt_train(&tape, &lesson, &course, &least, error));
+    }
+    qt_log_detail("%s: '%s' to '%s': %.2f dB to %.2f dB", all->round->name,
+                  qt_node_label(nodes.items[0]), qt_node_label(nodes.items[nodes.count - 1]),
+                  qt_decibels(lesson.first_error), qt_decibels(lesson.first_error * least));
+    return QT_OK;
+}
+
+/* A scale is learned only in a block that holds all that it rounds, which a graph's output is not.
+ */
+static void count_roundings(const tuning *all, const qt_sweep *sweep) {
+    const qt_plan *plan = all->plan;
+    for (size_t position = 0; position < plan->nodes.count; position++) {
+        const qt_node *node = plan->nodes.items[position];
+        for (size_t input = 0; input < node->inputs.count; input++) {
+            qt_roundings found = node->inputs.items[input] ? qt_sweep_roundings(sweep, node, input)
+                                                           : (qt_roundings){0};
+            for (size_t index = 0; index < found.count; index++) {
+                if (found.items[index]) {
+                    all->roundings[found.items[index]->leader->value->id]++;
+                }
+            }
+        }
+    }
+    for (size_t index = 0; index < plan->activations.count; index++) {
+        const qt_activation *activation = plan->activations.items[index];
+        all->roundings[activation->leader->value->id] += qt_value_is_output(activation->value);
+    }
+}
+
+static qt_status visit(void *context, qt_sweep *sweep, const qt_node *node, qt_arena *scratch,
+                       qt_error *error) {
+    tuning *all = context;
+    if (!node->previous) {
+        count_roundings(all, sweep);
+    }
+    if (!all->nodes_left) {
+        qt_nodes nodes = qt_block_from(scratch, all->plan, (qt_node *)node, all->round->size);
+        if (!nodes.count) {
+            return QT_OK;
+        }
+        QT_TRY(tune_block(scratch, all, sweep, nodes, error));
+        all->nodes_left = nodes.count;
+    }
+    all->nodes_left--;
+    return QT_OK;
+}
+
+qt_status qt_finetune(const qt_fitting *fitting, const qt_algorithm *options, qt_error *error) {
+    for (size_t index = 0; index < QT_LENGTH(rounds); index++) {
+        tuning all = {fitting->plan, options, &rounds[index],
+                      qt_allocate(fitting->plan->model->values.count, sizeof *all.roundings)};
+        qt_status status =
+            qt_sweep_plan(fitting, &(qt_sweep_visitor){rounds[index].name, visit, &all}, error);
+        free(all.roundings);
+        QT_TRY(status);
+    }
+    return QT_OK;
+}

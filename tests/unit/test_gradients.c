@@ -1,0 +1,300 @@
+/* Every gradient against finite differences of the operator itself. */
+#include "tests/unit/unit.h"
+
+#include "core/gradient/descent.h"
+#include "core/gradient/gradient.h"
+#include "core/graph/edit.h"
+#include "core/ops/invoke.h"
+#include "core/ops/registry.h"
+#include "tests/unit/support/samples.h"
+
+#include <math.h>
+#include <string.h>
+
+enum {
+    INPUTS = 3,
+    PROBES = 40, /* elements of each input */
+};
+
+static const float NUDGE = 1.0F / 128;
+
+typedef struct {
+    const char *name;
+    qt_shape values; /* a single integer stands alone unless `is_list` */
+    bool is_list;
+    float number; /* if there are no values */
+} setting;
+
+#define INT(name, value)                                                                           \
+    {                                                                                              \
+        name, {                                                                                    \
+            1, {                                                                                   \
+                value                                                                              \
+            }                                                                                      \
+        }                                                                                          \
+    }
+#define INTS(name, ...)                                                                            \
+    { name, QT_SHAPE(__VA_ARGS__), true }
+#define FLOAT(name, value)                                                                         \
+    { name, .number = (value) }
+#define S QT_SHAPE
+
+typedef struct {
+    const char *op_type;
+    qt_shape shapes[INPUTS]; /* of the float inputs */
+    setting settings[4];
+    qt_shape integers[2]; /* the elements of the inputs that follow */
+    size_t extra_outputs;
+} example;
+
+/* Apart from one another and from the kinks of activations, by more than the nudge. */
+static qt_tensor spaced_numbers(qt_shape shape, int64_t seed) {
+    qt_tensor tensor;
+    assert_ok(qt_tensor_create(&tensor, QT_FLOAT32, shape, &(qt_error){0}));
+    for (int64_t index = 0; index < qt_tensor_count(&tensor); index++) {
+        int64_t place = (index * 37 + seed * 11) % 109;
+        ((float *)tensor.data)[index] = ((float)place - 54.5F) / 16;
+    }
+    return tensor;
+}
+
+static qt_node *build(qt_model *model, const example *row, size_t *float_count) {
+    qt_node *node = qt_node_create(model->graph, NULL, row->op_type, "node");
+    size_t count = 0;
+    for (; count < INPUTS && row->shapes[count].rank; count++) {
+        qt_tensor tensor = spaced_numbers(row->shapes[count], (int64_t)count);
+        qt_node_set_input(node, count, qt_constant_derive(model->graph, "node", "x", tensor));
+    }
+    *float_count = count;
+    for (const qt_shape *list = row->integers; list < row->integers + 2 && list->rank; list++) {
+        qt_tensor tensor = qt_tensor_from(QT_INT64, QT_SHAPE(list->rank), list->dims);
+        qt_node_set_input(node, count++, qt_constant_derive(model->graph, "node", "i", tensor));
+    }
+    for (size_t index = 0; index <= row->extra_outputs; index++) {
+        qt_node_set_output(node, index, qt_value_derive(model->graph, "node", "y"));
+    }
+    for (const setting *item = row->settings; item < row->settings + 4 && item->name; item++) {
+        if (item->is_list) {
+            qt_attribute_set_ints(node, item->name, item->values.dims, (size_t)item->values.rank);
+        } else if (item->values.rank) {
+            qt_attribute_set_int(node, item->name, item->values.dims[0]);
+        } else {
+            qt_attribute_set_float(node, item->name, item->number);
+        }
+    }
+    return node;
+}
+
+static qt_call run(qt_arena *arena, const qt_node *node, qt_error *error) {
+    const qt_op *op = NULL;
+    assert_ok(qt_op_for_node(node, &op, error));
+    qt_call call = qt_call_create(op, node, arena, error);
+    for (size_t index = 0; index < node->inputs.count; index++) {
+        call.inputs[index] = &node->inputs.items[index]->constant;
+    }
+    if (qt_invoke(&call) != QT_OK) {
+        fail_msg("%s", error->message);
+    }
+    return call;
+}
+
+/* The function whose gradient is taken: the outputs, weighted by `from`. */
+static double weighted_sum(const qt_node *node, const float *const *from) {
+    qt_arena arena = {0};
+    qt_error error;
+    qt_call call = run(&arena, node, &error);
+    double sum = 0;
+    for (size_t output = 0; output < node->outputs.count; output++) {
+        for (int64_t index = 0; index < qt_tensor_count(&call.outputs[output]); index++) {
+            sum += qt_tensor_double(&call.outputs[output], index) * from[output][index];
+        }
+    }
+    qt_arena_free(&arena);
+    return sum;
+}
+
+static void probe(const qt_node *node, size_t input, const float *const *from, const float *found,
+                  const float *start) {
+    const qt_tensor *tensor = &node->inputs.items[input]->constant;
+    int64_t count = qt_tensor_count(tensor);
+    int64_t probes = QT_MIN(count, PROBES);
+    for (int64_t turn = 0; turn < probes; turn++) {
+        int64_t index = turn * (count - 1) / QT_MAX(probes - 1, 1);
+        float *x = (float *)tensor->data + index;
+        *x += NUDGE;
+        double above = weighted_sum(node, from);
+        *x -= 2 * NUDGE;
+        double expected = (above - weighted_sum(node, from)) / (2 * NUDGE);
+        *x += NUDGE;
+        double actual = found[index] - start[index];
+        if (!(fabs(actual - expected) <= 0.002 + 0.01 * fabs(expected))) {
+            fail_msg("%s, input %zu of shape %s, element %d: %g, not %g", node->op_type, input,
+                     qt_shape_text(&tensor->shape).text, (int)index, actual, expected);
+        }
+    }
+}
+
+static void check(const example *row) {
+    qt_arena arena = {0};
+    qt_error error;
+    qt_model *model = qt_model_adopt(&arena, qt_model_create());
+    /* Clip had its bounds as attributes until opset 11. */
+    qt_model_set_opset(model, "", strcmp(row->op_type, "Clip") ? QT_NEWEST_OPSET : 10);
+    size_t count = 0;
+    const qt_node *node = build(model, row, &count);
+    qt_call call = run(&arena, node, &error);
+    const float *from[QT_MIN_OUTPUTS] = {0};
+    for (size_t index = 0; index < node->outputs.count; index++) {
+        from[index] = bell_numbers(&arena, index, qt_tensor_count(&call.outputs[index]), 1);
+    }
+    /* Gradients must add to what is there. */
+    const float *starts[INPUTS] = {0};
+    float *into[INPUTS] = {0};
+    for (size_t index = 0; index < count; index++) {
+        int64_t size = qt_tensor_count(call.inputs[index]);
+        starts[index] = bell_numbers(&arena, 7, size, 1);
+        into[index] = qt_arena_copy(&arena, starts[index], (size_t)size, sizeof(float));
+    }
+    const qt_gradient *gradient = qt_gradient_for(node);
+    assert_ok(gradient->run(&(qt_backward){&call, from, into, gradient->detail}));
+    for (size_t index = 0; index < count; index++) {
+        probe(node, index, from, into[index], starts[index]);
+    }
+    qt_arena_free(&arena);
+}
+
+static void check_all(const example *rows, size_t count) {
+    for (size_t index = 0; index < count; index++) {
+        check(&rows[index]);
+    }
+}
+
+TEST(convolutions) {
+    const example rows[] = {
+        {"Conv", {S(2, 3, 7, 6), S(5, 3, 3, 3), S(5)}, {INTS("pads", 1, 1, 1, 1)}},
+        {"Conv", {S(1, 20, 4, 4), S(18, 20, 1, 1)}, {INTS("strides", 2, 2)}},
+        {"Conv",
+         {S(2, 4, 11, 10), S(10, 2, 3, 2), S(10)},
+         {INT("group", 2), INTS("strides", 2, 3), INTS("dilations", 2, 1),
+          INTS("pads", 0, 2, 1, 0)}},
+        {"Conv", {S(1, 3, 6, 6), S(3, 1, 3, 3), S(3)}, {INT("group", 3), INTS("pads", 1, 1, 1, 1)}},
+        {"Conv",
+         {S(2, 3, 20), S(4, 3, 4)},
+         {INTS("strides", 3), INTS("dilations", 2), INTS("pads", 3, 1)}},
+        {"Conv", {S(1, 2, 9, 1), S(4, 2, 3, 1)}},
+        {"Conv", {S(1, 2, 3, 4, 4), S(4, 2, 2, 2, 3)}},
+        {"ConvTranspose",
+         {S(2, 4, 3, 4), S(4, 3, 3, 2), S(6)},
+         {INT("group", 2), INTS("strides", 2, 2), INTS("pads", 1, 0, 1, 1),
+          INTS("output_padding", 1, 1)}},
+        {"ConvTranspose", {S(1, 5, 6), S(5, 2, 3)}, {INTS("dilations", 2)}},
+    };
+    check_all(rows, QT_LENGTH(rows));
+}
+
+TEST(convolutions_that_cut_sound_into_frames) {
+    static const int64_t frames[] = {2, 4, 8, 10, 40};
+    for (int64_t width = 128; width <= 256; width *= 2) {
+        for (size_t index = 0; index < QT_LENGTH(frames); index++) {
+            check(&(example){"Conv",
+                             {S(4, 1, width * frames[index]), S(24, 1, width)},
+                             {INTS("strides", width)}});
+        }
+    }
+}
+
+TEST(products) {
+    const example rows[] = {
+        {"Gemm", {S(3, 4), S(4, 5), S(5)}},
+        {"Gemm", {S(3, 4), S(5, 4), S(3, 1)}, {INT("transB", 1), FLOAT("alpha", 0.5F)}},
+        {"Gemm", {S(4, 3), S(4, 5), S(1)}, {INT("transA", 1), FLOAT("beta", 2)}},
+        {"MatMul", {S(2, 3, 4), S(4, 5)}},
+        {"MatMul", {S(3, 4), S(2, 4, 5)}},
+        {"MatMul", {S(2, 1, 3, 4), S(3, 4, 2)}},
+        {"MatMul", {S(4), S(2, 4, 3)}},
+        {"MatMul", {S(2, 3, 4), S(4)}},
+    };
+    check_all(rows, QT_LENGTH(rows));
+}
+
+TEST(activations) {
+    static const char *const names[] = {"Elu",      "Erf",       "Gelu", "HardSigmoid", "HardSwish",
+                                        "Identity", "LeakyRelu", "Relu", "Sigmoid",     "Tanh"};
+    for (size_t index = 0; index < QT_LENGTH(names); index++) {
+        check(&(example){names[index], {S(3, 500)}});
+    }
+    check(&(example){"Clip", {S(40)}, {FLOAT("min", -1), FLOAT("max", 2)}});
+    check(&(example){"LeakyRelu", {S(40)}, {FLOAT("alpha", 0.3F)}});
+}
+
+TEST(arithmetic) {
+    const example rows[] = {
+        {"Add", {S(2, 3, 4), S(3, 1)}},    {"Sub", {S(4), S(2, 3, 4)}},
+        {"Sum", {S(2, 3), S(2, 3), S(1)}}, {"Mul", {S(2, 3, 1), S(2, 1, 4)}},
+        {"Div", {S(5, 2), S(2)}},          {"PRelu", {S(2, 3, 4), S(3, 1)}},
+    };
+    check_all(rows, QT_LENGTH(rows));
+}
+
+TEST(routing) {
+    const example rows[] = {
+        {"MaxPool",
+         {S(1, 2, 7, 6)},
+         {INTS("kernel_shape", 3, 3), INTS("strides", 2, 2), INTS("pads", 1, 1, 0, 0),
+          INT("ceil_mode", 1)}},
+        {"AveragePool", {S(2, 2, 5, 4)}, {INTS("kernel_shape", 3, 2), INTS("pads", 1, 1, 1, 0)}},
+        {"GlobalAveragePool", {S(2, 3, 2, 3)}},
+        {"Concat", {S(2, 1, 3), S(2, 4, 3), S(2, 2, 3)}, {INT("axis", -2)}},
+        {"DepthToSpace", {S(1, 8, 2, 2)}, {INT("blocksize", 2)}},
+        {"SpaceToDepth", {S(1, 2, 4, 4)}, {INT("blocksize", 2)}},
+        {"Transpose", {S(2, 3, 4)}, {INTS("perm", 2, 0, 1)}},
+        {"Flatten", {S(2, 3, 4)}},
+        {"Reshape", {S(2, 6)}, .integers = {S(3, 4)}},
+        {"Squeeze", {S(2, 1)}},
+        {"Unsqueeze", {S(2, 3)}, .integers = {S(1)}},
+        {"Expand", {S(3, 1)}, .integers = {S(2, 3, 4)}},
+        {"Gather", {S(4, 3)}, .integers = {S(1, 1, -1)}},
+        {"Slice", {S(5, 3)}, .integers = {S(1), S(4)}},
+        {"Split", {S(5, 3)}, .integers = {S(2, 3)}, .extra_outputs = 1},
+    };
+    check_all(rows, QT_LENGTH(rows));
+}
+
+TEST(rounding_passes_gradients_except_where_it_clips) {
+    qt_levels levels = {0.5F, -2, 3};
+    const float x[] = {-4, 0.2F, 0.9F, 7};
+    float y[4];
+    float into[4] = {0};
+    qt_round_to_levels(levels, x, y, 4);
+    assert_memory_equal(y, ((float[]){-1, 0, 1, 1.5F}), sizeof y);
+    double by_scale = qt_round_backward(levels, x, y, (float[]){1, 2, 3, 4}, into, 4);
+    assert_memory_equal(into, ((float[]){0, 2, 3, 0}), sizeof into);
+    assert_float_equal(by_scale, -1 * 1 - 0.2 * 2 + 0.1 * 3 + 1.5 * 4, 1e-5);
+}
+
+TEST(adam_moves_by_its_rate_under_a_steady_gradient) {
+    qt_arena arena = {0};
+    qt_momentum momentum = qt_momentum_create(&arena, 3);
+    float values[3] = {0};
+    for (int step = 0; step < 50; step++) {
+        qt_adam(momentum, 0, 3, 0.1F * qt_adam_correction(step), (float[]){1e-6F, -300, 0}, values);
+    }
+    assert_float_equal(values[0], -5, 1e-3);
+    assert_float_equal(values[1], 5, 1e-3);
+    assert_float_equal(values[2], 0, 1e-3);
+    qt_arena_free(&arena);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(convolutions),
+        cmocka_unit_test(convolutions_that_cut_sound_into_frames),
+        cmocka_unit_test(products),
+        cmocka_unit_test(activations),
+        cmocka_unit_test(arithmetic),
+        cmocka_unit_test(routing),
+        cmocka_unit_test(rounding_passes_gradients_except_where_it_clips),
+        cmocka_unit_test(adam_moves_by_its_rate_under_a_steady_gradient),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
