@@ -32,6 +32,10 @@ typedef struct {
     uint64_t max_size;
     const char *baseline;
     cli_number tolerance;
+    const char *tuner;
+    uint64_t trials;
+    uint64_t seed;
+    const char *log;
     bool json;
     bool list;
     const char *print;
@@ -52,7 +56,8 @@ enum {
     CLI_COMPARE = 1 << 4,
     CLI_INSPECT = 1 << 5,
     CLI_RUN = 1 << 6,
-    CLI_ANY = (1 << 7) - 1,
+    CLI_TUNE = 1 << 7,
+    CLI_ANY = (1 << 8) - 1,
 };
 
 typedef struct cli_option cli_option;

@@ -11,6 +11,7 @@ cli_handler cli_calibrate;
 cli_handler cli_convert;
 cli_handler cli_quantize;
 cli_handler cli_compare;
+cli_handler cli_tune;
 cli_handler cli_inspect;
 cli_handler cli_run;
 

@@ -37,6 +37,8 @@ static const command commands[] = {
      "write the quantized model and its report"},
     {"compare", CLI_COMPARE, cli_compare, 2, 2, "FLOAT QUANTIZED -d DATA...",
      "measure any quantized model against the float one"},
+    {"tune", CLI_TUNE, cli_tune, 1, 1, "MODEL [-c QCONFIG] -d DATA... -o QCONFIG",
+     "search for the cheapest qconfig that meets a budget"},
     {"inspect", CLI_INSPECT, cli_inspect, 0, 1, "MODEL [-c QCONFIG] [--json]",
      "show a model's modules and the rule for each layer"},
     {"run", CLI_RUN, cli_run, 1, 1, "MODEL -d DATA -o OUT.npz", "run a model and save its outputs"},

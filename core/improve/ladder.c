@@ -152,6 +152,24 @@ qt_ladder *qt_ladder_create(qt_arena *arena, const qt_plan *plan) {
     return ladder;
 }
 
+qt_rung qt_ladder_next(const qt_ladder *ladder, size_t layer, qt_rung rung) {
+    while (rung < QT_RUNG_COUNT && !qt_ladder_allows(ladder, layer, rung)) {
+        rung++;
+    }
+    return rung;
+}
+
+bool qt_ladder_is_sensible(const qt_ladder *ladder, const qt_rung *rungs) {
+    double in_float = 0;
+    for (size_t layer = 0; layer < ladder->count; layer++) {
+        if (!qt_ladder_allows(ladder, layer, rungs[layer])) {
+            return false;
+        }
+        in_float += rungs[layer] == QT_RUNG_FLOAT ? ladder->climbers[layer].weights : 0;
+    }
+    return in_float <= qt_ladder_most_in_float(ladder);
+}
+
 double qt_ladder_bytes(const qt_ladder *ladder, size_t layer, qt_rung rung) {
     if (rung < QT_RUNG_WEIGHTS_8) {
         return 0;

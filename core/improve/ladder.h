@@ -44,6 +44,16 @@ static inline bool qt_ladder_allows(const qt_ladder *ladder, size_t layer, qt_ru
     return ladder->climbers[layer].rungs >> rung & 1;
 }
 
+/* The layer's lowest rung from `rung` on; QT_RUNG_COUNT if there is none. */
+qt_rung qt_ladder_next(const qt_ladder *ladder, size_t layer, qt_rung rung);
+
+/* The most weights that may go to float: a model that is all float is no answer. */
+static inline double qt_ladder_most_in_float(const qt_ladder *ladder) {
+    return 0.9 * ladder->weights;
+}
+/* Whether that holds, and each layer can take its rung. */
+bool qt_ladder_is_sensible(const qt_ladder *ladder, const qt_rung *rungs);
+
 /* Bytes that the rung adds to the layer's weights. */
 double qt_ladder_bytes(const qt_ladder *ladder, size_t layer, qt_rung rung);
 /* About 1 for taking the whole model off the integer path, and half as much again for float. */

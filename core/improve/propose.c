@@ -2,8 +2,6 @@
 
 #include "core/base/checked.h"
 
-/* A model that is all float is no answer. */
-static const double MOST_IN_FLOAT = 0.9;
 /* Of the noise that is left: a move that removes less is lost in the measurements' own. */
 static const double LEAST_GAIN = 0.002;
 
@@ -93,9 +91,7 @@ static void lift(proposal *work, size_t layer, qt_rung rung) {
         (work->move.count && work->move.items[work->move.count - 1].layer == layer)) {
         return;
     }
-    while (rung < QT_RUNG_COUNT && !qt_ladder_allows(work->aim->ladder, layer, rung)) {
-        rung++;
-    }
+    rung = qt_ladder_next(work->aim->ladder, layer, rung);
     if (rung < QT_RUNG_COUNT) {
         QT_PUSH(&work->arena, work->move, (change){layer, rung});
     }
@@ -126,7 +122,7 @@ static double worth(proposal *work) {
     totals after = weigh(work, false);
     double gain = work->now.noise - after.noise;
     if (gain <= work->now.noise * LEAST_GAIN / QT_MAX(1, (double)aim->sources->list.count / 100) ||
-        after.bytes > aim->bytes || after.in_float > MOST_IN_FLOAT * aim->ladder->weights) {
+        after.bytes > aim->bytes || after.in_float > qt_ladder_most_in_float(aim->ladder)) {
         return 0;
     }
     return QT_MIN(gain, work->now.noise - aim->noise) / QT_MAX(after.cost - work->now.cost, 1e-6);

@@ -16,6 +16,11 @@ qt_choice qt_search_copy(const qt_search *search, const qt_choice *choice) {
         choice->skipped};
 }
 
+bool qt_search_is_same(const qt_search *search, const qt_choice *a, const qt_choice *b) {
+    return a->skipped == b->skipped &&
+           memcmp(a->rungs, b->rungs, search->ladder->count * sizeof(qt_rung)) == 0;
+}
+
 double qt_search_cost(const qt_search *search, const qt_choice *choice) {
     double cost = 0;
     for (size_t layer = 0; layer < search->ladder->count; layer++) {
@@ -142,9 +147,8 @@ static qt_status fit(qt_arena *arena, const qt_search *search, qt_trial *trial, 
 qt_status qt_search_try(qt_search *search, qt_choice choice, const qt_trial **trial,
                         qt_error *error) {
     for (size_t index = 0; index < search->trials.count; index++) {
-        const qt_choice *made = &(*trial = search->trials.items[index])->choice;
-        if (made->skipped == choice.skipped &&
-            memcmp(made->rungs, choice.rungs, search->ladder->count * sizeof(qt_rung)) == 0) {
+        *trial = search->trials.items[index];
+        if (qt_search_is_same(search, &(*trial)->choice, &choice)) {
             return QT_OK;
         }
     }

@@ -61,6 +61,7 @@ qt_status qt_search_probe(qt_search *search, qt_error *error);
 
 /* A copy for the caller to change. */
 qt_choice qt_search_copy(const qt_search *search, const qt_choice *choice);
+bool qt_search_is_same(const qt_search *search, const qt_choice *a, const qt_choice *b);
 double qt_search_cost(const qt_search *search, const qt_choice *choice);
 
 static inline bool qt_search_is_spent(const qt_search *search) {

@@ -155,7 +155,7 @@ static void explain(qt_plan *plan, const qt_tuning *tuning) {
         qt_layer *layer = &plan->layers.items[index];
         if (qt_equal(layer->node->name, raise->layer)) {
             qt_scheme *scheme = qt_arena_copy(plan->arena, layer->scheme, 1, sizeof *scheme);
-            scheme->rule = "tune";
+            scheme->rule = QT_TUNED_RULE;
             layer->scheme = scheme;
             layer->reason =
                 qt_format(plan->arena, "raised by tune to %s: %s", raise->description, raise->why);

@@ -165,7 +165,9 @@ typedef struct {
     uint64_t bytes;
 } qt_figures;
 
-/* A layer whose precision `tune` raised. */
+/* The rule of a layer whose precision `tune` raised. */
+#define QT_TUNED_RULE "tune"
+
 typedef struct {
     const char *layer;
     const char *key; /* of the rule that does it */

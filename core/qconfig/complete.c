@@ -2,7 +2,7 @@
 #include "core/base/checked.h"
 #include "core/qconfig/rules.h"
 
-static qt_dtype with_bits(qt_dtype dtype, int64_t bits) {
+qt_dtype qt_with_bits(qt_dtype dtype, int64_t bits) {
     bool is_unsigned = qt_traits(dtype)->kind == QT_KIND_UNSIGNED;
     if (qt_traits(dtype)->bits == bits) {
         return dtype;
@@ -19,7 +19,7 @@ static qt_dtype with_bits(qt_dtype dtype, int64_t bits) {
 /* The named type, or else `natural`; either in the named width. */
 static qt_dtype choose_type(const qt_request *request, qt_dtype natural) {
     qt_dtype dtype = qt_asks(request, QT_ASK_DTYPE) ? request->spec.dtype : natural;
-    return qt_asks(request, QT_ASK_BITS) ? with_bits(dtype, request->bits) : dtype;
+    return qt_asks(request, QT_ASK_BITS) ? qt_with_bits(dtype, request->bits) : dtype;
 }
 
 /* The named fields over `defaults`. */

@@ -163,6 +163,49 @@ qt_status qt_qconfig_restore(qt_arena *arena, const char *text, const char *orig
     return finish(result, qconfig, error);
 }
 
+static const char *value_text(qt_arena *arena, const qt_key *key, const document *source) {
+    qt_text out = {.arena = arena};
+    key->kind->write(&out, key, (const char *)source + key->offset);
+    return qt_text_string(&out);
+}
+
+/* A built-in target goes by its name. */
+static const char *target_text(qt_arena *arena, const document *source) {
+    const char *name = source->qconfig.target.name;
+    const char *whole = value_text(arena, &keys[TARGET], source);
+    document built_in = {0};
+    qt_error unused;
+    bool is_built_in = qt_find_builtin(arena, qt_targets, name) &&
+                       qt_target_kind.read(&(qt_reader){arena, &unused}, &keys[TARGET],
+                                           &(qt_yaml){QT_YAML_SCALAR, .text = name},
+                                           &built_in.qconfig.target) == QT_OK &&
+                       qt_equal(whole, value_text(arena, &keys[TARGET], &built_in));
+    return is_built_in ? name : whole;
+}
+
+const char *qt_qconfig_file(qt_arena *arena, const qt_qconfig *qconfig, const qt_map *remarks) {
+    const document source = {*qconfig, *qconfig->rules};
+    qt_text out = {.arena = arena};
+    qt_text_print(&out, "extends: %s\ntarget: %s\n", plain_preset, target_text(arena, &source));
+    for (const qt_key *key = &keys[FORMAT]; key->kind->write; key++) {
+        const char *value = value_text(arena, key, &source);
+        if (key->kind == &qt_budget_kind && !qt_has_budget(&qconfig->tune)) {
+            value = "null";
+        }
+        if (qt_equal(value, "{}")) {
+            continue;
+        }
+        if (key->kind == &qt_modules_kind || key->kind == &qt_op_types_kind) {
+            qt_text_print(&out, "%s:\n", key->name);
+            qt_list_rules(&out, (const qt_rule_set *)((const char *)&source + key->offset),
+                          key == &keys[MODULES] ? remarks : &(qt_map){0});
+        } else {
+            qt_text_print(&out, "%s: %s\n", key->name, value);
+        }
+    }
+    return out.data;
+}
+
 qt_status qt_qconfig_amend(qt_arena *arena, const qt_qconfig *base, const char *modules,
                            qt_qconfig **qconfig, qt_error *error) {
     document *result = qt_arena_copy(arena, &(document){*base, *base->rules}, 1, sizeof *result);

@@ -2,6 +2,7 @@
 #ifndef QT_QCONFIG_QCONFIG_H
 #define QT_QCONFIG_QCONFIG_H
 
+#include "core/base/map.h"
 #include "core/data/options.h"
 #include "core/qconfig/recipe.h"
 #include "core/qconfig/spec.h"
@@ -40,6 +41,10 @@ qt_status qt_qconfig_load(qt_arena *arena, const char *source, const qt_qconfig 
 const char *qt_qconfig_store(qt_arena *arena, const qt_qconfig *qconfig);
 qt_status qt_qconfig_restore(qt_arena *arena, const char *text, const char *origin,
                              const qt_qconfig **qconfig, qt_error *error);
+
+/* A file for people that needs no other and loads as an equal qconfig. `remarks` holds comments,
+ * by key of `modules`. */
+const char *qt_qconfig_file(qt_arena *arena, const qt_qconfig *qconfig, const qt_map *remarks);
 
 /* A copy of `base`, which must outlive it, with more rules: `modules` is that key's value. */
 qt_status qt_qconfig_amend(qt_arena *arena, const qt_qconfig *base, const char *modules,

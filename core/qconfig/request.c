@@ -2,6 +2,7 @@
 
 #include "core/base/checked.h"
 #include "core/base/log.h"
+#include "core/qconfig/rules.h"
 
 static const qt_word observers[] = {
     {"minmax", QT_OBSERVER_MINMAX, "MinMaxObserver PerChannelMinMaxObserver"},
@@ -235,8 +236,21 @@ static qt_status read_request(const qt_reader *reader, const qt_key *key, const 
 
 static void write_request(qt_text *out, const qt_key *key, const void *field) {
     (void)key;
-    const qt_request *request = field;
-    qt_write_keys(out, keys, request, request->marks);
+    qt_request request = *(const qt_request *)field;
+    bool names_more = false;
+    for (qt_ask ask = QT_ASK_ENABLED + 1; ask < QT_ASK_COUNT; ask++) {
+        names_more |= qt_asks(&request, ask);
+    }
+    if (request.spec.enabled) {
+        request.marks[QT_ASK_ENABLED] = (qt_mark){0}; /* a mapping implies it */
+    } else if (!names_more) {
+        qt_text_print(out, "null");
+        return;
+    }
+    if (qt_asks(&request, QT_ASK_DTYPE) && qt_asks(&request, QT_ASK_BITS)) {
+        request.spec.dtype = qt_with_bits(request.spec.dtype, request.bits); /* from two files */
+    }
+    qt_write_keys(out, keys, &request, request.marks);
 }
 
 const qt_kind qt_request_kind = {read_request, write_request, "\"$ref\": \"#/$defs/spec\""};

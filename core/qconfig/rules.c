@@ -122,6 +122,33 @@ static qt_status read_modules(const qt_reader *reader, const qt_key *key, const 
     return QT_OK;
 }
 
+static void write_settings(qt_text *out, const qt_settings *settings) {
+    if (settings->disabled && !qt_asks(&settings->activation, QT_ASK_ENABLED) &&
+        !qt_asks(&settings->weight, QT_ASK_ENABLED)) {
+        qt_text_print(out, "null");
+    } else {
+        qt_write_keys(out, keys, settings, NULL);
+    }
+}
+
+void qt_list_rules(qt_text *out, const qt_rule_set *set, const qt_map *remarks) {
+    enum {
+        LONGEST_PLAIN_KEY = 1000
+    };
+    for (size_t index = 0; index < set->list.count; index++) {
+        const qt_rule *rule = set->list.items[index];
+        const char *remark = qt_map_get(remarks, rule->key);
+        if (remark) {
+            qt_text_print(out, "  # %s\n", qt_yaml_remark(out->arena, remark));
+        }
+        qt_text key = {.arena = out->arena};
+        qt_yaml_quote(&key, rule->key);
+        qt_text_print(out, key.length > LONGEST_PLAIN_KEY ? "  ? %s\n  : " : "  %s: ", key.data);
+        write_settings(out, &rule->settings);
+        qt_text_print(out, "\n");
+    }
+}
+
 static void write_rules(qt_text *out, const qt_key *key, const void *field) {
     (void)key;
     const qt_rule_set *set = field;
@@ -130,7 +157,7 @@ static void write_rules(qt_text *out, const qt_key *key, const void *field) {
         qt_text_print(out, "%s\n  ? ", index ? "," : ""); /* a key without ? has a length limit */
         qt_yaml_quote(out, set->list.items[index]->key);
         qt_text_print(out, " : ");
-        qt_write_keys(out, keys, &set->list.items[index]->settings, NULL);
+        write_settings(out, &set->list.items[index]->settings);
     }
     qt_text_print(out, "}");
 }

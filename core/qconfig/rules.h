@@ -38,7 +38,13 @@ struct qt_rules {
 extern const qt_kind qt_modules_kind;
 extern const qt_kind qt_op_types_kind;
 
+/* Adds an indented line for each rule, after its comment if `remarks` has one for its key. */
+void qt_list_rules(qt_text *out, const qt_rule_set *set, const qt_map *remarks);
+
 void qt_settings_overlay(qt_settings *settings, const qt_settings *stronger);
+
+/* The type of that width, with the same sign. */
+qt_dtype qt_with_bits(qt_dtype dtype, int64_t bits);
 
 /* Fills in what the settings leave open, from their observers and the target. */
 void qt_complete_settings(const qt_qconfig *qconfig, const qt_settings *settings,

@@ -299,3 +299,9 @@ void qt_yaml_quote(qt_text *out, const char *text) {
     }
     qt_text_add(out, "\"", 1);
 }
+
+const char *qt_yaml_remark(qt_arena *arena, const char *text) {
+    qt_text quoted = {.arena = arena};
+    qt_yaml_quote(&quoted, text);
+    return qt_copy_span(arena, quoted.data + 1, quoted.length - 2);
+}

@@ -51,4 +51,7 @@ qt_status qt_yaml_parse(qt_arena *arena, qt_bytes text, qt_mark origin, const qt
 /* Adds UTF-8 as a quoted scalar. */
 void qt_yaml_quote(qt_text *out, const char *text);
 
+/* Any text as one line of printable ASCII, for a comment. */
+const char *qt_yaml_remark(qt_arena *arena, const char *text);
+
 #endif

@@ -71,6 +71,7 @@ const char *qt_advice_text(qt_arena *arena, const qt_advice *advice, const qt_qc
     if (advice->target) {
         qt_text_print(&text, "target: %s\n", advice->target);
     }
+    qt_text_print(&text, "%s", advice->recipe ? advice->recipe : "");
     for (size_t index = 0; index < advice->rules.count; index++) {
         qt_text_print(&text, "%s", index ? "" : "modules:\n");
         add_rule(&text, advice->rules.items[index]);

@@ -137,7 +137,9 @@ static const char *find_split_regions(qt_draft *found) {
     for (size_t index = 0; index < pair->count; index++) {
         const qt_twin *twin = &pair->twins[index];
         const qt_scheme *scheme = twin->layer->scheme;
-        if (twin->node && (twin->mode == QT_MODE_FLOAT || twin->mode == QT_MODE_WEIGHT_ONLY) &&
+        bool is_needed = scheme && qt_equal(scheme->rule, QT_TUNED_RULE);
+        if (twin->node && !is_needed &&
+            (twin->mode == QT_MODE_FLOAT || twin->mode == QT_MODE_WEIGHT_ONLY) &&
             follows[twin->input.reference->id] && precedes[twin->layer->result->id]) {
             QT_PUSH(found->arena, found->rows, &report->layers.items[index]);
             if (scheme && !scheme->activation.enabled) {
@@ -213,6 +215,30 @@ static const char *find_saturation(qt_draft *found) {
                                             : "Quantizing with 7-bit weights (reduce_range)");
 }
 
+static const char *find_unused_remedies(qt_draft *found) {
+    const qt_report *report = found->report;
+    const qt_plan *plan = report->measurement->pair->plan;
+    double now = qt_worst_sqnr(report);
+    if (!plan || !(now < QT_GOOD_DB) || (plan->qconfig->algorithms.count && plan->tuning)) {
+        return NULL;
+    }
+    qt_text lines = {.arena = found->arena};
+    qt_strings sentences = {0};
+    if (!plan->qconfig->algorithms.count) {
+        qt_text_print(&lines, "algorithms: [%s]\n",
+                      plan->activations.count ? "equalize, gptq, bias_correction" : "gptq");
+        QT_PUSH(found->arena, sentences,
+                "No 'algorithms' are on; they may lessen the error and keep every layer's type.");
+    }
+    if (!plan->tuning && now < QT_POOR_DB) {
+        qt_text_print(&lines, "tune: {min_sqnr: %d}\n", QT_POOR_DB);
+        QT_PUSH(found->arena, sentences,
+                "A 'tune' budget would find the layers that need more precision, and raise them.");
+    }
+    found->advice.recipe = lines.data;
+    return sentences.count ? qt_join(found->arena, &sentences, " ") : NULL;
+}
+
 static const struct {
     const char *kind;
     qt_finder *find;
@@ -222,6 +248,7 @@ static const struct {
     {"error_between_layers", qt_find_error_between_layers, false},
     {"dominant_channels", find_dominant_channels, true},
     {"non_finite_input", find_non_finite_input, true},
+    {"unused_remedies", find_unused_remedies, false},
     {"out_of_range", find_data_out_of_range, false},
     {"never_calibrated", find_uncalibrated, false},
     {"split_region", find_split_regions, false},

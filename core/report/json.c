@@ -3,6 +3,7 @@
 
 #include "core/report/fields.h"
 #include "core/report/forms.h"
+#include "core/report/tuning.h"
 
 #include <inttypes.h>
 
@@ -162,6 +163,7 @@ void qt_write_json_report(const qt_report *report, qt_text *text) {
                   QT_REPORT_FORMAT, report->float_bytes, report->quantized_bytes);
     qt_json_qconfig(text, report->qconfig);
     add_data(text, report);
+    qt_json_tuning(text, report->measurement->pair->plan);
     add_rows(text, "outputs", qt_output_fields, NULL, ROWS(report->outputs));
     add_rows(text, "findings", NULL, add_finding, ROWS(report->findings));
     qt_json_member(text, ",\n ", "suggested_qconfig", report->suggested_qconfig);

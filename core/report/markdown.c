@@ -2,6 +2,7 @@
 #include "core/base/checked.h"
 #include "core/report/forms.h"
 #include "core/report/prose.h"
+#include "core/report/tuning.h"
 
 enum {
     MOST_ROWS = 10,
@@ -92,6 +93,14 @@ static void add_changes(qt_text *text, const qt_report *report) {
     add_list(text, "Changed since the baseline", &items);
 }
 
+static void add_raises(qt_text *text, const qt_plan *plan) {
+    qt_strings items = {0};
+    for (size_t index = 0; plan && plan->tuning && index < plan->tuning->raises.count; index++) {
+        QT_PUSH(text->arena, items, qt_raise_text(text->arena, &plan->tuning->raises.items[index]));
+    }
+    add_list(text, "Raised to meet the budget", &items);
+}
+
 void qt_write_markdown_report(const qt_report *report, qt_text *text) {
     qt_arena *arena = text->arena;
     qt_text_print(text, "## Quantization report for %s\n\n", escaped(arena, report->title));
@@ -103,6 +112,7 @@ void qt_write_markdown_report(const qt_report *report, qt_text *text) {
     add_verdicts(text, report, "Gates that failed", false);
     add_table(text, qt_output_table(arena, report, MOST_ROWS));
     add_table(text, qt_worst_layer_table(arena, report, MOST_ROWS));
+    add_raises(text, report->measurement->pair->plan);
     add_findings(text, report);
     add_changes(text, report);
     add_list(text, "Warnings", &report->warnings);

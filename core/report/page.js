@@ -58,6 +58,7 @@ function showAlerts() {
     box({ class: "alert" }, "Warnings", report.warnings),
   ]);
   fill(find("#lists"), {}, [
+    box({}, "Raised to meet the budget", (report.tuning?.raised ?? []).map((r) => r.message)),
     box({}, "Changed since the baseline", report.changes.map((c) => `${c.layer}: ${c.message}`)),
     box({}, "Gates that passed", report.gates.filter((g) => g.passed).map((g) => g.message)),
     box({}, "Notes", report.notes),

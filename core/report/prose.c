@@ -1,6 +1,7 @@
 #include "core/report/prose.h"
 
 #include "core/base/checked.h"
+#include "core/report/tuning.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -135,6 +136,13 @@ qt_facts qt_report_facts(qt_arena *arena, const qt_report *report) {
     QT_PUSH(arena, facts, (qt_fact){"Layers", layers_fact(arena, report)});
     if (report->qconfig && report->layers.count) {
         QT_PUSH(arena, facts, (qt_fact){"Kernels", kernels_fact(arena, report)});
+    }
+    const qt_plan *plan = report->measurement->pair->plan;
+    if (plan && plan->effects.count) {
+        QT_PUSH(arena, facts, (qt_fact){"Recovery", qt_effects_text(arena, &plan->effects)});
+    }
+    if (plan && plan->tuning) {
+        QT_PUSH(arena, facts, (qt_fact){"Tuning", qt_tuning_text(arena, plan->tuning)});
     }
     QT_PUSH(arena, facts, (qt_fact){"Measured", data_fact(arena, report)});
     if (report->measurement->accuracy.samples) {
