@@ -81,9 +81,9 @@ def test_agreement_is_a_budget_too(qtool):
 
 def test_a_budget_that_holds_changes_nothing(qtool):
     net = chain(names=("a", "b"))
-    feeds = net.feeds(16)
-    tuned = qtool.quantize(net.model(), feeds, budget("min_sqnr: 20"))
-    assert tuned.read_bytes() == qtool.quantize(net.model(), feeds).read_bytes()
+    model, feeds = net.model(), net.feeds(16)
+    tuned = qtool.quantize(model, feeds, budget("min_sqnr: 20"))
+    assert tuned.read_bytes() == qtool.quantize(model, feeds).read_bytes()
     assert read_report(tuned)["tuning"]["trials"] == 1
 
 
@@ -177,10 +177,10 @@ def test_max_size_bounds_what_raising_adds(qtool, bounds):
 @pytest.mark.parametrize("target", ["onnxruntime", "qnn"])
 def test_three_steps_and_any_threads_give_the_same_bytes(qtool, target):
     net = chain("Conv")
-    feeds = net.feeds(16)
+    model, feeds = qtool.save_model(net.model()), net.feeds(16)
     qconfig = budget("min_sqnr: 30", f"target: {target}\nalgorithms: [gptq]")
-    at_once = qtool.quantize(net.model(), feeds, qconfig, "-j", 1)
-    qtool("prepare", qtool.save_model(net.model()), "-c", qtool.save_text(qconfig), "-o", "p.onnx")
+    at_once = qtool.quantize(model, feeds, qconfig, "-j", 1)
+    qtool("prepare", model, "-c", qtool.save_text(qconfig), "-o", "p.onnx")
     qtool("calibrate", "p.onnx", "-d", qtool.save_feeds(feeds), "-o", "stats")
     qtool("convert", "p.onnx", "-s", "stats", "-o", "q.onnx", "-j", 3)
     assert raised(read_report(at_once))

@@ -11,7 +11,8 @@
 #include <math.h>
 
 enum {
-    PARTS = 4, /* into which a group is divided */
+    PARTS = 4,   /* into which a group is divided */
+    DETAIL = 12, /* sources are told apart down to this part of the noise that is aimed at */
     FEWEST_FEEDS = 2,
     MOST_FEEDS = 16,
     FEWEST_PROBES = 64,
@@ -207,7 +208,8 @@ static qt_status divide(qt_probe *probe, group whole, qt_error *error) {
     return QT_OK;
 }
 
-qt_status qt_probe_refine(qt_probe *probe, double level, qt_error *error) {
+qt_status qt_probe_refine(qt_probe *probe, double aim, qt_error *error) {
+    double level = aim / DETAIL;
     while (probe->probes < probe->most_probes) {
         group *noisiest = NULL;
         for (size_t index = 0; index < probe->groups.count; index++) {

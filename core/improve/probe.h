@@ -13,8 +13,8 @@ typedef struct qt_probe qt_probe;
 qt_status qt_probe_create(qt_arena *arena, const qt_fitting *fitting, qt_ladder *ladder,
                           const qt_sources *sources, qt_probe **probe, qt_error *error);
 
-/* Divides the groups with more noise than `level`, the noisiest first, within a bound on the work.
- * The sources of a group that stays whole share its noise evenly. */
-qt_status qt_probe_refine(qt_probe *probe, double level, qt_error *error);
+/* Divides the groups whose noise matters beside `aim`, the noisiest first, within a bound on the
+ * work. The sources of a group that stays whole share its noise evenly. */
+qt_status qt_probe_refine(qt_probe *probe, double aim, qt_error *error);
 
 #endif

@@ -3,6 +3,7 @@
 #include "core/base/checked.h"
 #include "core/base/log.h"
 #include "core/improve/budget.h"
+#include "core/improve/propose.h"
 #include "core/lower/lower.h"
 
 #include <math.h>
@@ -129,8 +130,11 @@ qt_status qt_search_probe(qt_search *search, qt_error *error) {
         return QT_OK;
     }
     search->sources = qt_find_sources(search->arena, search->base.plan);
-    return qt_probe_create(search->arena, &search->base, search->ladder, &search->sources,
-                           &search->probe, error);
+    QT_TRY(qt_probe_create(search->arena, &search->base, search->ladder, &search->sources,
+                           &search->probe, error));
+    const qt_trial *first = search->trials.items[0];
+    double noise = qt_predict_noise(&search->sources, search->base.plan, first->choice.rungs);
+    return qt_probe_refine(search->probe, noise / QT_MAX(first->excess, 1), error);
 }
 
 static qt_status fit(qt_arena *arena, const qt_search *search, qt_trial *trial, qt_plan **plan,

@@ -11,7 +11,6 @@ enum {
     QUICK_TRIALS = 8,
     SLOW_TRIALS = 4, /* where each takes minutes */
     MOST_GUESSES = 24,
-    DETAIL = 12, /* sources are told apart down to this part of the noise that is aimed at */
 };
 
 /* A saving that is not worth another trial. */
@@ -77,7 +76,7 @@ qt_status qt_tune_by_prediction(qt_search *search, uint32_t skipped, const doubl
                      .margin = 1.05};
     for (int guess = 0; guess < MOST_GUESSES && !qt_search_is_spent(search); guess++) {
         aim.noise = next_aim(&known);
-        QT_TRY(qt_probe_refine(search->probe, aim.noise / DETAIL, error));
+        QT_TRY(qt_probe_refine(search->probe, aim.noise, error));
         aim.noise = wants_all ? 0 : aim.noise;
         qt_choice choice = {QT_NEW_ARRAY(search->arena, qt_rung, search->ladder->count), skipped};
         qt_propose(&aim, choice.rungs);

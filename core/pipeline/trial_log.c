@@ -263,7 +263,9 @@ qt_status qt_trial_log_replay(const qt_trial_log *log, qt_search *search, qt_err
                            "line",
                            log->path, index + 1);
         }
-        QT_TRY(qt_search_probe(search, error)); /* for the costs */
+        if (!qt_search_is_same(search, &choice, &search->trials.items[0]->choice)) {
+            QT_TRY(qt_search_probe(search, error)); /* for the costs and the reasons */
+        }
         QT_TRY(qt_search_try(search, choice, &(const qt_trial *){NULL}, error));
     }
     return QT_OK;
