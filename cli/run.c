@@ -85,7 +85,7 @@ qt_status cli_run(qt_arena *arena, const cli_arguments *arguments, qt_error *err
     request.batch_size = 0;
     qt_dataset *dataset = NULL;
     QT_TRY(qt_dataset_open(arena, model->graph, &request, &dataset, error));
-    QT_TRY(qt_program_create(arena, model, &run.program, error));
+    QT_TRY(qt_program_create_fused(arena, model, (qt_values){0}, &run.program, error));
     qt_status status = qt_dataset_visit(dataset, &(qt_visitor){"Running", &run, run_feed}, error);
     while (status != QT_OK && run.made.count) {
         remove(run.made.items[--run.made.count]);

@@ -146,7 +146,7 @@ static qt_status hear_quantized(qt_arena *scratch, hearing *work, qt_plan *plan,
     qt_model *lowered = NULL;
     QT_TRY(qt_choose_biases(plan, error));
     QT_TRY(qt_lower(scratch, plan, false, &lowered, error));
-    QT_TRY(qt_program_create(scratch, lowered, &work->program, error));
+    QT_TRY(qt_program_create_fused(scratch, lowered, (qt_values){0}, &work->program, error));
     return qt_parallel_try(work->judge->judged.count, run_quantized, work, error);
 }
 

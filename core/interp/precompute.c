@@ -65,14 +65,15 @@ static bool fold(precomputer *work, qt_call *call) {
     return true;
 }
 
-/* A failure is left for run time to report, for the node may be in a branch that is never taken. */
-static void precompute_node(precomputer *work, const qt_node *node) {
-    const qt_op *op = work->result->ops[node->id];
-    qt_preparation *preparation = &work->result->preparations[node->id];
+/* A failure is left for run time to report, for the node may be in a branch that is never taken.
+ * A fused group is only prepared: the elements of its other inputs may be gone. */
+static void precompute_node(precomputer *work, const qt_node *node, const qt_op *op,
+                            qt_preparation *preparation) {
     qt_arena scratch = {0};
     qt_error ignored;
     qt_call call = qt_call_create(op, node, &scratch, &ignored);
-    bool folded = supply_fixed_inputs(work, &call) && fold(work, &call);
+    bool folded =
+        supply_fixed_inputs(work, &call) && op == work->result->ops[node->id] && fold(work, &call);
     if (!folded && op->prepare) {
         preparation->arena = work->arena;
         if (qt_invoke_prepare(&call, preparation) != QT_OK) {
@@ -87,7 +88,7 @@ static void precompute_node(precomputer *work, const qt_node *node) {
     }
 }
 
-qt_status qt_precompute(qt_arena *arena, const qt_model *model, qt_precomputed *result,
+qt_status qt_precompute(qt_arena *arena, const qt_model *model, bool fuses, qt_precomputed *result,
                         qt_error *error) {
     *result = (qt_precomputed){
         .model = model,
@@ -97,6 +98,7 @@ qt_status qt_precompute(qt_arena *arena, const qt_model *model, qt_precomputed *
     };
     precomputer work = {arena, result, QT_NEW_ARRAY(arena, size_t, model->values.count)};
     qt_nodes nodes = qt_graph_all_nodes(arena, model->graph);
+    result->fusions = qt_find_fusions(arena, model, fuses ? nodes : (qt_nodes){0});
     for (size_t index = 0; index < nodes.count; index++) {
         const qt_node *node = nodes.items[index];
         qt_status status = qt_op_for_node(node, &result->ops[node->id], error);
@@ -104,7 +106,12 @@ qt_status qt_precompute(qt_arena *arena, const qt_model *model, qt_precomputed *
             qt_error_at_node(error, node);
             return status;
         }
-        precompute_node(&work, node);
+        const qt_fusion *fusion = result->fusions.ending_at[node->id];
+        if (fusion && !qt_node_is(node, "QuantizeLinear")) {
+            precompute_node(&work, &fusion->node, fusion->op, fusion->preparation);
+        } else if (!result->fusions.is_absorbed[node->id]) {
+            precompute_node(&work, node, result->ops[node->id], &result->preparations[node->id]);
+        }
     }
     return QT_OK;
 }

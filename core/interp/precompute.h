@@ -2,18 +2,19 @@
 #ifndef QT_INTERP_PRECOMPUTE_H
 #define QT_INTERP_PRECOMPUTE_H
 
-#include "core/ops/op.h"
+#include "core/interp/fusion.h"
 
 typedef struct {
     const qt_model *model;
     const qt_op **ops;            /* by node id */
     qt_preparation *preparations; /* by node id */
+    qt_fusions fusions;
     /* By value id: no tensor for a value that depends on the feed, and one with NULL data where
      * nothing reads the elements any more. */
     qt_tensor *fixed;
 } qt_precomputed;
 
-qt_status qt_precompute(qt_arena *arena, const qt_model *model, qt_precomputed *result,
+qt_status qt_precompute(qt_arena *arena, const qt_model *model, bool fuses, qt_precomputed *result,
                         qt_error *error);
 
 /* An initializer, also one that the main graph lists as an input. */

@@ -13,6 +13,12 @@ typedef struct qt_program qt_program;
 qt_status qt_program_create(qt_arena *arena, const qt_model *model, const qt_program **program,
                             qt_error *error);
 
+/* The same, with products between DQ and Q on the integer kernels (see fusion.h), in its slices
+ * too. A tap does not see the values inside such a group, so none is formed around a `watched` one.
+ */
+qt_status qt_program_create_fused(qt_arena *arena, const qt_model *model, qt_values watched,
+                                  const qt_program **program, qt_error *error);
+
 /* Only what computes `wanted` from `given`, sharing the packed weights of `whole`. A given value
  * may be any value, a weight included, which is then replaced. The wanted values lie in one graph,
  * which may be a subgraph. Fails if they need an input that is not given. */
@@ -28,6 +34,8 @@ qt_values qt_program_outputs(const qt_program *program);
 typedef struct {
     qt_status (*see)(void *context, const qt_value *value, qt_tensor *tensor, qt_error *error);
     void *context;
+    /* Optional, as `see` is. Called after each node; a fused group goes by its product. */
+    void (*ran)(void *context, const qt_node *node);
 } qt_tap;
 
 /* Borrows the inputs. The caller releases the outputs, which may also be NULL if it has no use for

@@ -25,7 +25,7 @@ static const qt_tensor *fetch(const workspace *work, qt_operand operand) {
 /* Takes over the tensor. */
 static qt_status publish(workspace *work, const qt_value *value, size_t slot, qt_tensor *tensor) {
     qt_status status = QT_OK;
-    if (work->tap && value) {
+    if (work->tap && work->tap->see && value) {
         status = work->tap->see(work->tap->context, value, tensor, work->error);
     }
     if (slot) {
@@ -68,6 +68,9 @@ static qt_status run_instruction(workspace *work, const qt_instruction *instruct
     }
     QT_TRY(qt_invoke(&call));
     release(work, instruction->dying);
+    if (work->tap && work->tap->ran) {
+        work->tap->ran(work->tap->context, node);
+    }
     for (size_t index = 0; index < call.output_count; index++) {
         QT_TRY(publish(work, node->outputs.items[index], instruction->outputs[index],
                        &call.outputs[index]));

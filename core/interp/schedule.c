@@ -5,6 +5,7 @@
 typedef struct {
     size_t slot;
     bool is_given;
+    bool is_watched;
     bool is_replaced; /* fixed in the whole program, but here given, or made from what is */
     bool is_defined;  /* something will fill its slot */
     const qt_tensor *aligned;
@@ -113,16 +114,30 @@ static bool has_needed_output(const scheduler *work, const qt_node *node) {
 static qt_block *schedule_block(scheduler *work, const frame *outer, const qt_graph *graph,
                                 qt_values inputs, qt_values outputs);
 
-static qt_instruction *schedule_node(scheduler *work, frame *place, const qt_node *node) {
+/* NULL unless a group ends here, and nothing inside it is given or watched. */
+static const qt_fusion *usable_fusion(const scheduler *work, const qt_node *node) {
+    const qt_fusion *fusion = work->precomputed->fusions.ending_at[node->id];
+    for (size_t index = 0; fusion && index < fusion->hidden.count; index++) {
+        const value_notes *notes = &work->notes[fusion->hidden.items[index]->id];
+        if (notes->is_given || notes->is_watched) {
+            return NULL;
+        }
+    }
+    return fusion;
+}
+
+static qt_instruction *schedule_node(scheduler *work, frame *place, const qt_node *last) {
     const qt_precomputed *precomputed = work->precomputed;
+    const qt_fusion *fusion = usable_fusion(work, last);
+    const qt_node *node = fusion ? &fusion->node : last;
     qt_preparation preparation = {0};
     if (!reads_replaced(work, node)) {
-        preparation = precomputed->preparations[node->id];
+        preparation = fusion ? *fusion->preparation : precomputed->preparations[node->id];
     }
     qt_instruction *instruction = QT_NEW(work->arena, qt_instruction);
     *instruction = (qt_instruction){
         .node = node,
-        .op = precomputed->ops[node->id],
+        .op = fusion ? fusion->op : precomputed->ops[node->id],
         .state = preparation.state,
         .inputs = QT_NEW_ARRAY(work->arena, qt_operand, node->inputs.count),
         .outputs = QT_NEW_ARRAY(work->arena, size_t, node->outputs.count),
@@ -192,11 +207,14 @@ static qt_status check_defined(const scheduler *work, qt_error *error) {
 }
 
 static qt_status schedule(qt_arena *arena, const qt_precomputed *precomputed, const qt_graph *graph,
-                          qt_values given, qt_values wanted, const qt_program **result,
-                          qt_error *error) {
+                          qt_values given, qt_values wanted, qt_values watched,
+                          const qt_program **result, qt_error *error) {
     scheduler work = {.arena = arena, .precomputed = precomputed};
     work.notes = QT_NEW_ARRAY(&work.scratch, value_notes, precomputed->model->values.count);
     mark_given(&work, given);
+    for (size_t index = 0; index < watched.count; index++) {
+        work.notes[watched.items[index]->id].is_watched = true;
+    }
     qt_program *program = QT_NEW(arena, qt_program);
     program->precomputed = precomputed;
     program->block = schedule_block(&work, NULL, graph, given, wanted);
@@ -207,19 +225,29 @@ static qt_status schedule(qt_arena *arena, const qt_precomputed *precomputed, co
     return status;
 }
 
-qt_status qt_program_create(qt_arena *arena, const qt_model *model, const qt_program **program,
-                            qt_error *error) {
+static qt_status create(qt_arena *arena, const qt_model *model, bool fuses, qt_values watched,
+                        const qt_program **program, qt_error *error) {
     qt_precomputed *precomputed = QT_NEW(arena, qt_precomputed);
-    QT_TRY(qt_precompute(arena, model, precomputed, error));
+    QT_TRY(qt_precompute(arena, model, fuses, precomputed, error));
     const qt_graph *graph = model->graph;
     return schedule(arena, precomputed, graph, qt_graph_feed_inputs(arena, graph), graph->outputs,
-                    program, error);
+                    watched, program, error);
+}
+
+qt_status qt_program_create(qt_arena *arena, const qt_model *model, const qt_program **program,
+                            qt_error *error) {
+    return create(arena, model, false, (qt_values){0}, program, error);
+}
+
+qt_status qt_program_create_fused(qt_arena *arena, const qt_model *model, qt_values watched,
+                                  const qt_program **program, qt_error *error) {
+    return create(arena, model, true, watched, program, error);
 }
 
 qt_status qt_program_slice(qt_arena *arena, const qt_program *whole, qt_values given,
                            qt_values wanted, const qt_program **slice, qt_error *error) {
     const qt_graph *graph = wanted.count ? wanted.items[0]->graph : whole->block->graph;
-    return schedule(arena, whole->precomputed, graph, given, wanted, slice, error);
+    return schedule(arena, whole->precomputed, graph, given, wanted, (qt_values){0}, slice, error);
 }
 
 qt_values qt_program_inputs(const qt_program *program) {

@@ -65,7 +65,14 @@ static qt_status connect(qt_session *session, qt_error *error) {
 static qt_status run_session(qt_arena *keeper, qt_session *session, qt_error *error) {
     const qt_pair *pair = session->measurement->pair;
     QT_TRY(qt_program_create(session->arena, pair->reference, &session->reference, error));
-    QT_TRY(qt_program_create(session->arena, pair->quantized, &session->quantized, error));
+    qt_values compared = {0};
+    for (const qt_twin *twin = pair->twins; twin < pair->twins + pair->count; twin++) {
+        if (twin->output.site.value) {
+            QT_PUSH(session->arena, compared, twin->output.site.value);
+        }
+    }
+    QT_TRY(qt_program_create_fused(session->arena, pair->quantized, compared, &session->quantized,
+                                   error));
     QT_TRY(connect(session, error));
     QT_TRY(qt_compare_feeds(keeper, session, error));
     return qt_trace_layers(session, error);
