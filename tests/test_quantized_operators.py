@@ -1,9 +1,12 @@
 """The operators that quantized models are made of."""
 
+import itertools
+
 import ml_dtypes
 import numpy as np
 import pytest
 from onnx import TensorProto
+from support import oracle
 from support.mixes import Mix, window
 
 MICROSOFT = {"domain": "com.microsoft"}
@@ -155,6 +158,29 @@ def test_the_largest_products_never_saturate(qtool):
     }
     mix.keep(*expected)
     mix.check(qtool, expected=expected)
+
+
+def test_every_pair_of_code_types_matches_the_float_operator(qtool):
+    """Floats hold these sums exactly."""
+    mix, floats, names = Mix(21), Mix(21), []
+
+    def add(op_type, x, w, x_zero, w_zero, **attributes):
+        names.append(mix.node(op_type + "Integer", mix.fed(x), w, x_zero, w_zero, **attributes))
+        centered = floats.fed(x.astype("f4") - x_zero), w.astype("f4") - w_zero
+        floats.keep(floats.node(op_type, *centered, **attributes))
+
+    for left, right in itertools.product(["u1", "i1"], repeat=2):
+        for groups, inputs, outputs in [(5, 1, 1), (2, 3, 2), (2, 6, 5)]:
+            x = mix.codes(left, 2, groups * inputs, 14, 21)
+            w = mix.codes(right, groups * outputs, inputs, *mix.pick((3, 3), (2, 5), (6, 1)))
+            shape = {"pads": [1, 2, 0, 1], "strides": [1, mix.between(1, 3)], "dilations": [1, 2]}
+            add("Conv", x, w, mix.codes(left), mix.codes(right), group=groups, **shape)
+        a, b = mix.codes(left, 2, 1, 7, 33), mix.codes(right, 3, 33, 18)
+        add("MatMul", a, b, mix.codes(left, 2, 1, 7, 1), mix.codes(right, 3, 1, 18))
+    mix.keep(*names)
+    sums = [array.astype(np.int32) for array in oracle.run(floats.model(), floats.feed).values()]
+    mix.check(qtool, expected=dict(zip(names, sums, strict=True)))
+    mix.check_same_bits(qtool)
 
 
 CODES, ONE, ZERO = np.ones((2, 3), np.uint8), np.float32(1), np.uint8(0)
