@@ -13,7 +13,7 @@ BENCH_OPTIONS = --qtool $(BUILD)/qtool --cache $(BENCH_CACHE) $(BENCH_FLAGS)
 BENCH_TABLE_OPTIONS = --nncf $(BENCH_NNCF) --torch $(BENCH_ENV) $(BENCH_OPTIONS)
 bench_models = $(patsubst %,$(BENCH_CACHE)/%/model.onnx,$(1))
 
-.PHONY: bench-vision bench-transformers bench-presets
+.PHONY: bench-convolutions bench-vision bench-transformers bench-presets
 .PHONY: bench bench-models bench-memory bench-large bench-export
 
 bench: $(BUILD)/qtool $(VENV)/ready $(BENCH_CACHE)/resnet18/model.onnx
@@ -40,6 +40,10 @@ bench-presets: $(BUILD)/qtool $(VENV)/ready $(call bench_models,resnet18)
 
 bench-large: $(BUILD)/qtool $(VENV)/ready
 	$(VENV)/bin/python bench/large.py --qtool $(BUILD)/qtool
+
+bench-convolutions: $(BUILD)/qtool $(VENV)/ready | $(BENCH_ENV)/ready
+	$(VENV)/bin/python bench/convolutions.py --qtool $(BUILD)/qtool \
+		--torch $(BENCH_ENV)/bin/python $(BENCH_FLAGS)
 
 bench-export: | $(BENCH_ENV)/ready
 	$(BENCH_EXPORT)

@@ -40,6 +40,7 @@ typedef struct {
     bool list;
     const char *print;
     bool schema;
+    const char *filter;
     uint64_t threads;
     bool quiet;
     bool verbose;
@@ -57,7 +58,8 @@ enum {
     CLI_INSPECT = 1 << 5,
     CLI_RUN = 1 << 6,
     CLI_TUNE = 1 << 7,
-    CLI_ANY = (1 << 8) - 1,
+    CLI_BENCH = 1 << 8,
+    CLI_ANY = (1 << 9) - 1,
 };
 
 typedef struct cli_option cli_option;

@@ -14,5 +14,6 @@ cli_handler cli_compare;
 cli_handler cli_tune;
 cli_handler cli_inspect;
 cli_handler cli_run;
+cli_handler cli_bench;
 
 #endif

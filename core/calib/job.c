@@ -1,5 +1,6 @@
 #include "core/calib/job.h"
 
+#include "core/base/clock.h"
 #include "core/base/file.h"
 #include "core/base/log.h"
 #include "core/calib/file.h"
@@ -9,7 +10,6 @@
 #include "core/graph/fingerprint.h"
 
 #include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
 enum {
@@ -25,26 +25,20 @@ typedef struct {
     double due;
 } progress;
 
-static double seconds_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
-}
-
 static qt_status save_checkpoint(progress *self, qt_position next, qt_error *error) {
-    double start = seconds_now();
+    double start = qt_seconds();
     qt_stats_header header = self->header;
     header.next = next;
     qt_stats_sort(self->stats);
     QT_TRY(qt_stats_write(self->stats, &header, self->checkpoint, error));
-    double end = seconds_now();
+    double end = qt_seconds();
     self->due = end + QT_MAX((end - start) * WORK_PER_CHECKPOINT, LEAST_SECONDS_BETWEEN);
     return QT_OK;
 }
 
 static bool wants_pause(void *context) {
     const progress *self = context;
-    return *self->job->interruption || (self->checkpoint && seconds_now() >= self->due);
+    return *self->job->interruption || (self->checkpoint && qt_seconds() >= self->due);
 }
 
 static qt_status at_pause(void *context, qt_position next, qt_error *error) {
@@ -132,7 +126,7 @@ static progress begin(qt_arena *arena, const qt_calibration_job *job, const qt_d
     if (stat(job->path, &about) != 0 || S_ISREG(about.st_mode)) {
         self.checkpoint = qt_format(arena, "%s.checkpoint", job->path);
     }
-    self.due = seconds_now() + LEAST_SECONDS_BETWEEN;
+    self.due = qt_seconds() + LEAST_SECONDS_BETWEEN;
     return self;
 }
 

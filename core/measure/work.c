@@ -44,8 +44,7 @@ static qt_status see(void *context, const qt_value *value, qt_tensor *tensor, qt
     return QT_OK;
 }
 
-static qt_status zeros_for(const qt_value *input, qt_tensor *zeros, qt_work *work,
-                           qt_error *error) {
+qt_status qt_zeros_for(const qt_value *input, qt_tensor *zeros, bool *took_ones, qt_error *error) {
     const qt_type *type = &input->type;
     if (type->rank == QT_UNKNOWN || type->rank > QT_MAX_RANK ||
         qt_traits(type->dtype)->kind == QT_KIND_OPAQUE) {
@@ -56,7 +55,7 @@ static qt_status zeros_for(const qt_value *input, qt_tensor *zeros, qt_work *wor
     for (int axis = 0; axis < type->rank; axis++) {
         bool is_dynamic = !type->dims || type->dims[axis].size == QT_UNKNOWN;
         shape.dims[axis] = is_dynamic ? 1 : type->dims[axis].size;
-        work->took_ones |= is_dynamic;
+        *took_ones |= is_dynamic;
     }
     QT_TRY(qt_shape_check(&shape, error));
     if (qt_shape_product(&shape, 0, shape.rank) > MOST_INPUT_ELEMENTS) {
@@ -77,7 +76,7 @@ static qt_status run_on_zeros(qt_arena *arena, const qt_model *model, const qt_l
     qt_values inputs = qt_program_inputs(program);
     qt_tensor *zeros = qt_arena_tensors(arena, inputs.count);
     for (size_t index = 0; index < inputs.count; index++) {
-        QT_TRY(zeros_for(inputs.items[index], &zeros[index], work, error));
+        QT_TRY(qt_zeros_for(inputs.items[index], &zeros[index], &work->took_ones, error));
     }
     return qt_program_run(program, zeros, NULL, &(qt_tap){see, &self}, error);
 }

@@ -14,6 +14,9 @@ typedef struct {
 /* For a prepared model. The arena owns the result. */
 qt_work qt_count_work(qt_arena *arena, const qt_model *model, const qt_layers *layers);
 
+/* Zeros of an input's type and shape. A dynamic dimension is taken as 1, and sets `*took_ones`. */
+qt_status qt_zeros_for(const qt_value *input, qt_tensor *zeros, bool *took_ones, qt_error *error);
+
 /* The sum of two counts, which stops at INT64_MAX, and is unknown only if both are. */
 int64_t qt_add_counts(int64_t a, int64_t b);
 

@@ -1,0 +1,44 @@
+#include "cli/timing.h"
+
+#include "core/base/clock.h"
+#include "core/base/threads.h"
+#include "core/kernels/select.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum {
+    FEWEST_RUNS = 3,
+    MOST_RUNS = 1000,
+};
+
+static int compare_times(const void *left, const void *right) {
+    double a = *(const double *)left;
+    double b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+qt_status cli_time_program(const qt_program *program, const qt_tensor *inputs, const qt_tap *tap,
+                           double milliseconds, cli_timing *timing, qt_error *error) {
+    double times[MOST_RUNS];
+    size_t runs = 0;
+    QT_TRY(qt_program_run(program, inputs, NULL, NULL, error));
+    for (; runs < FEWEST_RUNS || (runs < MOST_RUNS && milliseconds > 0); runs++) {
+        double start = qt_seconds();
+        QT_TRY(qt_program_run(program, inputs, NULL, tap, error));
+        times[runs] = 1e3 * (qt_seconds() - start);
+        milliseconds -= times[runs];
+    }
+    qsort(times, runs, sizeof *times, compare_times);
+    *timing = (cli_timing){runs, times[runs / 2], times[0]};
+    return QT_OK;
+}
+
+void cli_print_setup(bool as_json) {
+    int threads = qt_thread_count();
+    if (as_json) {
+        printf("{\"kernels\": \"%s\", \"threads\": %d, ", qt_kernels_name(), threads);
+    } else {
+        printf("%s kernels on %d thread%s\n", qt_kernels_name(), threads, threads > 1 ? "s" : "");
+    }
+}

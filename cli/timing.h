@@ -1,0 +1,23 @@
+/* What the two forms of `qtool bench` share. */
+#ifndef QT_CLI_TIMING_H
+#define QT_CLI_TIMING_H
+
+#include "cli/commands.h"
+#include "core/interp/program.h"
+
+typedef struct {
+    size_t runs;
+    double median; /* in milliseconds, as are the rest */
+    double least;
+} cli_timing;
+
+/* After a run that warms the caches: at least three, and more until `milliseconds` have passed. */
+qt_status cli_time_program(const qt_program *program, const qt_tensor *inputs, const qt_tap *tap,
+                           double milliseconds, cli_timing *timing, qt_error *error);
+
+/* Opens the JSON object, or prints the first line, with the kernel set and the threads. */
+void cli_print_setup(bool as_json);
+
+cli_handler cli_bench_convolutions;
+
+#endif
