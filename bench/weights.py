@@ -7,7 +7,8 @@ import onnx
 
 FLOAT_LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 INTEGER_LAYERS = {"ConvInteger", "MatMulInteger"}
-CARRIERS = {"DequantizeLinear", "QuantizeLinear", "Identity", "Reshape", "Transpose", "Cast"}
+CARRIERS = {"DequantizeLinear", "QuantizeLinear", "Identity", "Cast"}
+CARRIERS |= {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "MaxPool"}
 WIDE_TYPES = {onnx.TensorProto.INT16, onnx.TensorProto.UINT16}
 
 
