@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Iterator
 
+import numpy as np
 import oracle
 import table
 import tasks
@@ -100,8 +101,9 @@ def goals(bench: Bench) -> Iterator[Goal]:
             f"{subject.name}: perplexity that `w4-best` adds",
             rise(bench, subject, "w4-best"),
         )
-        nearest = rise(bench, subject, "w4g128")
-        yield Goal(f"{text}, against 0.6 of `w4g128`", ours, "at most", 0.6 * nearest)
+        # Zero points alone gain much, so rounding to nearest is taken at its better form.
+        nearest = float(np.min([rise(bench, subject, row) for row in ("w4g128", "ort-rtn")]))
+        yield Goal(f"{text}, against 0.6 of RTN's", ours, "at most", 0.6 * nearest)
         yield Goal(f"{text}, against peers of its size", ours, "under", rival_rise(bench, subject))
         yield table.time_goal(bench, subject, "w4-best")
     yield Goal("whisper: word errors that `int8` adds", rise(bench, WHISPER, "int8"), "at most", 1)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import table
@@ -12,18 +13,12 @@ from versus import race
 
 ALGORITHMS = ["equalize", "range_search", "gptq", "bias_correction", "finetune"]
 RACE_ROUNDS = 3
+W4_QCONFIG = str(Path(__file__).resolve().with_name("resnet18-w4.yaml"))
 
 
-def plain(algorithms: list[str], **more: Any) -> dict[str, Any]:
-    """`int8` with just these algorithms and no tuning."""
-    return {"extends": "int8", "algorithms": algorithms, "tune": None, **more}
-
-
-def four_bits(name: str, title: str, algorithms: list[str]) -> Recipe:
-    """The first and the last layer keep 8 bits, as in published results."""
-    modules = {key: {"weight": {"bits": bits}} for key, bits in (("", 4), ("conv1", 8), ("fc", 8))}
-    qconfig = plain(algorithms, extends="int8-best" if algorithms else "int8", modules=modules)
-    return Recipe(name, title, qconfig=qconfig)
+def plain(algorithms: list[str], base: str = "int8") -> dict[str, Any]:
+    """The base with just these algorithms and no tuning."""
+    return {"extends": base, "algorithms": algorithms, "tune": None}
 
 
 PERCENTILE, INT8 = onnxruntime("Percentile"), preset("int8")
@@ -34,8 +29,8 @@ STEPS = [Recipe("no-algorithms", "`int8` without algorithms or tuning", qconfig=
     for count, name in enumerate(ALGORITHMS)
 ]
 FOUR_BITS = [
-    four_bits("w4-nearest", "qtool, 4-bit weights rounded to nearest", []),
-    four_bits("w4-finetune", "qtool, 4-bit weights with `finetune`", ["finetune"]),
+    Recipe("w4-nearest", "qtool, 4-bit weights rounded to nearest", qconfig=plain([], W4_QCONFIG)),
+    Recipe("w4-finetune", "qtool, 4-bit weights with `finetune`", qconfig={"extends": W4_QCONFIG}),
 ]
 MINMAX, ENTROPY = onnxruntime("MinMax"), onnxruntime("Entropy")
 RESNET18 = Subject(
