@@ -16,6 +16,27 @@ def add_convs(mix):
         mix.keep(mix.Conv(x, weights, *bias, group=groups, **attributes))
 
 
+def add_wide_convs(mix):
+    """The sizes for Winograd, with one region of tiles and with several, and for 1x1 windows."""
+    for image in (12, 14), (3, 330), (45, 38), (23, 3), (29, 31), (150, 5):
+        groups, inputs, outputs = mix.pick(1, 2), mix.pick(16, 19, 70), mix.pick(16, 35, 80)
+        x = mix.fed(mix.normal(mix.between(1, 2), groups * inputs, *image))
+        for side, pads in (3, [1] * 4), (3, mix.between(0, 4, 4)), (1, [0] * 4):
+            weights = mix.fed_or_stored(mix.weight(groups * outputs, inputs, side, side))
+            bias = [mix.normal(groups * outputs)] if mix.chance() else []
+            mix.keep(mix.Conv(x, weights, *bias, group=groups, pads=pads))
+
+
+def add_depthwise_convs(mix):
+    for _ in range(40):
+        channels, stride = mix.pick(3, 12), mix.between(1, 2)
+        x = mix.fed(mix.normal(mix.between(1, 2), channels, mix.between(3, 9), mix.between(3, 70)))
+        weights = mix.fed_or_stored(mix.weight(channels, 1, 3, 3))
+        bias = [mix.normal(channels)] if mix.chance() else []
+        geometry = {"strides": [stride] * 2, "pads": mix.between(0, 1, 4)}
+        mix.keep(mix.Conv(x, weights, *bias, group=channels, **geometry))
+
+
 def add_transposed_convs(mix):
     for _ in range(60):
         attributes, image = window(mix, mix.pick(1, 2, 2, 3))
@@ -83,12 +104,37 @@ def add_products(mix):
         mix.keep(mix.FusedMatMul(a, b, alpha=0.25, domain="com.microsoft", **flips))
 
 
-@pytest.mark.parametrize("add", [add_convs, add_transposed_convs, add_pools, add_products])
+@pytest.mark.parametrize(
+    "add",
+    [add_convs, add_wide_convs, add_depthwise_convs, add_transposed_convs, add_pools, add_products],
+)
 def test_random_attributes_match_onnx_runtime_with_the_same_bits_everywhere(qtool, add):
     mix = Mix()
     add(mix)
     mix.check(qtool)
     mix.check_same_bits(qtool)
+
+
+@pytest.mark.parametrize("wild", [np.nan, -np.inf, 1e30])
+@pytest.mark.parametrize("groups", [1, 16])
+def test_a_wild_pixel_reaches_only_the_windows_that_hold_it(qtool, wild, groups):
+    mix = Mix()
+    image = mix.normal(1, 16, 14, 14)
+    image[0, 5, 6, 0] = wild
+    weights = mix.weight(16, 16 // groups, 3, 3)
+    mix.keep(mix.Conv(mix.fed(image), weights, group=groups, pads=[1] * 4))
+    mix.check(qtool)
+
+
+def test_working_in_place_spares_values_that_are_read_again(qtool):
+    mix = Mix()
+    first = mix.Neg(mix.fed(mix.normal(3, 37)))
+    alias = mix.Reshape(first, np.array([3, 37]))
+    second = mix.Relu(first)
+    third = mix.Sub(mix.Neg(mix.fed(mix.normal(37))), mix.Tanh(alias))
+    fourth = mix.Div(mix.Mul(third, third), mix.Exp(second))
+    mix.keep(second, mix.Clip(fourth, np.float32(0.1), np.float32(2)))
+    mix.check(qtool)
 
 
 def test_rare_operators_match_the_reference(qtool):

@@ -55,12 +55,27 @@ static qt_status run_body(qt_call *call, const qt_graph *graph, const qt_tensor 
     return run_block(running->work, *body, inputs, outputs);
 }
 
+/* Only the first two inputs are ever worked on in place. */
+static unsigned find_spent(const workspace *work, const qt_instruction *instruction, size_t count) {
+    unsigned spent = 0;
+    for (size_t index = 0; index < QT_MIN(count, 2); index++) {
+        size_t slot = instruction->inputs[index].slot;
+        for (size_t dying = 0; dying < instruction->dying.count; dying++) {
+            if (instruction->dying.items[dying] == slot && qt_tensor_is_sole(&work->slots[slot])) {
+                spent |= 1U << index;
+            }
+        }
+    }
+    return spent;
+}
+
 static qt_status run_instruction(workspace *work, const qt_instruction *instruction,
                                  qt_arena *scratch) {
     const qt_node *node = instruction->node;
     running_instruction running = {work, instruction};
     qt_call call = qt_call_create(instruction->op, node, scratch, work->error);
     call.state = instruction->state;
+    call.spent = find_spent(work, instruction, call.input_count);
     call.run_graph = run_body;
     call.interpreter = &running;
     for (size_t index = 0; index < call.input_count; index++) {

@@ -135,6 +135,7 @@ static void sum_slices(const qt_product *product, qt_block block, int64_t row, i
         set_right(&block, &product->right, step, column, panels);
         qt_kernels()->multiply(&block);
         block.start = block.result;
+        block.starts_rows = false;
         block.start_stride = block.result_stride;
     }
 }
@@ -148,9 +149,11 @@ static void multiply_block(void *context, size_t index, int worker) {
     int64_t column = (int64_t)index % across * BLOCK_COLUMNS;
     qt_block block = {.rows = QT_MIN(BLOCK_ROWS, product->left.rows - row),
                       .columns = QT_MIN(BLOCK_COLUMNS, columns - column),
-                      .start_stride = product->start_stride};
+                      .start_stride = product->start_stride,
+                      .starts_rows = product->starts_rows};
     if (product->start) {
-        block.start = (const float *)product->start + row * product->start_stride + column;
+        block.start = (const float *)product->start +
+                      (product->starts_rows ? row : row * product->start_stride + column);
     }
     alignas(QT_ALIGNMENT) float sums[BLOCK_ROWS * BLOCK_COLUMNS];
     float *result = product->result;

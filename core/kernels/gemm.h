@@ -51,6 +51,7 @@ typedef struct {
     qt_factor right;
     const void *start;    /* NULL for zeros; it may be the result, unless that is transposed */
     int64_t start_stride; /* 0 repeats one row */
+    bool starts_rows;     /* `start` holds one float for each row */
     void *result;
     int64_t result_stride;
     bool transposes_result;

@@ -2,6 +2,7 @@
 
 #include "core/base/checked.h"
 #include "core/kernels/functions.h"
+#include "core/kernels/set.h"
 
 #include <math.h>
 #include <string.h>
@@ -57,36 +58,12 @@ double qt_row_squares(const float *x, float center, int64_t count) {
 }
 
 float qt_row_max(const float *x, int64_t count) {
-    enum {
-        WIDTH = 4 * LANES
-    };
-    float best = -INFINITY;
-    int64_t index = 0;
-    if (count >= 2 * WIDTH) {
-        float bests[WIDTH];
-        qt_row_fill(best, bests, WIDTH);
-        for (; index + WIDTH <= count; index += WIDTH) {
-            for (int lane = 0; lane < WIDTH; lane++) {
-                bests[lane] = QT_MAX(x[index + lane], bests[lane]);
-            }
-        }
-        best = qt_row_max(bests, WIDTH);
-    }
-    for (; index < count; index++) {
-        best = QT_MAX(x[index], best);
-    }
-    return best;
+    return qt_kernels()->largest(x, count);
 }
 
 void qt_row_affine(const float *x, float center, float factor, float offset, float *y,
                    int64_t count) {
-    int64_t index = 0;
-    for (; index + LANES <= count; index += LANES) {
-        store(y + index, (load(x + index) - center) * factor + offset);
-    }
-    for (; index < count; index++) {
-        y[index] = (x[index] - center) * factor + offset;
-    }
+    qt_kernels()->affine(x, center, factor, offset, y, count);
 }
 
 void qt_row_add(const float *x, float factor, float *y, int64_t count) {
@@ -100,13 +77,7 @@ void qt_row_add(const float *x, float factor, float *y, int64_t count) {
 }
 
 void qt_row_multiply(const float *x, float *y, int64_t count) {
-    int64_t index = 0;
-    for (; index + LANES <= count; index += LANES) {
-        store(y + index, load(y + index) * load(x + index));
-    }
-    for (; index < count; index++) {
-        y[index] *= x[index];
-    }
+    qt_kernels()->combine(QT_MULTIPLY, y, 1, x, 1, y, count);
 }
 
 void qt_row_fill(float value, float *y, int64_t count) {

@@ -9,6 +9,8 @@
 enum {
     QT_PANEL = 16,     /* columns in a panel of a product's right side: a cache line */
     QT_MAX_LANES = 16, /* floats in the widest vector */
+    QT_PATCH = 6,      /* Winograd turns a patch of 6x6 pixels... */
+    QT_PATCH_STEP = 4, /* ...into a tile of 4x4 */
 };
 
 /* result(row, column) = start(row, column) + the sum over steps of left(row, step) x
@@ -29,6 +31,7 @@ typedef struct {
     const float *upcoming; /* the next block's `right`, to be fetched meanwhile */
     const void *start;     /* NULL for zeros */
     int64_t start_stride;
+    bool starts_rows; /* `start` holds one float for each row */
     void *result;
     int64_t result_stride;
 } qt_block;
@@ -48,6 +51,25 @@ typedef struct {
     float start;
     float *output;
 } qt_slide;
+
+/* One axis of a plane under a 3x3 window. */
+typedef struct {
+    int64_t size;      /* of the input */
+    int64_t positions; /* of the result */
+    int64_t before;    /* padding */
+} qt_plane_axis;
+
+/* The weighted qt_slide for a 3x3 window with a stride of 1 or 2 and at most 1 of padding, over a
+ * plane that is not padded. It reads 1 float before it and up to QT_SLIDE_OVERRUN + 2 after. */
+typedef struct {
+    const float *input;
+    qt_plane_axis down;
+    qt_plane_axis across;
+    int64_t stride;
+    const float *weights;
+    float start;
+    float *output;
+} qt_small_slide;
 
 enum {
     QT_SLIDE_OVERRUN = 2 * QT_MAX_LANES
@@ -118,6 +140,12 @@ typedef struct {
     int bits;
     int64_t block;
 } qt_narrow_panel;
+typedef enum {
+    QT_ADD = 1,
+    QT_SUBTRACT,
+    QT_MULTIPLY,
+    QT_DIVIDE,
+} qt_operation;
 
 /* On elements of 4 bytes. The sizes are those of `from`. */
 typedef void qt_copy_kernel(const void *from, int64_t from_stride, int64_t rows, int64_t columns,
@@ -127,8 +155,18 @@ typedef void qt_function_kernel(const float *x, float *y, int64_t count);
 typedef struct {
     void (*multiply)(const qt_block *block);
     void (*slide)(const qt_slide *slide);
+    void (*slide_small)(const qt_small_slide *slide);
     qt_copy_kernel *copy, *transpose;
     qt_function_kernel *exp, *log, *erf, *tanh, *sigmoid;
+
+    /* These three may work in place. At most one step is 0; the others are 1. A NaN passes the
+     * clamp. `affine` gives (x - center) x factor + offset, rounded after each. */
+    void (*combine)(qt_operation operation, const float *a, int64_t a_step, const float *b,
+                    int64_t b_step, float *y, int64_t count);
+    void (*clamp)(const float *x, float low, float high, float *y, int64_t count);
+    void (*affine)(const float *x, float center, float factor, float offset, float *y,
+                   int64_t count);
+    float (*largest)(const float *x, int64_t count); /* passing over NaN; +0 for either zero */
 
     /* From float32 to codes of up to 16 bits, which are held in floats, and back. */
     void (*quantize)(const void *values, int64_t count, qt_scaling scaling, float lowest,
@@ -144,6 +182,15 @@ typedef struct {
                        uint32_t flip, uint32_t *quads);
     void (*rescale)(const qt_rescaling *rescaling);
     void (*expand)(qt_narrow_panel panel, int64_t first, int64_t steps, float *values);
+    /* Winograd's transforms; the 36 points of a patch lie `stride` apart. A pixel is an array of
+     * channels, with room up to a multiple of QT_PANEL. The taps are those of a packed panel,
+     * and give one row of points at a time. */
+    void (*transform_pixels)(const float *const *pixels, int64_t channels, float *to,
+                             int64_t stride);
+    void (*transform_taps)(const float *panel, int64_t channels, int row, float *to,
+                           int64_t stride);
+    void (*transform_sums)(const float *sums, int64_t stride, const float *bias, int64_t channels,
+                           float *const *pixels);
 
     /* See range.h. The first returns how many it left out; the second takes one row. */
     int64_t (*range)(const float *x, int64_t count, float floor, float *min, float *max);

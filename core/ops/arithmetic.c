@@ -30,10 +30,10 @@ static int64_t integer_power(int64_t base, int64_t exponent) {
 }
 
 /* clang-format off */
-FOR_FLOATS(add, a + b)
-FOR_FLOATS(subtract, a - b)
-FOR_FLOATS(multiply, a * b)
-FOR_FLOATS(divide, a / b)
+QT_BINARY_REAL(add, a + b)
+QT_BINARY_REAL(subtract, a - b)
+QT_BINARY_REAL(multiply, a * b)
+QT_BINARY_REAL(divide, a / b)
 FOR_FLOATS(maximum, a > b || isnan(a) ? a : b)
 FOR_FLOATS(minimum, a < b || isnan(a) ? a : b)
 FOR_FLOATS(prelu, a < 0 ? a * b : a)
@@ -52,15 +52,17 @@ QT_BINARY_INTEGER(prelu_integer, int64_t, a < 0 ? multiply_integer(a, b) : a)
 QT_BINARY_INTEGER(prelu_natural, uint64_t, ((void)b, a))
 /* clang-format on */
 
-const qt_binary qt_binary_add = {add_floats, add_real, add_integer};
-const qt_binary qt_binary_subtract = {subtract_floats, subtract_real, subtract_integer};
-const qt_binary qt_binary_multiply = {multiply_floats, multiply_real, multiply_integer};
+const qt_binary qt_binary_add = {NULL, add_real, add_integer, .operation = QT_ADD};
+const qt_binary qt_binary_subtract = {NULL, subtract_real, subtract_integer,
+                                      .operation = QT_SUBTRACT};
+const qt_binary qt_binary_multiply = {NULL, multiply_real, multiply_integer,
+                                      .operation = QT_MULTIPLY};
 const qt_binary qt_binary_maximum = {maximum_floats, maximum_real, maximum_integer,
                                      maximum_natural};
 const qt_binary qt_binary_minimum = {minimum_floats, minimum_real, minimum_integer,
                                      minimum_natural};
-static const qt_binary divide = {divide_floats, divide_real, divide_integer, divide_natural,
-                                 .divides = true};
+static const qt_binary divide = {
+    NULL, divide_real, divide_integer, divide_natural, .operation = QT_DIVIDE, .divides = true};
 static const qt_binary prelu = {prelu_floats, prelu_real, prelu_integer, prelu_natural};
 
 static qt_status run_mod(qt_call *call) {
@@ -83,7 +85,7 @@ static qt_status run_pow(qt_call *call) {
     const qt_tensor *exponent = call->inputs[1];
     if (qt_tensor_count(exponent) == 1 && exponent->shape.rank <= base->shape.rank &&
         qt_tensor_double(exponent, 0) == 2) {
-        return qt_binary_apply(call, &qt_binary_multiply, base, base, call->outputs);
+        return qt_binary_output(call, &qt_binary_multiply, base, base);
     }
     qt_dtype common = qt_is_float(base->dtype)       ? base->dtype
                       : qt_is_float(exponent->dtype) ? QT_FLOAT64
@@ -119,14 +121,6 @@ static qt_status run_mean(qt_call *call) {
     return update_output(call, &divide, count);
 }
 
-static void clip_floats(const float *restrict xs, float *restrict ys, int64_t count, float low,
-                        float high) {
-    for (int64_t index = 0; index < count; index++) {
-        float raised = xs[index] < low ? low : xs[index];
-        ys[index] = raised > high ? high : raised;
-    }
-}
-
 static qt_status run_clip(qt_call *call) {
     const qt_tensor *x = call->inputs[0];
     double bounds[] = {qt_attribute_float(call->node, "min", -FLT_MAX),
@@ -134,9 +128,9 @@ static qt_status run_clip(qt_call *call) {
     QT_TRY(qt_call_double(call, 1, &bounds[0]));
     QT_TRY(qt_call_double(call, 2, &bounds[1]));
     if (x->dtype == QT_FLOAT32) {
-        QT_TRY(qt_call_output(call, 0, QT_FLOAT32, x->shape));
-        clip_floats(x->data, call->outputs[0].data, qt_tensor_count(x), (float)bounds[0],
-                    (float)bounds[1]);
+        QT_TRY(qt_call_output_in_place(call, x->shape));
+        qt_kernels()->clamp(x->data, (float)bounds[0], (float)bounds[1], call->outputs[0].data,
+                            qt_tensor_count(x));
         return QT_OK;
     }
     call->outputs[0] = qt_tensor_share(x);

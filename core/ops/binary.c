@@ -43,8 +43,21 @@ static bool has_zero(const qt_tensor *tensor) {
     return false;
 }
 
-qt_status qt_binary_apply(qt_call *call, const qt_binary *function, const qt_tensor *a,
-                          const qt_tensor *b, qt_tensor *result) {
+static void combine_floats(const qt_binary *function, const qt_tensor *a, const qt_tensor *b,
+                           const qt_walk *walk, qt_tensor *y) {
+    const float *as = (const float *)a->data + walk->offsets[0];
+    const float *bs = (const float *)b->data + walk->offsets[1];
+    float *ys = (float *)y->data + walk->position;
+    if (function->operation) {
+        qt_kernels()->combine(function->operation, as, walk->steps[0], bs, walk->steps[1], ys,
+                              walk->length);
+    } else {
+        function->floats(as, walk->steps[0], bs, walk->steps[1], ys, walk->length);
+    }
+}
+
+static qt_status apply(qt_call *call, const qt_binary *function, const qt_tensor *a,
+                       const qt_tensor *b, bool is_output, qt_tensor *result) {
     QT_TRY(qt_call_expect_type(call, b, a->dtype));
     if (qt_is_float(a->dtype) ? !function->real : !function->integer) {
         return QT_INVALID(call, "is not defined for %s", qt_dtype_name(a->dtype));
@@ -55,19 +68,30 @@ qt_status qt_binary_apply(qt_call *call, const qt_binary *function, const qt_ten
     if (function->divides && !qt_is_float(a->dtype) && walk.rows && has_zero(b)) {
         return QT_INVALID(call, "an integer is divided by zero");
     }
-    QT_TRY(qt_tensor_create(result, function->is_test ? QT_BOOL : a->dtype, shape, call->error));
-    bool is_fast = a->dtype == QT_FLOAT32 && function->floats;
+    qt_dtype dtype = function->is_test ? QT_BOOL : a->dtype;
+    QT_TRY(is_output && dtype == QT_FLOAT32 && function->operation
+               ? qt_call_output_in_place(call, shape)
+               : qt_tensor_create(result, dtype, shape, call->error));
+    bool is_fast = a->dtype == QT_FLOAT32 && (function->floats || function->operation);
     for (; walk.rows; qt_walk_next(&walk)) {
         if (is_fast) {
-            function->floats((const float *)a->data + walk.offsets[0], walk.steps[0],
-                             (const float *)b->data + walk.offsets[1], walk.steps[1],
-                             (float *)result->data + walk.position, walk.length);
+            combine_floats(function, a, b, &walk, result);
         }
         for (int64_t done = 0; !is_fast && done < walk.length; done += QT_CHUNK) {
             combine_chunk(function, a, b, &walk, done, result);
         }
     }
     return QT_OK;
+}
+
+qt_status qt_binary_apply(qt_call *call, const qt_binary *function, const qt_tensor *a,
+                          const qt_tensor *b, qt_tensor *result) {
+    return apply(call, function, a, b, false, result);
+}
+
+qt_status qt_binary_output(qt_call *call, const qt_binary *function, const qt_tensor *a,
+                           const qt_tensor *b) {
+    return apply(call, function, a, b, true, call->outputs);
 }
 
 void qt_binary_accumulate(const qt_binary *function, qt_tensor *result, int64_t at,
@@ -85,6 +109,9 @@ void qt_binary_accumulate(const qt_binary *function, qt_tensor *result, int64_t 
 
 qt_status qt_binary_run(qt_call *call) {
     QT_TRY(qt_call_expect_all_inputs(call));
+    if (call->input_count == 2) {
+        return qt_binary_output(call, call->op->detail, call->inputs[0], call->inputs[1]);
+    }
     call->outputs[0] = qt_tensor_share(call->inputs[0]);
     for (size_t index = 1; index < call->input_count; index++) {
         qt_tensor so_far = call->outputs[0];

@@ -2,6 +2,7 @@
 #ifndef QT_OPS_BINARY_H
 #define QT_OPS_BINARY_H
 
+#include "core/kernels/set.h"
 #include "core/ops/op.h"
 
 /* A function has a form for each kind of type that it is defined on. */
@@ -15,6 +16,7 @@ typedef struct {
     int64_t (*natural)(int64_t a, int64_t b); /* for uint64, where that differs */
     bool is_test;                             /* the result is a bool */
     bool divides;                             /* an integer `b` must not be 0 */
+    qt_operation operation;                   /* the kernel that stands in for `floats`, or 0 */
 } qt_binary;
 
 extern const qt_binary qt_binary_add;
@@ -33,6 +35,10 @@ static inline qt_integer_function *qt_binary_integer(const qt_binary *function, 
 /* The operands must have one type. */
 qt_status qt_binary_apply(qt_call *call, const qt_binary *function, const qt_tensor *a,
                           const qt_tensor *b, qt_tensor *result);
+
+/* The operator's output, from two of its inputs, over which it may be written. */
+qt_status qt_binary_output(qt_call *call, const qt_binary *function, const qt_tensor *a,
+                           const qt_tensor *b);
 
 /* result[at] = function(result[previous], operand[from]), for tensors of one type. */
 void qt_binary_accumulate(const qt_binary *function, qt_tensor *result, int64_t at,

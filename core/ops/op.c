@@ -71,3 +71,14 @@ qt_status qt_call_shape_from(qt_call *call, qt_ints dims, qt_shape *shape) {
     }
     return qt_shape_check(shape, call->error);
 }
+
+qt_status qt_call_output_in_place(qt_call *call, qt_shape shape) {
+    for (unsigned spent = call->spent; spent; spent &= spent - 1) {
+        const qt_tensor *input = call->inputs[__builtin_ctz(spent)];
+        if (input->dtype == QT_FLOAT32 && qt_shape_equal(&input->shape, &shape)) {
+            call->outputs[0] = qt_tensor_share(input);
+            return QT_OK;
+        }
+    }
+    return qt_call_output(call, 0, QT_FLOAT32, shape);
+}

@@ -25,6 +25,7 @@ struct qt_call {
     qt_tensor *outputs;
     size_t output_count;
     const void *state; /* what `prepare` made, or NULL */
+    unsigned spent;    /* a bit for each input that nothing else holds, or reads afterwards */
     qt_arena *scratch; /* freed after the call */
     qt_error *error;
     /* Runs a subgraph of the node. It borrows the inputs; the caller releases the outputs. */
@@ -95,6 +96,10 @@ static inline qt_status qt_call_output(qt_call *call, size_t index, qt_dtype dty
                                        qt_shape shape) {
     return qt_tensor_create(&call->outputs[index], dtype, shape, call->error);
 }
+
+/* Creates the first output of an operator that finds each float32 element from those in the same
+ * place alone. It takes the memory of a spent input, which is still in the cache, if one fits. */
+qt_status qt_call_output_in_place(qt_call *call, qt_shape shape);
 
 /* An empty tensor that is released after the call. */
 static inline qt_tensor *qt_call_temporary(qt_call *call) {

@@ -37,6 +37,7 @@ static qt_status run_qlinear(qt_call *call) {
     inner.inputs = QT_NEW_ARRAY(call->scratch, const qt_tensor *, inner.input_count);
     inner.outputs = qt_arena_tensors(call->scratch, QT_MIN_OUTPUTS);
     inner.output_count = 1;
+    inner.spent = 0;
     memcpy(inner.inputs, call->inputs, inputs->plain * sizeof *inner.inputs);
     for (size_t index = 0; index < count; index++) {
         QT_TRY(float_input(call, inputs->first + 3 * index, &inner.inputs[inputs->plain + index]));

@@ -42,8 +42,31 @@ static double sum_chunk(const double *values, int64_t count) {
     return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
 
+/* The common case, without a copy, and with enough partial sums to fill vectors. */
+static double sum_floats(const float *values, int64_t count) {
+    enum {
+        SUMS = 16
+    };
+    double sums[SUMS] = {0};
+    int64_t index = 0;
+    for (; index + SUMS <= count; index += SUMS) {
+#pragma GCC unroll 16
+        for (int lane = 0; lane < SUMS; lane++) {
+            sums[lane] += values[index + lane];
+        }
+    }
+    for (; index < count; index++) {
+        sums[index % SUMS] += values[index];
+    }
+    return sum_chunk(sums, SUMS);
+}
+
 static double fold_reals(const reduction *how, const qt_tensor *x, int64_t first, int64_t length) {
     double total = how->start;
+    if (x->dtype == QT_FLOAT32 && how->combine == &qt_binary_add && how->terms == ELEMENTS) {
+        total = sum_floats((const float *)x->data + first, length);
+        return how->finish ? how->finish(total, length) : total;
+    }
     double values[QT_CHUNK];
     for (int64_t done = 0; done < length; done += QT_CHUNK) {
         int64_t count = QT_MIN(QT_CHUNK, length - done);

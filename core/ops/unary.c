@@ -17,6 +17,7 @@ typedef struct {
     void (*floats)(const float *restrict xs, float *restrict ys, int64_t count, float a, float b);
     void (*doubles)(const double *restrict xs, double *restrict ys, int64_t count, double a,
                     double b);
+    qt_function_kernel *kernel; /* all of `floats` in one pass that may be in place, or NULL */
 } formula;
 
 struct qt_unary {
@@ -45,6 +46,11 @@ FOR_DOUBLES(qt_erf, erf(x))
 FOR_DOUBLES(qt_tanh, tanh(x))
 FOR_DOUBLES(qt_sigmoid, 1 / (1 + exp(-x)))
 FOR_DOUBLES(log_one_plus_exp, log1p(exp(x)))
+FOR_DOUBLES(relu, x < 0 ? 0 : x)
+
+static void relu(const float *xs, float *ys, int64_t count) {
+    qt_kernels()->clamp(xs, 0, INFINITY, ys, count);
+}
 
 /* For x of zero or less. The last factor restores what rounding 1 + e^x lost. */
 static void log_one_plus_exp(const float *xs, float *ys, int64_t count) {
@@ -74,19 +80,20 @@ static void log_one_plus_exp(const float *xs, float *ys, int64_t count) {
         body                                                                                       \
     }
 
-#define FORMULA(name, for_floats, for_doubles)                                                     \
+#define FORMULA(name, for_floats, for_doubles, kernel)                                             \
     FUNCTION(name##_float32, float, for_floats)                                                    \
     FUNCTION(name##_float64, double, for_doubles)                                                  \
-    static const formula name##_formula = {name##_float32, name##_float64};
+    static const formula name##_formula = {name##_float32, name##_float64, kernel};
 
 /* y = expression(x) */
-#define PLAIN(name, expression) FORMULA(name, EACH(expression), EACH(expression))
+#define PLAIN(name, expression) FORMULA(name, EACH(expression), EACH(expression), NULL)
 /* y = kernel(x) */
-#define KERNEL(name, kernel) FORMULA(name, kernel(xs, ys, count);, kernel##_doubles(xs, ys, count);)
+#define KERNEL(name, kernel)                                                                       \
+    FORMULA(name, kernel(xs, ys, count);, kernel##_doubles(xs, ys, count);, kernel)
 /* y = outer(x, T), where T = kernel(inner(x)) */
 #define AROUND(name, kernel, inner, outer)                                                         \
     FORMULA(name, EACH(inner) kernel(ys, ys, count);                                               \
-            EACH(outer), EACH(inner) kernel##_doubles(ys, ys, count); EACH(outer))
+            EACH(outer), EACH(inner) kernel##_doubles(ys, ys, count); EACH(outer), NULL)
 #define T ys[index]
 #define MAGNITUDE(x) _Generic(x, float : fabsf, double : fabs)(x)
 
@@ -99,6 +106,7 @@ KERNEL(log, qt_log)
 KERNEL(erf, qt_erf)
 KERNEL(tanh, qt_tanh)
 KERNEL(sigmoid, qt_sigmoid)
+KERNEL(relu, relu)
 PLAIN(abs, MAGNITUDE(x))
 PLAIN(neg, -x)
 PLAIN(sign, x > 0 ? 1 : x < 0 ? -1 : x)
@@ -120,7 +128,6 @@ PLAIN(acosh, acosh((double)x))
 PLAIN(atanh, atanh((double)x))
 PLAIN(is_nan, isnan(x) != 0)
 PLAIN(is_inf, (a != 0 && x == INFINITY) || (b != 0 && x == -INFINITY))
-PLAIN(relu, x < 0 ? 0 : x)
 PLAIN(leaky_relu, x < 0 ? a * x : x)
 PLAIN(thresholded_relu, x > a ? x : 0)
 PLAIN(hard_sigmoid, QT_MIN(1, QT_MAX(0, a * x + b)))
@@ -230,7 +237,14 @@ qt_status qt_unary_apply(qt_call *call, const qt_unary *function, const qt_tenso
 }
 
 static qt_status run_unary(qt_call *call) {
-    return qt_unary_apply(call, call->op->detail, call->inputs[0], &call->outputs[0]);
+    const qt_unary *function = call->op->detail;
+    const qt_tensor *x = call->inputs[0];
+    if (x->dtype != QT_FLOAT32 || !function->formula || !function->formula->kernel) {
+        return qt_unary_apply(call, function, x, &call->outputs[0]);
+    }
+    QT_TRY(qt_call_output_in_place(call, x->shape));
+    function->formula->kernel(x->data, call->outputs[0].data, qt_tensor_count(x));
+    return QT_OK;
 }
 
 static qt_status run_gelu(qt_call *call) {

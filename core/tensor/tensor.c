@@ -123,6 +123,10 @@ qt_tensor qt_tensor_aligned(const qt_tensor *tensor) {
     return copy;
 }
 
+bool qt_tensor_is_sole(const qt_tensor *tensor) {
+    return tensor->buffer && tensor->buffer->references == 1;
+}
+
 void qt_tensor_release(qt_tensor *tensor) {
     struct qt_buffer *buffer = tensor->buffer;
     *tensor = (qt_tensor){0};

@@ -55,6 +55,8 @@ qt_tensor qt_tensor_from(qt_dtype dtype, qt_shape shape, const void *data);
 qt_tensor qt_tensor_share(const qt_tensor *tensor);
 /* Likewise, unless the elements lie unaligned in a mapped file: then a copy. */
 qt_tensor qt_tensor_aligned(const qt_tensor *tensor);
+/* Whether this is the only reference to the elements, so that its holder may change them. */
+bool qt_tensor_is_sole(const qt_tensor *tensor);
 void qt_tensor_release(qt_tensor *tensor);
 /* Releases what `tensor` held, and takes over `replacement`. */
 void qt_tensor_replace(qt_tensor *tensor, qt_tensor replacement);

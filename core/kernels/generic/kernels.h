@@ -2,6 +2,7 @@
 #ifndef QT_KERNELS_GENERIC_KERNELS_H
 #define QT_KERNELS_GENERIC_KERNELS_H
 
+#include "core/kernels/generic/arithmetic.h"
 #include "core/kernels/generic/bytes.h"
 #include "core/kernels/generic/codes.h"
 #include "core/kernels/generic/copy.h"
@@ -10,10 +11,12 @@
 #include "core/kernels/generic/multiply.h"
 #include "core/kernels/generic/range.h"
 #include "core/kernels/generic/slide.h"
+#include "core/kernels/generic/winograd.h"
 
 static const qt_kernel_set kernels = {
     .multiply = multiply,
     .slide = slide_window,
+    .slide_small = slide_small,
     .copy = copy,
     .transpose = transpose,
     .exp = map_exp,
@@ -21,6 +24,10 @@ static const qt_kernel_set kernels = {
     .erf = map_erf,
     .tanh = map_tanh,
     .sigmoid = map_sigmoid,
+    .combine = combine,
+    .clamp = clamp,
+    .affine = affine,
+    .largest = largest,
     .quantize = quantize,
     .dequantize = dequantize,
     .codes_to_bytes = codes_to_bytes,
@@ -30,6 +37,9 @@ static const qt_kernel_set kernels = {
     .interleave = interleave,
     .rescale = rescale,
     .expand = expand,
+    .transform_pixels = transform_pixels,
+    .transform_taps = transform_taps,
+    .transform_sums = transform_sums,
     .range = range,
     .ranges = ranges,
 };

@@ -19,6 +19,9 @@ INLINE vector tile_start(const qt_block *block, int64_t row, int64_t column, int
     if (!block->start) {
         return splat(0);
     }
+    if (block->starts_rows) {
+        return splat(((const float *)block->start)[row]);
+    }
     return load_up_to((const float *)block->start + row * block->start_stride + column, count);
 }
 

@@ -72,4 +72,64 @@ KERNEL void slide_window(const qt_slide *slide) {
     }
 }
 
+/* What the three taps of a window's row see of one line. The masks zero what lies beside it. */
+INLINE void load_taps(const qt_small_slide *slide, int64_t line, int64_t x, int stride,
+                      const words masks[3], vector taps[3]) {
+    bool inside = line >= 0 && line < slide->down.size;
+    UNROLLED for (int tap = 0; tap < 3; tap++) {
+        taps[tap] = splat(0);
+        if (inside) {
+            const float *from = slide->input + line * slide->across.size + x + tap;
+            taps[tap] = (vector)((words)load_strided(from, stride, LANES) & masks[tap]);
+        }
+    }
+}
+
+/* Goes down a strip that is one vector wide, and loads each line once. `stride` is a constant. */
+INLINE void slide_small_strip(const qt_small_slide *slide, int64_t first, int stride) {
+    static const float counting[QT_MAX_LANES] = {0, 1, 2,  3,  4,  5,  6,  7,
+                                                 8, 9, 10, 11, 12, 13, 14, 15};
+    int64_t x = first * stride - slide->across.before;
+    int64_t width = slide->across.positions;
+    vector weights[9];
+    vector seen[9];
+    words masks[3];
+    UNROLLED for (int tap = 0; tap < 9; tap++) {
+        weights[tap] = splat(slide->weights[tap]);
+    }
+    UNROLLED for (int tap = 0; tap < 3; tap++) {
+        vector along = load(counting) * (float)stride + (float)tap;
+        vector kept = if_less(along, splat((float)-x), splat(0), (vector) ~(words){0});
+        masks[tap] = (words)if_less(along, splat((float)(slide->across.size - x)), kept, splat(0));
+    }
+    int64_t line = -slide->down.before;
+    UNROLLED for (int row = stride; row < 3; row++) {
+        load_taps(slide, line++, x, stride, masks, &seen[3 * row]);
+    }
+    for (int64_t y = 0; y < slide->down.positions; y++) {
+        UNROLLED for (int tap = 3 * stride; tap < 9; tap++) {
+            seen[tap - 3 * stride] = seen[tap];
+        }
+        UNROLLED for (int row = 3 - stride; row < 3; row++) {
+            load_taps(slide, line++, x, stride, masks, &seen[3 * row]);
+        }
+        vector sum = splat(slide->start);
+        UNROLLED for (int tap = 0; tap < 9; tap++) {
+            sum = fused(seen[tap], weights[tap], sum);
+        }
+        store_up_to(slide->output + y * width + first, sum, width - first);
+    }
+}
+
+KERNEL void slide_small(const qt_small_slide *slide) {
+    qt_small_slide own = *slide;
+    for (int64_t first = 0; first < own.across.positions; first += LANES) {
+        if (own.stride == 1) {
+            slide_small_strip(&own, first, 1);
+        } else {
+            slide_small_strip(&own, first, 2);
+        }
+    }
+}
+
 #endif
