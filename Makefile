@@ -5,8 +5,9 @@
 
 BUILD_PACKAGES := gcc libc6-dev pkg-config protobuf-c-compiler libprotobuf-c-dev libyaml-dev \
 	libcjson-dev zlib1g-dev libjpeg-dev libpng-dev libsndfile1-dev
-TEST_PACKAGES := libcmocka-dev python3 python3-venv ca-certificates mandoc parallel qemu-user time \
-	chromium
+TEST_PACKAGES := libcmocka-dev python3 python3-venv ca-certificates mandoc parallel qemu-user time
+# Ubuntu has Chromium only as a snap; without it, the tests of the HTML report are skipped.
+TEST_PACKAGES += $(shell grep -qs '^ID=debian' /etc/os-release && echo chromium)
 LINT_PACKAGES := clang clang-format clang-tidy shellcheck
 
 GOALS := $(filter-out deps,$(MAKECMDGOALS))

@@ -3,6 +3,6 @@ extends: minmax
 modules:
   "":
     activation: {observer: histogram}
-algorithms: [{name: gptq, rows: 4096}]
+algorithms: [equalize, smoothquant, {name: gptq, rows: 4096}]
 tune: {min_sqnr: 20}
 calibration: {keep_feeds: 32}
