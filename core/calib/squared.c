@@ -10,6 +10,8 @@ enum {
 };
 #define COARSE_SHARE 0.01
 #define FINE_SHARE 0.001
+#define LEVELS_SHARE 0.02
+#define LEVELS_PATIENCE 0.5 /* clipping that leaves the rounding no room to beat the best */
 
 typedef enum {
     LOW_END = 1,
@@ -107,11 +109,49 @@ static qt_range result(const search *self) {
                                  : self->best;
 }
 
+/* The range that gives this scale, with `below` codes under the zero point. */
+static qt_loss consider_levels(search *self, double scale, double below) {
+    double steps = self->grid->highest - self->grid->lowest;
+    below = QT_CLAMP(below, 0, steps);
+    return consider(self, (qt_range){(float)(-below * scale), (float)((steps - below) * scale)});
+}
+
+/* A few codes make the zero point a coarse choice, and each end of a small group has outliers of
+ * its own. So the scale shrinks, and the zero point climbs to the best for each scale. */
+static void scan_levels(search *self) {
+    double steps = self->grid->highest - self->grid->lowest;
+    double scale = ((double)self->whole.max - self->whole.min) / steps;
+    double below = rint(-self->whole.min / scale);
+    consider(self, self->whole);
+    for (int step = 0; step < MOST_COARSE_STEPS; step++, scale *= 1 - LEVELS_SHARE) {
+        qt_loss least = consider_levels(self, scale, below);
+        double start = below;
+        for (int side = -1; side <= 1 && below == start; side += 2) {
+            qt_loss loss = consider_levels(self, scale, start + side);
+            below = loss.total < least.total ? start + side : below;
+            least = loss.total < least.total ? loss : least;
+        }
+        if (least.clipping >= LEVELS_PATIENCE * self->least_loss) {
+            break;
+        }
+    }
+    scale = ((double)self->best.max - self->best.min) / steps;
+    below = rint(-self->best.min / scale);
+    for (int step = 1; step <= 2; step++) {
+        consider_levels(self, scale * (1 + step * LEVELS_SHARE / 3), below);
+        consider_levels(self, scale * (1 - step * LEVELS_SHARE / 3), below);
+    }
+}
+
 qt_range qt_search_both_ends(const qt_spec *spec, const qt_grid *grid,
                              const qt_population *population) {
-    (void)spec;
     search self = begin(grid, population);
-    scan_coarsely(&self, BOTH_ENDS);
+    if (spec->granularity == QT_PER_GROUP && !grid->symmetric &&
+        grid->highest - grid->lowest < 16) {
+        scan_levels(&self);
+    } else {
+        scan_coarsely(&self, BOTH_ENDS);
+    }
     return result(&self);
 }
 
