@@ -36,6 +36,7 @@ const cli_option cli_options[] = {
     {"debug", 0, NULL, FIELD(switch, debug), CONVERTING, 0,
      "keep float weights; expose each layer's result"},
     {"labels", 0, "FILE", FIELD(text, labels), CLI_COMPARE, 0, "true classes, to give accuracies"},
+    {"metric", 0, "NAME", FIELD(text, metric), CLI_COMPARE, 0, "also measure this: perplexity"},
     {"min-sqnr", 0, "DB", FIELD(number, min_sqnr), BOUNDED, 0, "exit 1 if an output is below it"},
     {"min-cosine", 0, "X", FIELD(number, min_cosine), BOUNDED, 0, "likewise for the cosine"},
     {"min-agreement", 0, "X", FIELD(number, min_agreement), BOUNDED, 0,

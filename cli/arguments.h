@@ -26,6 +26,7 @@ typedef struct {
     qt_strings eval;
     bool debug;
     const char *labels;
+    const char *metric;
     cli_number min_sqnr;
     cli_number min_cosine;
     cli_number min_agreement;

@@ -75,6 +75,11 @@ qt_status cli_reporting_begin(qt_arena *arena, const cli_arguments *arguments,
     cli_reporting *begun = *reporting = QT_NEW(arena, cli_reporting);
     *begun = (cli_reporting){arena, arguments};
     QT_TRY(check_gates(arguments, error));
+    if (arguments->metric && !qt_equal(arguments->metric, "perplexity")) {
+        return QT_FAIL(error, QT_BAD_USAGE,
+                       "--metric: unknown metric '%s'; the metrics are: perplexity",
+                       arguments->metric);
+    }
     for (size_t index = 0; index < arguments->reports.count; index++) {
         QT_TRY(add_file(begun, arguments->reports.items[index], error));
     }
@@ -112,6 +117,11 @@ qt_status cli_reporting_measure(cli_reporting *reporting, const cli_comparison *
     if (!unmeasured) {
         qt_measure_request request = {comparison->feeds, reporting->labels,
                                       .is_thorough = !comparison->feeds_are_kept};
+        qt_language_model language;
+        if (reporting->arguments->metric) {
+            QT_TRY(qt_find_language_model(arena, comparison->reference, &language, error));
+            request.language = &language;
+        }
         QT_TRY(qt_measure_feeds(arena, measurement, &request, error));
     }
     if (!unmeasured && !measurement->feeds) {

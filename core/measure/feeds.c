@@ -57,6 +57,7 @@ typedef struct {
     layer_run *layers;
     qt_output_figures *outputs;
     qt_accuracy accuracy;
+    qt_predictions predictions;
 } feed_run;
 
 static bool shares_factor(int64_t a, int64_t b) {
@@ -165,6 +166,10 @@ static qt_status compare_output(feed_run *run, const qt_feed *feed, size_t index
     const qt_session *session = run->whole->session;
     const qt_value *output = qt_program_outputs(session->reference).items[index];
     qt_output_figures *figures = &run->outputs[index];
+    const qt_language_model *language = session->request->language;
+    if (language && index == language->logits) {
+        QT_TRY(qt_predictions_add(&run->predictions, language, feed, expected, actual, error));
+    }
     if (!session->request->labels) { /* which count every row */
         expected = qt_real_part(&run->scratch, &run->padding, expected);
         actual = qt_real_part(&run->scratch, &run->padding, actual);
@@ -261,6 +266,7 @@ static void add_feed(comparison *whole, const feed_run *run) {
         sum->outputs[index].agreed += run->outputs[index].agreed;
     }
     qt_accuracy_merge(&sum->accuracy, &run->accuracy);
+    qt_predictions_merge(&sum->predictions, &run->predictions);
 }
 
 static qt_status visit(void *context, const qt_feed *feed, qt_tensor *outputs, int worker,
@@ -311,6 +317,10 @@ qt_status qt_compare_feeds(qt_arena *keeper, qt_session *session, qt_error *erro
     }
     for (size_t index = 0; index < session->output_count; index++) {
         sum->outputs[index].difference = qt_pool_total(&whole.output_pools[index]);
+    }
+    if (session->request->language && !sum->predictions.tokens) {
+        return QT_FAIL(error, QT_BAD_INPUT,
+                       "perplexity needs sequences of at least two tokens, and the data has none");
     }
     const qt_labels *labels = session->request->labels;
     return labels ? qt_labels_check_use(labels, &sum->accuracy, error) : QT_OK;

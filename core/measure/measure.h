@@ -5,6 +5,7 @@
 
 #include "core/data/dataset.h"
 #include "core/measure/labels.h"
+#include "core/measure/language.h"
 #include "core/measure/spread.h"
 #include "core/measure/weights.h"
 
@@ -34,6 +35,7 @@ typedef struct {
     uint64_t feeds;
     uint64_t traced_feeds; /* those of them behind `own` and `damage` */
     qt_accuracy accuracy;
+    qt_predictions predictions;
 } qt_measurement;
 
 /* What needs no data: the weights. The arena owns the measurement. */
@@ -41,8 +43,9 @@ qt_measurement *qt_measure_weights(qt_arena *arena, const qt_pair *pair);
 
 typedef struct {
     qt_dataset *feeds;
-    const qt_labels *labels; /* may be NULL */
-    bool is_thorough;        /* spend more on tracing the error to its layers */
+    const qt_labels *labels;           /* may be NULL */
+    bool is_thorough;                  /* spend more on tracing the error to its layers */
+    const qt_language_model *language; /* to score its predictions; may be NULL */
 } qt_measure_request;
 
 /* The rest. Both models must pass qt_check_operators. */

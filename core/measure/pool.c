@@ -12,7 +12,7 @@ static int exponent_of(int digit) {
     return LOWEST_EXPONENT + DIGIT_BITS * digit;
 }
 
-static void add_exactly(qt_exact_sum *sum, double value) {
+void qt_exact_add(qt_exact_sum *sum, double value) {
     value = fmax(-DBL_MAX, fmin(value, DBL_MAX));
     while (value != 0) {
         int digit = (ilogb(value) - LOWEST_EXPONENT) / DIGIT_BITS;
@@ -22,7 +22,13 @@ static void add_exactly(qt_exact_sum *sum, double value) {
     }
 }
 
-static double rounded(const qt_exact_sum *sum) {
+void qt_exact_merge(qt_exact_sum *sum, const qt_exact_sum *part) {
+    for (int digit = 0; digit < QT_POOL_DIGITS; digit++) {
+        sum->digits[digit] += part->digits[digit];
+    }
+}
+
+double qt_exact_total(const qt_exact_sum *sum) {
     double value = 0;
     for (int digit = 0; digit < QT_POOL_DIGITS; digit++) {
         value += ldexp((double)sum->digits[digit], exponent_of(digit));
@@ -32,17 +38,17 @@ static double rounded(const qt_exact_sum *sum) {
 
 void qt_pool_add(qt_pool *pool, const qt_difference *part) {
     qt_difference_merge(&pool->counts, part);
-    add_exactly(&pool->signal, part->signal);
-    add_exactly(&pool->noise, part->noise);
-    add_exactly(&pool->energy, part->energy);
-    add_exactly(&pool->product, part->product);
+    qt_exact_add(&pool->signal, part->signal);
+    qt_exact_add(&pool->noise, part->noise);
+    qt_exact_add(&pool->energy, part->energy);
+    qt_exact_add(&pool->product, part->product);
 }
 
 qt_difference qt_pool_total(const qt_pool *pool) {
     qt_difference total = pool->counts;
-    total.signal = rounded(&pool->signal);
-    total.noise = rounded(&pool->noise);
-    total.energy = rounded(&pool->energy);
-    total.product = rounded(&pool->product);
+    total.signal = qt_exact_total(&pool->signal);
+    total.noise = qt_exact_total(&pool->noise);
+    total.energy = qt_exact_total(&pool->energy);
+    total.product = qt_exact_total(&pool->product);
     return total;
 }

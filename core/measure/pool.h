@@ -12,6 +12,10 @@ typedef struct {
     int64_t digits[QT_POOL_DIGITS];
 } qt_exact_sum;
 
+void qt_exact_add(qt_exact_sum *sum, double value);
+void qt_exact_merge(qt_exact_sum *sum, const qt_exact_sum *part);
+double qt_exact_total(const qt_exact_sum *sum);
+
 /* `{0}` is empty. */
 typedef struct {
     qt_difference counts;

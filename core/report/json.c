@@ -6,6 +6,7 @@
 #include "core/report/tuning.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 void qt_json_string(qt_text *text, const char *string) {
     if (!string) {
@@ -156,6 +157,24 @@ static void add_data(qt_text *text, const qt_report *report) {
                   qt_number_text(text->arena, QT_FIELD_SHARE, report->quantized_accuracy));
 }
 
+static const char *finite_or_null(qt_arena *arena, double number) {
+    return isfinite(number) ? qt_number_text(arena, QT_FIELD_NUMBER, number) : "null";
+}
+
+static void add_perplexity(qt_text *text, const qt_predictions *predictions) {
+    qt_text_print(text, ",\n \"perplexity\": ");
+    if (!predictions->tokens) {
+        qt_text_print(text, "null");
+        return;
+    }
+    qt_perplexity perplexity = qt_perplexity_of(predictions);
+    qt_text_print(
+        text, "{\"tokens\": %" PRIu64 ", \"float\": %s, \"quantized\": %s, \"kl_divergence\": %s}",
+        predictions->tokens, finite_or_null(text->arena, perplexity.reference),
+        finite_or_null(text->arena, perplexity.quantized),
+        finite_or_null(text->arena, perplexity.kl_divergence));
+}
+
 void qt_write_json_report(const qt_report *report, qt_text *text) {
     qt_text_print(text,
                   "{\"format\": %d,\n \"size\": {\"float_bytes\": %" PRIu64
@@ -163,6 +182,7 @@ void qt_write_json_report(const qt_report *report, qt_text *text) {
                   QT_REPORT_FORMAT, report->float_bytes, report->quantized_bytes);
     qt_json_qconfig(text, report->qconfig);
     add_data(text, report);
+    add_perplexity(text, &report->measurement->predictions);
     qt_json_tuning(text, report->measurement->pair->plan);
     add_rows(text, "outputs", qt_output_fields, NULL, ROWS(report->outputs));
     add_rows(text, "findings", NULL, add_finding, ROWS(report->findings));

@@ -73,7 +73,8 @@ function showTiles() {
   const output = least(report.outputs, "sqnr_db");
   const agreeing = least(report.outputs, "top1_agreement");
   const worst = least(report.layers, "error_rank");
-  const accuracy = report.accuracy;
+  const { accuracy, perplexity } = report;
+  const figure = (number) => number?.toPrecision(5) ?? "infinite";
   const integer = report.layers.filter((layer) => layer.has_integer_kernel).length;
   fill(find("#tiles"), {}, [
     tile("Size", bytes(after), `from ${bytes(before)}`),
@@ -81,6 +82,8 @@ function showTiles() {
       decibels(output.sqnr_db), `${grade(output.sqnr_db)}, for ${output.name}`, grade(output.sqnr_db)),
     agreeing && tile("Top-1 agreement", percent(agreeing.top1_agreement), "with the float model"),
     accuracy && tile("Accuracy", percent(accuracy.quantized), `float: ${percent(accuracy.float)}`),
+    perplexity && tile("Perplexity", figure(perplexity.quantized), `float: ${figure(perplexity.float)}`),
+    perplexity && tile("KL divergence", figure(perplexity.kl_divergence), `on ${perplexity.tokens} tokens`),
     report.qconfig && tile("Integer kernels", `${integer} of ${report.layers.length}`,
       `layers, on ${report.qconfig.target}`),
     worst && tile("Largest share of the error", percent(worst.error_share), worst.name),

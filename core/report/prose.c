@@ -127,6 +127,13 @@ static const char *data_fact(qt_arena *arena, const qt_report *report) {
                : qt_format(arena, "on %s kept from calibration; --eval DATA uses others", feeds);
 }
 
+static const char *perplexity_fact(qt_arena *arena, const qt_predictions *predictions) {
+    qt_perplexity perplexity = qt_perplexity_of(predictions);
+    return qt_format(arena, "perplexity %.5g quantized, %.5g float; KL divergence %.3g; on %s",
+                     perplexity.quantized, perplexity.reference, perplexity.kl_divergence,
+                     qt_counted(arena, predictions->tokens, "token"));
+}
+
 qt_facts qt_report_facts(qt_arena *arena, const qt_report *report) {
     qt_facts facts = {0};
     QT_PUSH(arena, facts, (qt_fact){"Size", size_fact(arena, report)});
@@ -151,6 +158,10 @@ qt_facts qt_report_facts(qt_arena *arena, const qt_report *report) {
                       100 * report->quantized_accuracy, 100 * report->float_accuracy,
                       qt_counted(arena, report->measurement->accuracy.samples, "sample"));
         QT_PUSH(arena, facts, (qt_fact){"Accuracy", text});
+    }
+    if (report->measurement->predictions.tokens) {
+        QT_PUSH(arena, facts,
+                (qt_fact){"Tokens", perplexity_fact(arena, &report->measurement->predictions)});
     }
     return facts;
 }

@@ -23,7 +23,7 @@ typedef struct {
 } qt_fact;
 typedef QT_VEC(qt_fact) qt_facts;
 
-/* Size, qconfig, layers, data and accuracy. */
+/* Size, qconfig, layers, data, accuracy and perplexity. */
 qt_facts qt_report_facts(qt_arena *arena, const qt_report *report);
 
 /* The first row is the heading, and the first column holds names. The rest are the product's own
