@@ -254,7 +254,7 @@ def test_converted_model_is_refused(qtool, qconfig):
     assert "already quantized" in qtool("prepare", path, "-o", "again.onnx", status=4).stderr
 
 
-@pytest.mark.parametrize("preset", ["minmax", "dynamic", "w4g128"])
+@pytest.mark.parametrize("preset", ["minmax", "dynamic", "{extends: w4g128, integer_nbits: false}"])
 def test_debug_keeps_float_weights_and_exposes_results(qtool, preset):
     net = residual_cnn()
     feeds = net.feeds(8)

@@ -33,9 +33,13 @@ static qt_status lower_product(qt_lowering *work, const qt_layer *layer, qt_node
     qt_coded data = quantize_at_run_time(node, node->inputs.items[0]);
     qt_value *scale =
         qt_emit(qt_before(node), "Mul", node->name, "scale", QT_VALUES(data.scale, weight->scale));
+    qt_value *codes = weight->codes;
+    if (layer->tied) { /* stored for the lookup; the runtime transposes it on loading */
+        codes = qt_emit_transpose(qt_before(node), codes, (int64_t[]){1, 0}, 2);
+    }
     qt_retype(node, "MatMulInteger", false);
-    qt_node_set_inputs(node, QT_VALUES(data.codes, weight->codes, data.zero_point,
-                                       kernel_zero_point(node, weight)));
+    qt_node_set_inputs(
+        node, QT_VALUES(data.codes, codes, data.zero_point, kernel_zero_point(node, weight)));
     qt_node *scaling = qt_emit_after(node, "Mul", scale, "sums");
     qt_node_set_input(scaling, 0,
                       qt_emit_cast(qt_before(scaling), node->outputs.items[0], QT_FLOAT32));

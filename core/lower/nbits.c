@@ -3,6 +3,10 @@
 #include "core/kernels/repack.h"
 #include "core/ops/view.h"
 
+enum {
+    INT8_ACCURACY_LEVEL = 4
+};
+
 bool qt_is_kernel_block(int64_t block) {
     return block >= 16 && block <= 256 && (block & (block - 1)) == 0;
 }
@@ -36,15 +40,21 @@ static qt_status store_packed(qt_lowering *work, const qt_layer *layer, qt_coded
     return QT_OK;
 }
 
+/* Filed under its encoding, apart from the plain form of the same weight. */
+static qt_status find_packed(qt_lowering *work, const qt_layer *layer, qt_coded **coded) {
+    *coded = qt_find_coded(work, layer->stored, &layer->weight->encoding);
+    if (*coded) {
+        return QT_OK;
+    }
+    *coded = qt_add_coded(work, layer->stored, &layer->weight->encoding);
+    return store_packed(work, layer, *coded);
+}
+
 qt_status qt_lower_nbits(qt_lowering *work, const qt_layer *layer, qt_node *node) {
     const qt_encoding *encoding = &layer->weight->encoding;
     const qt_shape *shape = &layer->stored->constant.shape;
-    /* Filed under its encoding, apart from the plain form of the same weight. */
-    qt_coded *coded = qt_find_coded(work, layer->stored, encoding);
-    if (!coded) {
-        coded = qt_add_coded(work, layer->stored, encoding);
-        QT_TRY(store_packed(work, layer, coded));
-    }
+    qt_coded *coded = NULL;
+    QT_TRY(find_packed(work, layer, &coded));
     qt_node_set_input(node, 1, coded->codes);
     qt_widen(node, layer->stored->constant.dtype);
     if (qt_node_is(node, "Gemm")) {
@@ -57,5 +67,55 @@ qt_status qt_lower_nbits(qt_lowering *work, const qt_layer *layer, qt_node *node
     qt_attribute_set_int(node, "N", shape->dims[layer->channel_axis]);
     qt_attribute_set_int(node, "bits", qt_traits(encoding->dtype)->bits);
     qt_attribute_set_int(node, "block_size", encoding->block);
+    /* Beside 8-bit weights, rounding the input would be most of the error. */
+    if (work->plan->qconfig->integer_nbits && qt_traits(encoding->dtype)->bits == 4) {
+        qt_attribute_set_int(node, "accuracy_level", INT8_ACCURACY_LEVEL);
+    }
+    return QT_OK;
+}
+
+static qt_value *numbers(const qt_node *node, const char *suffix, qt_shape items) {
+    return qt_constant_derive(node->graph, node->name, suffix,
+                              qt_tensor_from(QT_INT64, QT_SHAPE(items.rank), items.dims));
+}
+
+static qt_value *pad_rows(qt_node *node, qt_value *matrix, int64_t columns) {
+    return qt_emit(qt_before(node), "Pad", matrix->name, "padded",
+                   QT_VALUES(matrix, numbers(node, "pads", QT_SHAPE(0, 0, 0, columns))));
+}
+
+static void keep_columns(qt_node *node, int64_t width) {
+    qt_node *slice = qt_emit_after(node, "Slice", numbers(node, "starts", QT_SHAPE(0)), "blocks");
+    qt_node_set_input(slice, 2, numbers(node, "ends", QT_SHAPE(width)));
+    qt_node_set_input(slice, 3, numbers(node, "axes", QT_SHAPE(-1)));
+}
+
+qt_status qt_lower_packed_lookup(qt_lowering *work, const qt_layer *layer, qt_node *node) {
+    const qt_encoding *encoding = &layer->weight->encoding;
+    int bits = qt_traits(encoding->dtype)->bits;
+    qt_coded *table = NULL;
+    QT_TRY(find_packed(work, layer, &table));
+    qt_shape packed = table->codes->constant.shape;
+    int64_t blocks = packed.dims[1];
+    qt_value *codes = qt_emit_reshape(qt_before(node), table->codes,
+                                      QT_SHAPE(packed.dims[0], blocks * packed.dims[2]));
+    qt_value *scale = table->scale;
+    if (bits == 4 && blocks % 2) {
+        /* ONNX Runtime 1.24 misreads the zero points of rows that end inside a byte. */
+        codes = pad_rows(node, codes, packed.dims[2]);
+        scale = pad_rows(node, scale, 1);
+        blocks++;
+    }
+    qt_node_set_input(node, 0, codes);
+    qt_widen(node, layer->stored->constant.dtype);
+    qt_retype(node, "GatherBlockQuantized", true);
+    qt_node_set_input(node, 2, scale);
+    qt_node_set_input(node, 3, table->zero_point);
+    qt_attribute_set_int(node, "bits", bits);
+    qt_attribute_set_int(node, "block_size", encoding->block);
+    int64_t width = layer->stored->constant.shape.dims[1];
+    if (blocks * encoding->block != width) {
+        keep_columns(node, width);
+    }
     return QT_OK;
 }

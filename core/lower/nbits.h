@@ -9,5 +9,7 @@ bool qt_is_kernel_block(int64_t block);
 
 bool qt_suits_nbits(const qt_layer *layer);
 qt_status qt_lower_nbits(qt_lowering *work, const qt_layer *layer, qt_node *node);
+/* A Gather on a table that is stored as MatMulNBits takes it, so that the two can share it. */
+qt_status qt_lower_packed_lookup(qt_lowering *work, const qt_layer *layer, qt_node *node);
 
 #endif

@@ -1,6 +1,8 @@
 /* Layers that store codes and compute in float. */
 #include "core/lower/lowering.h"
 #include "core/lower/nbits.h"
+#include "core/ops/view.h"
+#include "core/passes/rewrite.h"
 
 static qt_status read_in_float(qt_lowering *work, qt_node *node, size_t index,
                                const qt_weight *weight) {
@@ -33,7 +35,8 @@ static qt_status lower_row_lookup(qt_lowering *work, const qt_layer *layer, qt_n
     qt_widen(node, layer->stored->constant.dtype);
     qt_node *first = qt_emit_after(node, "Mul", gather_parameter(node, table->scale), "codes");
     qt_value *rows = qt_emit_cast(qt_before(first), node->outputs.items[0], QT_FLOAT32);
-    if (!layer->weight->grid.symmetric || layer->weight->grid.lowest >= 0) {
+    if (!layer->weight->grid.symmetric || layer->weight->grid.lowest >= 0 ||
+        layer->weight->stored_unsigned) {
         rows = qt_emit(qt_before(first), "Sub", rows->name, "centred",
                        QT_VALUES(rows, gather_parameter(node, table->zero_point)));
     }
@@ -54,6 +57,20 @@ static qt_status lower_block_lookup(qt_lowering *work, const qt_layer *layer, qt
     return QT_OK;
 }
 
+/* No other node reads the weight, so its codes can be transposed where they are stored. */
+static qt_status lower_turned(qt_lowering *work, const qt_layer *layer, qt_node *node) {
+    qt_value *weight = NULL;
+    qt_tensor rows = {0};
+    QT_TRY(qt_read_weight(work, node, layer->weight, &weight));
+    qt_value *codes = weight->producer->inputs.items[0];
+    QT_TRY(qt_move_axis(&codes->constant, 1, 0, &rows, work->error));
+    qt_value_set_constant(codes, rows);
+    qt_attribute_set_int(weight->producer, "axis", 0);
+    qt_turn_product(node, qt_emit_cast(qt_before(node), weight, layer->stored->constant.dtype),
+                    qt_layer_channels(layer));
+    return QT_OK;
+}
+
 qt_status qt_lower_weight_only(qt_lowering *work, const qt_layer *layer) {
     qt_node *node = work->nodes[layer->node->id];
     const qt_encoding *encoding = &layer->weight->encoding;
@@ -63,12 +80,20 @@ qt_status qt_lower_weight_only(qt_lowering *work, const qt_layer *layer) {
         if (!encoding->block && bits >= 8) {
             return lower_row_lookup(work, layer, node);
         }
-        if (qt_is_kernel_block(encoding->block) && bits == 4 && work->target->microsoft_ops) {
+        bool has_kernel = qt_is_kernel_block(encoding->block) && work->target->microsoft_ops;
+        if (has_kernel && bits <= 8 &&
+            (layer->tied ? layer->tied->mode == QT_MODE_WEIGHT_ONLY : bits == 8)) {
+            return qt_lower_packed_lookup(work, layer, node);
+        }
+        if (has_kernel && bits == 4) {
             return lower_block_lookup(work, layer, node);
         }
     }
     if (!is_plain && work->target->microsoft_ops && qt_suits_nbits(layer)) {
         return qt_lower_nbits(work, layer, node);
+    }
+    if (!is_plain && qt_layer_is_turned(work->plan, layer)) {
+        return lower_turned(work, layer, node);
     }
     QT_TRY(read_in_float(work, node, layer->weight_index, layer->weight));
     return layer->recurrent_weight ? read_in_float(work, node, 2, layer->recurrent_weight) : QT_OK;

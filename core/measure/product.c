@@ -53,11 +53,13 @@ static const char *const FINISHERS[] = {"QuantizeLinear",
                                         "Reshape",
                                         "Transpose",
                                         "BatchNormalization",
+                                        "Slice",
                                         NULL};
 
 /* What may stand between stored constants and the node that uses them. */
-static const char *const UNPACKERS[] = {"DequantizeLinear", "QuantizeLinear", "Cast",   "Mul",
-                                        "Reshape",          "Transpose",      "Gather", NULL};
+static const char *const UNPACKERS[] = {
+    "DequantizeLinear", "QuantizeLinear", "Cast", "Mul", "Reshape",
+    "Transpose",        "Gather",         "Pad",  NULL};
 
 static const product_kind *kind_of(const qt_node *node) {
     for (size_t index = 0; index < QT_LENGTH(PRODUCTS); index++) {

@@ -1,9 +1,12 @@
 /* ONNX Runtime's operators on weights of 2, 4 or 8 bits with a scale for each block. */
+#include "core/kernels/set.h"
 #include "core/ops/infer.h"
 #include "core/ops/matmul.h"
 #include "core/ops/quantized.h"
 
+#include <float.h>
 #include <inttypes.h>
+#include <math.h>
 
 /* Rows of codes packed into bytes, the first in the low bits. */
 typedef struct {
@@ -160,12 +163,39 @@ static qt_status prepare_nbits(qt_call *call, qt_preparation *preparation) {
     return QT_OK;
 }
 
+/* At accuracy_level 4, ONNX Runtime rounds each block of a row to int8 by its largest magnitude. */
+static qt_status round_blocks(qt_call *call, const qt_tensor **data) {
+    const qt_tensor *exact = *data;
+    int64_t count = qt_tensor_count(exact);
+    if (qt_attribute_int(call->node, "accuracy_level", 0) != 4 || !count || !exact->shape.rank) {
+        return QT_OK;
+    }
+    int64_t depth = exact->shape.dims[exact->shape.rank - 1];
+    int64_t block = qt_attribute_int(call->node, "block_size", 128);
+    qt_tensor *rounded = qt_arena_tensors(call->scratch, 1);
+    QT_TRY(qt_tensor_create(rounded, QT_FLOAT32, exact->shape, call->error));
+    for (int64_t first = 0, size = 0; first < count; first += size) {
+        const float *from = (const float *)exact->data + first;
+        float *to = (float *)rounded->data + first;
+        float min = 0;
+        float max = 0;
+        size = QT_MIN(block, depth - first % depth);
+        bool is_finite = !qt_kernels()->range(from, size, -INFINITY, &min, &max);
+        float scale = is_finite ? QT_MAX(QT_MAX(-min, max) / INT8_MAX, FLT_MIN) : NAN;
+        qt_kernels()->quantize(from, size, (qt_scaling){&scale}, -INT8_MAX, INT8_MAX, to);
+        qt_kernels()->dequantize(to, size, (qt_scaling){&scale}, to);
+    }
+    *data = rounded;
+    return QT_OK;
+}
+
 static qt_status run_nbits(qt_call *call) {
     qt_tensor weights = {QT_FLOAT32, nbits_shape(call->node)};
     qt_matmul_operands operands = {call->inputs[0], &weights, call->state};
     if (!operands.packed) {
         QT_TRY(pack_nbits(call, call->scratch, &operands.packed));
     }
+    QT_TRY(round_blocks(call, &operands.left));
     QT_TRY(qt_matmul(call, &operands, &call->outputs[0]));
     const qt_tensor *bias = qt_call_input(call, NBITS_BIAS);
     return bias ? qt_add_into(call, &call->outputs[0], 1, bias, "bias") : QT_OK;

@@ -28,6 +28,10 @@ bool qt_bypass(qt_value *result, qt_value *source);
 /* Notes that `survivor` now does the work of `absorbed`. */
 void qt_note_fused(qt_node *survivor, const qt_node *absorbed);
 
+/* Has a MatMul or Gemm with so many output channels take the transpose of its right matrix, by
+ * making it a Gemm, between a Flatten and a Reshape if need be. */
+void qt_turn_product(qt_node *product, qt_value *transposed, int64_t channels);
+
 /* For messages: how the user gets a model for inference. */
 #define QT_TRAINING_ADVICE                                                                         \
     "the model was exported in training mode; call eval() and export it again"

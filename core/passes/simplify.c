@@ -10,9 +10,10 @@ struct qt_tally {
 
 /* Folding goes first and alone, so that fusing finds every weight constant and with its true
  * readers. Both lists end with NULL. */
-static qt_rule *const folding[] = {qt_remove_pass_through, qt_fold_shape, qt_fold_constant,
-                                   qt_fold_if, NULL};
-static qt_rule *const fusing[] = {qt_fold_gemm_factors, qt_fold_pad, qt_fold_affine, NULL};
+static qt_rule *const folding[] = {qt_remove_pass_through, qt_fold_shape, qt_tie_transposed,
+                                   qt_fold_constant,       qt_fold_if,    NULL};
+static qt_rule *const fusing[] = {qt_fold_gemm_factors, qt_fold_pad, qt_fold_affine, qt_tie_copy,
+                                  NULL};
 
 void qt_count_change(qt_simplifier *state, const char *format, ...) {
     va_list arguments;

@@ -21,6 +21,8 @@ void qt_count_change(qt_simplifier *state, const char *format, ...) QT_PRINTF(2,
 typedef void qt_rule(qt_simplifier *state, qt_node *node);
 
 qt_rule qt_remove_pass_through;
+qt_rule qt_tie_transposed;
+qt_rule qt_tie_copy;
 qt_rule qt_fold_constant;
 qt_rule qt_fold_shape;
 qt_rule qt_fold_if;

@@ -15,6 +15,26 @@ static void warn_if_idle(const qt_plan *plan) {
     }
 }
 
+/* Their weights are inputs of an operator that has no quantized form here. */
+static void warn_of_fused_attention(const qt_plan *plan) {
+    size_t count = 0;
+    double bytes = 0;
+    for (size_t index = 0; index < plan->nodes.count; index++) {
+        const qt_node *node = plan->nodes.items[index];
+        const qt_tensor *weight = qt_value_constant(qt_node_input(node, 1));
+        if (weight && qt_equal(node->op_type, "Attention") &&
+            qt_equal(node->domain, QT_MICROSOFT_DOMAIN) && plan->schemes[node->id].weight.enabled) {
+            count++;
+            bytes += (double)qt_tensor_bytes(weight);
+        }
+    }
+    if (count) {
+        qt_warn("the QKV weights of %zu com.microsoft Attention node%s (%.3g MB) stay in float; "
+                "quantize the model as exported, before ONNX Runtime's transformer optimizer",
+                count, count == 1 ? "" : "s", bytes / 1e6);
+    }
+}
+
 /* The default preset's algorithms come unasked, so their going without is only a warning. */
 static qt_status make_judge(const qt_plan *plan, const qt_stats *stats, qt_judge **judge,
                             qt_error *error) {
@@ -50,5 +70,6 @@ qt_status qt_convert(qt_plan **plan, const qt_stats *stats, qt_sizer *size_of, b
     QT_TRY(qt_fit_to_budget(&fitting, size_of, error));
     *plan = fitting.plan;
     warn_if_idle(*plan);
+    warn_of_fused_attention(*plan);
     return qt_lower((*plan)->arena, *plan, debug, quantized, error);
 }

@@ -63,7 +63,8 @@ static bool holds_finite_values(const qt_value *value) {
 static decision decide_static(const qt_plan *plan, qt_layer *layer) {
     const qt_value *data = qt_node_input(layer->node, layer->data_index);
     if (qt_node_is(layer->node, "Gather")) {
-        return (decision){QT_MODE_FLOAT, "an embedding table is quantized by 'activation: null'"};
+        return (decision){QT_MODE_FLOAT, "an embedding table is quantized by "
+                                         "'op_types: {Embedding: {activation: null}}'"};
     }
     if (qt_layer_is_recurrent(layer)) {
         return (decision){QT_MODE_FLOAT, "a recurrent layer has no static form; "

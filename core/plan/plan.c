@@ -6,6 +6,7 @@
 
 enum {
     PER_AXIS_OPSET = 13,
+    TURNED_OPSET = 14, /* Reshape takes a dimension of 0 as it is */
     FLOAT8_OPSET = 19,
     BLOCKS_OPSET = 21, /* also 4 and 16 bits */
 };
@@ -62,6 +63,7 @@ static int lowest_opset(const qt_plan *plan) {
             opset = BLOCKS_OPSET;
         } else if (layer->weight) {
             opset = QT_MAX(opset, opset_for(layer->weight->grid.dtype));
+            opset = QT_MAX(opset, qt_layer_is_turned(plan, layer) ? TURNED_OPSET : 0);
         }
     }
     return opset;
@@ -123,6 +125,7 @@ qt_status qt_plan_revise(qt_plan *plan, qt_error *error) {
     start_afresh(plan);
     qt_mark_exact_values(plan);
     qt_plan_modes(plan);
+    qt_find_ties(plan);
     QT_TRY(qt_plan_weights(plan, error));
     QT_TRY(qt_plan_activations(plan, error));
     qt_plan_kernels(plan);

@@ -86,7 +86,7 @@ const char *qt_mode_name(qt_mode mode);
 
 /* A node that multiplies by stored weights or looks them up: Conv, ConvTranspose, Gemm, MatMul,
  * LSTM, GRU, RNN, or Gather on an embedding table. */
-typedef struct {
+typedef struct qt_layer {
     qt_node *node;
     size_t data_index; /* which of the node's inputs is computed, and which is the weight */
     size_t weight_index;
@@ -103,6 +103,7 @@ typedef struct {
     const char *reason; /* why the mode or the weight is not what the rule asks; "" if it is */
     qt_weight *weight;  /* NULL in float; shared by layers that use a weight in the same way */
     qt_weight *recurrent_weight; /* an LSTM's second one, or NULL */
+    const struct qt_layer *tied; /* the other of a Gather and a Gemm that share `weight` */
     qt_activation *input;        /* NULL unless static */
     qt_activation *output;       /* NULL if the result stays float; else of `result`, or of the
                                     output of the Relu or Clip that was folded */
@@ -216,6 +217,10 @@ qt_status qt_plan_revise(qt_plan *plan, qt_error *error);
 void qt_plan_share_scales(qt_plan *plan);
 /* Frees the weights' and biases' tensors ahead of the arena. */
 void qt_plan_release_numbers(qt_plan *plan);
+
+/* Whether a weights-only product is stored with a row for each output channel, against its own
+ * layout: ONNX Runtime dequantizes that many times as fast. */
+bool qt_layer_is_turned(const qt_plan *plan, const qt_layer *layer);
 
 /* Whether any scale has to come from data. */
 bool qt_plan_needs_data(const qt_plan *plan);

@@ -136,6 +136,17 @@ static void propose_operator(finder *work, const qt_node *node) {
     }
 }
 
+static bool is_activation(const qt_plan *plan, const qt_value *value) {
+    return may_quantize(plan, value) && !qt_value_constant(value);
+}
+
+static bool is_chosen_product(const qt_plan *plan, const qt_node *node) {
+    return plan->qconfig->activation_products && qt_node_is(node, "MatMul") &&
+           plan->qconfig->target.placement != QT_PLACE_EVERYWHERE && has_static_rule(plan, node) &&
+           is_activation(plan, qt_node_input(node, 0)) &&
+           is_activation(plan, qt_node_input(node, 1));
+}
+
 static void propose_layer(finder *work, const qt_layer *layer) {
     qt_role *role = &work->roles[layer->node->id];
     role->reads = input_bit(layer->data_index);
@@ -167,6 +178,8 @@ static void propose(finder *work) {
         const qt_layer *layer = work->plan->steps[node->id].layer;
         if (layer && layer->mode == QT_MODE_STATIC) {
             propose_layer(work, layer);
+        } else if (!layer && is_chosen_product(work->plan, node)) {
+            work->roles[node->id].reads = input_bit(0) | input_bit(1);
         } else if (!layer && work->target->placement != QT_PLACE_INPUTS &&
                    has_static_rule(work->plan, node) && !is_part_of_another(work, node)) {
             propose_operator(work, node);

@@ -190,8 +190,12 @@ static qt_status check_all_used(matcher *m, qt_nodes nodes, qt_error *error) {
     }
     int warnings = 0;
     for (size_t index = 0; index < m->rules->op_types.list.count; index++) {
-        if (!m->op_rule_used[index] && warnings++ < MOST_WARNINGS) {
-            warn_of_absent_type(m, nodes, m->rules->op_types.list.items[index]);
+        const qt_rule *rule = m->rules->op_types.list.items[index];
+        /* Presets have a rule for tables, whatever the model. */
+        bool is_missed =
+            !m->op_rule_used[index] && !qt_equal(qt_fold(m->arena, rule->key), "embedding");
+        if (is_missed && warnings++ < MOST_WARNINGS) {
+            warn_of_absent_type(m, nodes, rule);
         }
     }
     return QT_OK;

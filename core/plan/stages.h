@@ -10,6 +10,11 @@ void qt_mark_exact_values(qt_plan *plan);
 /* Sets each layer's mode: what its rule asks for, or the nearest that the layer allows. */
 void qt_plan_modes(qt_plan *plan);
 
+/* Sets the layers' `tied`, and the mode of such tables. */
+void qt_find_ties(qt_plan *plan);
+/* That of the layer's rule, or its table's if that is wider. */
+qt_spec qt_weight_spec(qt_plan *plan, qt_layer *layer);
+
 /* Gives each quantized layer its weights, without scales. */
 qt_status qt_plan_weights(qt_plan *plan, qt_error *error);
 

@@ -54,7 +54,7 @@ static void lay_out(qt_plan *plan, qt_layer *layer, qt_weight *weight) {
                plan->qconfig->target.per_tensor_matmul) {
         use_one_scale(plan, layer, weight, "the target takes no more for MatMul");
     }
-    if (layer->mode == QT_MODE_DYNAMIC) {
+    if (layer->mode == QT_MODE_DYNAMIC && !layer->tied) {
         bool is_matrix = weight->value->constant.shape.rank == 2;
         if (weight->spec.granularity != QT_PER_TENSOR && !is_matrix && !weight->spec.symmetric) {
             use_one_scale(plan, layer, weight, "the kernel takes one zero point here");
@@ -188,7 +188,7 @@ static qt_weight *share(qt_plan *plan, qt_weight **by_value, qt_weight *weight) 
 static qt_status plan_weight(qt_plan *plan, qt_layer *layer, qt_error *error) {
     qt_weight *weight = layer->weight = QT_NEW(plan->arena, qt_weight);
     *weight = (qt_weight){
-        .value = layer->stored, .spec = layer->scheme->weight, .encoding.axis = QT_NO_AXIS};
+        .value = layer->stored, .spec = qt_weight_spec(plan, layer), .encoding.axis = QT_NO_AXIS};
     const qt_node *learned = qt_learned_quantizer(qt_node_input(layer->node, layer->weight_index));
     if (learned) {
         QT_TRY(take_learned(plan, layer, learned, weight, error));
@@ -220,11 +220,15 @@ static qt_weight *plan_recurrent_weight(qt_plan *plan, qt_layer *layer) {
     return weight;
 }
 
+static bool follows_head(const qt_layer *layer) {
+    return layer->tied && qt_node_is(layer->node, "Gather");
+}
+
 qt_status qt_plan_weights(qt_plan *plan, qt_error *error) {
     qt_weight **by_value = QT_NEW_ARRAY(plan->arena, qt_weight *, plan->model->values.count);
     for (size_t index = 0; index < plan->layers.count; index++) {
         qt_layer *layer = &plan->layers.items[index];
-        if (layer->mode == QT_MODE_FLOAT) {
+        if (layer->mode == QT_MODE_FLOAT || follows_head(layer)) {
             continue;
         }
         QT_TRY(plan_weight(plan, layer, error));
@@ -232,6 +236,10 @@ qt_status qt_plan_weights(qt_plan *plan, qt_error *error) {
         if (qt_layer_is_recurrent(layer)) {
             layer->recurrent_weight = share(plan, by_value, plan_recurrent_weight(plan, layer));
         }
+    }
+    for (size_t index = 0; index < plan->layers.count; index++) {
+        qt_layer *layer = &plan->layers.items[index];
+        layer->weight = follows_head(layer) ? layer->tied->weight : layer->weight;
     }
     return QT_OK;
 }

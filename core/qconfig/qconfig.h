@@ -25,6 +25,8 @@ typedef struct {
     const char *base; /* the preset that it builds on, or is */
     qt_target target;
     qt_output_format format;
+    bool activation_products;
+    bool integer_nbits;
     const struct qt_rules *rules;
     qt_algorithms algorithms;
     qt_budget tune;
