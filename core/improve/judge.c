@@ -5,8 +5,10 @@
 #include "core/calib/choose.h"
 #include "core/data/padding.h"
 #include "core/interp/program.h"
+#include "core/kernels/functions.h"
 #include "core/lower/lower.h"
 #include "core/measure/classes.h"
+#include "core/tensor/cast.h"
 
 #include <math.h>
 
@@ -121,6 +123,53 @@ static void count_agreement(qt_arena *scratch, const qt_value *output, const qt_
     }
 }
 
+static bool comes_from_softmax(const qt_value *output) {
+    static const char *const carriers[] = {"Identity", "Cast",    "Reshape",
+                                           "Flatten",  "Squeeze", NULL};
+    while (output && output->producer && qt_is_one_of(output->producer->op_type, carriers)) {
+        output = qt_node_input(output->producer, 0);
+    }
+    return output && qt_node_is(output->producer, "Softmax");
+}
+
+static const float *logarithms(qt_arena *scratch, const qt_tensor *probabilities) {
+    int64_t count = qt_tensor_count(probabilities);
+    float *values = qt_arena_buffer(scratch, (size_t)count, sizeof *values);
+    qt_load_floats(probabilities, 0, count, values);
+    qt_log(values, values, count);
+    return values;
+}
+
+/* A confident Softmax has next to no error, and what it has is chance. The scores behind it, which
+ * are its logarithms up to a shift, tell two plans apart on far fewer feeds. */
+static double noise_of_scores(qt_arena *scratch, const qt_tensor *expected,
+                              const qt_tensor *actual) {
+    const float *wanted = logarithms(scratch, expected);
+    const float *given = logarithms(scratch, actual);
+    double sums[2] = {0, 0};
+    double squares[2] = {0, 0};
+    double count = 0;
+    for (int64_t index = 0; index < qt_tensor_count(expected); index++) {
+        double parts[2] = {wanted[index], wanted[index] - given[index]};
+        for (int part = 0; isfinite(parts[1]) && part < 2; part++) {
+            sums[part] += parts[part];
+            squares[part] += parts[part] * parts[part];
+        }
+        count += isfinite(parts[1]) != 0;
+    }
+    return (count * squares[1] - sums[1] * sums[1]) / (count * squares[0] - sums[0] * sums[0]);
+}
+
+static void compare_output(qt_arena *scratch, const qt_value *output, const qt_tensor *expected,
+                           const qt_tensor *actual, qt_outcome *outcome) {
+    qt_difference_add(&outcome->difference, expected, actual);
+    count_agreement(scratch, output, expected, actual, outcome);
+    bool is_sound = outcome->difference.floats && !outcome->difference.broken;
+    double behind =
+        is_sound && comes_from_softmax(output) ? noise_of_scores(scratch, expected, actual) : NAN;
+    outcome->noise = isfinite(behind) ? behind : qt_noise_ratio(&outcome->difference);
+}
+
 static qt_status run_quantized(void *context, size_t feed, qt_error *error) {
     const hearing *work = context;
     const qt_judge *judge = work->judge;
@@ -133,10 +182,8 @@ static qt_status run_quantized(void *context, size_t feed, qt_error *error) {
         const qt_tensor *expected =
             qt_real_part(&scratch, &padding, &judge->expected[feed * judge->output_count + index]);
         const qt_tensor *actual = qt_real_part(&scratch, &padding, &outputs[index]);
-        qt_outcome *outcome = &work->outcomes[feed * judge->output_count + index];
-        qt_difference_add(&outcome->difference, expected, actual);
-        count_agreement(&scratch, judge->model->graph->outputs.items[index], expected, actual,
-                        outcome);
+        compare_output(&scratch, judge->model->graph->outputs.items[index], expected, actual,
+                       &work->outcomes[feed * judge->output_count + index]);
     }
     qt_arena_free(&scratch);
     return status;
@@ -194,8 +241,8 @@ static double mean_gain(const qt_score *after, const qt_score *before, size_t fi
         double noise[2] = {0, 0};
         for (size_t output = 0; output < judge->output_count; output++) {
             size_t index = feed * judge->output_count + output;
-            noise[0] += fmax(qt_noise_ratio(&after->outcomes[index].difference), 0);
-            noise[1] += fmax(qt_noise_ratio(&before->outcomes[index].difference), 0);
+            noise[0] += fmax(after->outcomes[index].noise, 0);
+            noise[1] += fmax(before->outcomes[index].noise, 0);
         }
         gain += qt_decibels(noise[0]) - qt_decibels(noise[1]);
     }

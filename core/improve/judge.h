@@ -32,6 +32,7 @@ typedef struct {
     qt_difference difference;
     uint64_t decisions; /* rows of class scores */
     uint64_t agreed;
+    double noise; /* of one feed: the ratio to its signal by which changes are weighed */
 } qt_outcome;
 
 typedef struct {
