@@ -7,7 +7,7 @@ PYTHON ?= python3
 PYTEST_FLAGS ?= -q -n auto
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 
-.PHONY: test test-optional unit sanitize lint
+.PHONY: test test-neon test-simde test-optional unit sanitize lint
 
 $(VENV)/ready: tests/requirements.txt
 	$(PYTHON) -m venv $(VENV)
@@ -37,6 +37,33 @@ $(BUILD)/optional-venv/ready: tests/optional/requirements.txt
 
 test-optional: $(BUILD)/qtool $(BUILD)/optional-venv/ready
 	QTOOL=$(BUILD)/qtool $(BUILD)/optional-venv/bin/python -m pytest -q -rs tests/optional
+
+# Kernel sets that this CPU may lack, against the portable set: only the kernels are built.
+ARM_CC ?= aarch64-linux-gnu-gcc
+SET_SOURCES := tests/sets/compare.c core/base/error.c core/kernels/select.c \
+	$(wildcard core/kernels/*/*.c)
+SET_HEADERS := $(wildcard core/kernels/*.h core/kernels/*/*.h tests/sets/simde/*.h)
+SET_FLAGS := -D_GNU_SOURCE -I. $(QT_CFLAGS) -Werror
+
+$(BUILD)/sets/neon: $(SET_SOURCES) $(SET_HEADERS)
+	@mkdir -p $(@D)
+	$(ARM_CC) $(SET_FLAGS) -O2 -ftree-vectorize -static $(SET_SOURCES) -lm -o $@
+
+# Optimizing the emulated instructions into every tile would take minutes.
+$(BUILD)/sets/%.o: core/kernels/x86/%.c $(SET_HEADERS)
+	@mkdir -p $(@D)
+	$(CC) $(SET_FLAGS) -O0 -Wno-psabi -isystem tests/sets/simde -include immintrin.h -c $< -o $@
+
+$(BUILD)/sets/simde: $(patsubst %.c,$(BUILD)/%.o,$(filter-out %/avx512.c %/avx512vnni.c,$(SET_SOURCES))) \
+		$(BUILD)/sets/avx512.o $(BUILD)/sets/avx512vnni.o
+	$(CC) $(CFLAGS) $(LDFLAGS) $^ -lm -pthread -o $@
+-include $(BUILD)/tests/sets/compare.d
+
+test-neon: $(BUILD)/sets/neon
+	qemu-aarch64 $< neon
+
+test-simde: $(BUILD)/sets/simde
+	$< avx512 avx512vnni
 
 sanitize:
 	$(MAKE) BUILD=$(BUILD)/sanitize CFLAGS="-O1 -g1 $(SANITIZERS)" test

@@ -12,23 +12,23 @@ INLINE words repeated(uint32_t quad) {
 INLINE void quad_tile(const qt_quad_block *block, int64_t first, int64_t column, int rows,
                       int vectors) {
     const uint32_t *left[DOT_ROWS];
-    const uint32_t *right[TILE_VECTORS];
     words sums[DOT_ROWS][TILE_VECTORS];
-    UNROLLED for (int part = 0; part < vectors; part++) {
-        uint64_t at = (uint64_t)column + part * LANES;
-        right[part] = block->right + at / QT_PANEL * QT_PANEL * block->steps + at % QT_PANEL;
-        UNROLLED for (int row = 0; row < rows; row++) {
-            left[row] = block->left + block->row_offsets[first + row];
-            sums[row][part] = (words)load(block->start + at);
+    UNROLLED for (int row = 0; row < rows; row++) {
+        left[row] = block->left + block->row_offsets[first + row];
+        UNROLLED for (int part = 0; part < vectors; part++) {
+            sums[row][part] = (words)load(block->start + column + part * LANES);
         }
     }
 
+    /* A tile starts where a panel does, or lies inside one. */
+    int64_t panel = block->steps * QT_PANEL;
+    const uint32_t *right = block->right + column / QT_PANEL * panel + column % QT_PANEL;
     const int64_t *step = block->step_offsets;
-    const int64_t *end = step + block->steps;
-    for (int64_t along = 0; step < end; step++, along += QT_PANEL) {
+    for (const int64_t *end = step + block->steps; step < end; step++, right += QT_PANEL) {
         words factors[TILE_VECTORS];
         UNROLLED for (int part = 0; part < vectors; part++) {
-            factors[part] = (words)load(right[part] + along);
+            factors[part] =
+                (words)load(right + part * LANES / QT_PANEL * panel + part * LANES % QT_PANEL);
         }
         UNROLLED for (int row = 0; row < rows; row++) {
             words quad = repeated(left[row][*step]);
