@@ -1,6 +1,7 @@
 #include "core/base/threads.h"
 
 #include "core/base/checked.h"
+#include "core/base/clock.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -11,13 +12,16 @@ enum {
     STACK_BYTES = 8 << 20
 };
 
+/* Waking a thread takes as long as a small layer does, so one stays awake this long first. */
+#define PATIENCE_SECONDS 100e-6
+
 typedef struct {
     qt_task *task;
     void *context;
     size_t count;
     atomic_size_t next;
-    int joined;  /* helpers that have taken part, which numbers them */
-    int working; /* those of them that have not finished */
+    int joined;         /* helpers that have taken part, which numbers them */
+    atomic_int working; /* those of them that have not finished */
 } job;
 
 static struct {
@@ -25,7 +29,7 @@ static struct {
     pthread_cond_t job_posted;
     pthread_cond_t helper_finished;
     job *current;
-    unsigned long jobs_posted;
+    atomic_ulong jobs_posted;
     int count;
     int helpers;
 } pool = {.lock = PTHREAD_MUTEX_INITIALIZER,
@@ -67,6 +71,11 @@ static void work_on(job *work, int worker) {
     inside_job = false;
 }
 
+static bool stays_awake(double since) {
+    sched_yield();
+    return qt_seconds() - since < PATIENCE_SECONDS;
+}
+
 static void *help(void *unused) {
     (void)unused;
     unsigned long seen = 0;
@@ -87,6 +96,10 @@ static void *help(void *unused) {
         pthread_mutex_lock(&pool.lock);
         work->working--;
         pthread_cond_signal(&pool.helper_finished);
+        pthread_mutex_unlock(&pool.lock);
+        for (double since = qt_seconds(); seen == pool.jobs_posted && stays_awake(since);) {
+        }
+        pthread_mutex_lock(&pool.lock);
     }
     return NULL;
 }
@@ -120,6 +133,8 @@ void qt_parallel_for(size_t count, qt_task *task, void *context) {
     pthread_mutex_unlock(&pool.lock);
 
     work_on(&work, 0);
+    for (double since = qt_seconds(); work.working && stays_awake(since);) {
+    }
 
     pthread_mutex_lock(&pool.lock);
     pool.current = NULL;
