@@ -11,6 +11,8 @@ enum {
 
 static const float STRENGTHS[] = {0.15F, 0.3F, 0.45F, 0.6F, 0.75F, 0.9F};
 static const float HALFWAY = 0.5F;
+/* Values are also clipped, and later algorithms take away some of the weights' error. */
+static const double WEIGHT_NOISE_SHARE = 0.5;
 
 typedef struct {
     qt_channels *channels;
@@ -185,7 +187,8 @@ static double noise(void *context, bool is_scaled) {
         total += rounding_noise(self->work, &self->set->roundings.items[index], is_scaled);
     }
     for (size_t index = 0; index < self->layers.count; index++) {
-        total += weight_noise(&scratch, self->work, &self->layers.items[index]);
+        total +=
+            WEIGHT_NOISE_SHARE * weight_noise(&scratch, self->work, &self->layers.items[index]);
     }
     qt_arena_free(&scratch);
     return total;

@@ -9,10 +9,16 @@
 
 /* The share of the error that may remain: a Mul costs time in every run. */
 static const double WORTH_SCALING = 0.95;
-static const double WORTH_A_MUL = 0.75;
+static const double WORTH_A_MUL = 0.85;
 /* A channel that was nearly dead in calibration may wake up later, so none counts as narrower than
  * this share of the median. */
 static const float LEAST_OF_MEDIAN = 0.25F;
+/* What a channel may reach, against what it has. With more than 8 bits, rounding costs next to
+ * nothing and clipping as much as ever. */
+static const float HEADROOM = 1.5F;
+static const float WIDE_HEADROOM = 16;
+/* A channel fires rarely if all the feeds took it so many times as far as a few did. */
+static const float RESTLESS_GROWTH = 4;
 /* Between a set's scales. Half precision has little room above and below. */
 static const float WIDEST_RATIO = 1024;
 static const float WIDEST_HALF_RATIO = 32;
@@ -31,9 +37,38 @@ static int64_t count_of(qt_labels labels) {
     return qt_shape_product(&labels.shape, 0, labels.shape.rank);
 }
 
+static float surprise(float few, float all) {
+    return few * RESTLESS_GROWTH < all ? all : 0;
+}
+
+/* One range for all channels leaves the narrow ones room for data that calibration has not seen,
+ * and evening them out spends it. Where channels fire rarely, so that the survey's few feeds missed
+ * some altogether, any other may fire as high. */
+static const qt_range *expected_ranges(qt_arena *arena, const qt_rounding *rounding,
+                                       const qt_range *surveyed) {
+    qt_range whole = {0, 0};
+    qt_range sudden = {0, 0};
+    for (int64_t channel = 0; channel < rounding->count; channel++) {
+        qt_range all = qt_range_with_zero(rounding->ranges[channel]);
+        qt_range few = surveyed ? qt_range_with_zero(surveyed[channel]) : all;
+        whole = qt_range_join(whole, all);
+        sudden = qt_range_join(
+            sudden, (qt_range){-surprise(-few.min, -all.min), surprise(few.max, all.max)});
+    }
+    float room = qt_traits(rounding->grid.dtype)->bits > 8 ? WIDE_HEADROOM : HEADROOM;
+    qt_range *expected = QT_NEW_ARRAY(arena, qt_range, (size_t)rounding->count);
+    for (int64_t channel = 0; channel < rounding->count; channel++) {
+        qt_range range = rounding->ranges[channel];
+        range = qt_range_join((qt_range){range.min * room, range.max * room}, sudden);
+        expected[channel] = qt_range_clamp(range, whole);
+    }
+    return expected;
+}
+
 static void add_rounding(finder *work, const qt_value *value, qt_labels labels,
                          qt_rounding rounding) {
-    const qt_shape *shape = &work->channels->survey.shapes[value->id];
+    const qt_survey *survey = &work->channels->survey;
+    const qt_shape *shape = &survey->shapes[value->id];
     int axis = 0;
     rounding.ranges = qt_stats_channels(work->stats, value->name, shape, &axis);
     if (!rounding.ranges || qt_is_float(rounding.grid.dtype) ||
@@ -42,6 +77,7 @@ static void add_rounding(finder *work, const qt_value *value, qt_labels labels,
         return;
     }
     rounding.count = shape->dims[axis];
+    rounding.ranges = expected_ranges(work->arena, &rounding, survey->ranges[value->id]);
     rounding.ids = qt_labels_spread(work->arena, labels, qt_shape_on_axes(shape, 1U << axis)).ids;
     QT_PUSH(work->arena, work->roundings, rounding);
 }

@@ -1,12 +1,14 @@
 #include "core/improve/survey.h"
 
 #include "core/calib/ranges.h"
+#include "core/calib/rescaled.h"
 #include "core/data/padding.h"
 #include "core/interp/program.h"
 #include "core/tensor/cast.h"
 
 enum {
-    FEEDS_FOR_ENERGIES = 2,
+    FEEDS_FOR_ENERGIES = 4,
+    ONE_FEED_IN = 4, /* at most, so that the others can show what these have missed */
     FEEDS_FOR_ROWS = 8,
     LANES = 8,
     LARGEST_SETTING = 1 << 16,
@@ -16,6 +18,7 @@ typedef struct {
     qt_arena *arena;
     const qt_plan *plan;
     qt_survey *survey;
+    const qt_stats *stats;
     qt_profile **result_of; /* by value id */
     int64_t rows_per_feed;
     size_t feed_count;
@@ -97,8 +100,30 @@ static qt_status add_to_profile(const surveyor *work, qt_profile *profile, const
     return QT_OK;
 }
 
+static qt_status add_ranges(const surveyor *work, const qt_value *value, const qt_tensor *tensor,
+                            qt_error *error) {
+    int axis = 0;
+    if (work->rows_per_feed || !qt_is_quantizable(tensor->dtype) ||
+        !qt_stats_channels(work->stats, value->name, &tensor->shape, &axis)) {
+        return QT_OK;
+    }
+    qt_tensor floats = {0};
+    QT_TRY(qt_tensor_cast(tensor, QT_FLOAT32, &floats, error));
+    size_t count = (size_t)tensor->shape.dims[axis];
+    qt_range *found = QT_NEW_ARRAY(work->arena, qt_range, count);
+    qt_channel_ranges(floats.data, qt_channel_layout_of(&tensor->shape, axis), -INFINITY, found);
+    qt_tensor_release(&floats);
+    const qt_range *earlier = work->survey->ranges[value->id];
+    for (size_t channel = 0; earlier && channel < count; channel++) {
+        found[channel] = qt_range_join(found[channel], earlier[channel]);
+    }
+    work->survey->ranges[value->id] = found;
+    return QT_OK;
+}
+
 static qt_status add_to_profiles(const surveyor *work, const qt_value *value,
                                  const qt_tensor *tensor, qt_error *error) {
+    QT_TRY(add_ranges(work, value, tensor, error));
     for (size_t index = 0; index < value->uses.count; index++) {
         qt_use use = value->uses.items[index];
         const qt_layer *layer = use.node ? work->plan->steps[use.node->id].layer : NULL;
@@ -155,13 +180,17 @@ qt_status qt_survey_model(qt_arena *arena, const qt_fitting *fitting, int64_t ro
                           qt_survey *survey, qt_error *error) {
     const qt_plan *plan = fitting->plan;
     size_t value_count = plan->model->values.count;
-    *survey =
-        (qt_survey){QT_NEW_ARRAY(arena, qt_shape, value_count),
-                    QT_NEW_ARRAY(arena, bool, value_count), qt_arena_tensors(arena, value_count),
-                    QT_NEW_ARRAY(arena, qt_profile, plan->model->node_count),
-                    QT_NEW_ARRAY(arena, qt_profile, plan->model->node_count)};
-    surveyor work = {arena, plan, survey, QT_NEW_ARRAY(arena, qt_profile *, value_count)};
-    size_t wanted = rows ? FEEDS_FOR_ROWS : FEEDS_FOR_ENERGIES;
+    *survey = (qt_survey){QT_NEW_ARRAY(arena, qt_shape, value_count),
+                          QT_NEW_ARRAY(arena, bool, value_count),
+                          qt_arena_tensors(arena, value_count),
+                          QT_NEW_ARRAY(arena, qt_range *, value_count),
+                          QT_NEW_ARRAY(arena, qt_profile, plan->model->node_count),
+                          QT_NEW_ARRAY(arena, qt_profile, plan->model->node_count)};
+    surveyor work = {arena, plan, survey, fitting->stats,
+                     QT_NEW_ARRAY(arena, qt_profile *, value_count)};
+    size_t share =
+        QT_CLAMP(qt_stats_feed_count(fitting->stats) / ONE_FEED_IN, 1, FEEDS_FOR_ENERGIES);
+    size_t wanted = rows ? FEEDS_FOR_ROWS : share;
     work.feed_count = QT_MIN(fitting->judge->sample.fitting_count, wanted);
     work.rows_per_feed = rows / (int64_t)work.feed_count;
     for (size_t index = 0; index < plan->layers.count; index++) {

@@ -19,6 +19,7 @@ typedef struct {
     qt_shape *shapes; /* in the first feed */
     bool *is_shaped;
     qt_tensor *settings; /* arithmetic on shapes, in the first feed */
+    qt_range **ranges;   /* of the channels that the statistics have too; else NULL */
     qt_profile *inputs;  /* these two are by the id of a layer's node */
     qt_profile *results;
 } qt_survey;
