@@ -3,6 +3,7 @@
 #include "core/base/checked.h"
 #include "core/base/log.h"
 #include "core/base/threads.h"
+#include "core/calib/choose.h"
 #include "core/calib/observer.h"
 #include "core/improve/simulate.h"
 #include "core/interp/program.h"
@@ -23,6 +24,9 @@ enum {
 /* In multiply-adds: what more feeds may take, and what all probes may. */
 static const double EASY_WORK = 1e11;
 static const double MOST_WORK = 6e11;
+
+/* Roughly, of the error of the nearest codes. */
+static const float LEFT_BY_CHOSEN_CODES = 0.5F;
 
 typedef struct {
     size_t first;
@@ -100,11 +104,39 @@ static qt_status run_feed(void *context, size_t index, qt_error *error) {
     return status;
 }
 
-static qt_status decode(qt_arena *scratch, const qt_weight *weight, qt_tensor *values,
-                        qt_error *error) {
-    qt_tensor *floats = qt_arena_tensors(scratch, 1);
-    QT_TRY(qt_decoded_weight(weight, floats, error));
-    return qt_tensor_cast(floats, weight->value->constant.dtype, values, error);
+/* The plan's own codes may make up for errors in other layers, and would count as noise without
+ * them. So the nearest codes stand in, with their errors scaled to `part`. */
+static qt_status round_weight(qt_arena *scratch, const qt_weight *weight, float part,
+                              qt_tensor *values, qt_error *error) {
+    qt_tensor *floats = qt_arena_tensors(scratch, 4);
+    qt_weight nearest = *weight;
+    nearest.codes = (qt_tensor){0};
+    QT_TRY(qt_round_weight(&nearest, error));
+    floats[0] = nearest.codes;
+    QT_TRY(qt_decoded_weight(&nearest, &floats[1], error));
+    QT_TRY(qt_tensor_cast(&weight->value->constant, QT_FLOAT32, &floats[2], error));
+    floats[3] = qt_tensor_aligned(&floats[2]);
+    float *rounded = floats[1].data;
+    const float *exact = floats[3].data;
+    for (int64_t index = 0; index < qt_tensor_count(&floats[1]); index++) {
+        rounded[index] = exact[index] + part * (rounded[index] - exact[index]);
+    }
+    return qt_tensor_cast(&floats[1], weight->value->constant.dtype, values, error);
+}
+
+static qt_status stand_in_for(const qt_plan *plan, const qt_weight *weight, qt_tensor *values,
+                              qt_error *error) {
+    float part = 1;
+    for (size_t index = 0; index < plan->effects.count; index++) {
+        const qt_effect *effect = &plan->effects.items[index];
+        bool chooses_codes = qt_equal(effect->algorithm, qt_algorithm_name(QT_GPTQ)) ||
+                             qt_equal(effect->algorithm, qt_algorithm_name(QT_FINETUNE));
+        part = chooses_codes && effect->is_kept ? LEFT_BY_CHOSEN_CODES : part;
+    }
+    qt_arena scratch = {0};
+    qt_status status = round_weight(&scratch, weight, part, values, error);
+    qt_arena_free(&scratch);
+    return status;
 }
 
 static qt_status run_experiment(qt_arena *scratch, experiment *work, qt_source *const *sources,
@@ -119,7 +151,8 @@ static qt_status run_experiment(qt_arena *scratch, experiment *work, qt_source *
         const qt_source *source = sources[index];
         if (source->weight) {
             QT_PUSH(scratch, given, source->places.items[0]);
-            QT_TRY(decode(scratch, source->weight, &weights[work->weight_count++], error));
+            QT_TRY(stand_in_for(probe->fitting->plan, source->weight,
+                                &weights[work->weight_count++], error));
         }
         for (size_t place = 0; !source->weight && place < source->places.count; place++) {
             work->rounded[source->places.items[place]->id] = source;

@@ -11,6 +11,15 @@
 /* Short of the budget, taking the whole model off the integer path has to gain this much. */
 static const double DB_PER_COST = 10;
 
+/* Layers that were picked to just meet the budget on these feeds tend to miss it on others. */
+static const double MOST_MARGIN_DB = 6;
+static const double COST_PER_MARGIN_DB = 0.04;
+
+double qt_price_with_margin(double cost, double excess) {
+    return cost > 0 ? cost - COST_PER_MARGIN_DB * fmin(-10 * log10(excess), MOST_MARGIN_DB)
+                    : -INFINITY;
+}
+
 qt_choice qt_search_copy(const qt_search *search, const qt_choice *choice) {
     return (qt_choice){
         qt_arena_copy(search->arena, choice->rungs, search->ladder->count, sizeof(qt_rung)),
@@ -81,8 +90,9 @@ static bool is_better(const qt_search *search, const qt_trial *trial, const qt_t
         return trial->excess <= 1;
     }
     if (trial->excess <= 1) {
-        return trial->cost != other->cost ? trial->cost < other->cost
-                                          : trial->excess < other->excess;
+        double prices[] = {qt_price_with_margin(trial->cost, trial->excess),
+                           qt_price_with_margin(other->cost, other->excess)};
+        return prices[0] != prices[1] ? prices[0] < prices[1] : trial->excess < other->excess;
     }
     return 10 * log10(other->excess / trial->excess) > DB_PER_COST * (trial->cost - other->cost);
 }
@@ -95,8 +105,9 @@ static qt_status enter(qt_search *search, qt_trial *trial, bool is_new, qt_error
     if (!search->best || is_better(search, trial, search->best)) {
         search->best = trial;
     }
-    qt_log_detail("trial %zu: %.1f dB with %.0f%% of the weights integer%s", search->trials.count,
-                  trial->figures.sqnr_db, 100 * trial->integer_share, is_new ? "" : " (recalled)");
+    qt_log_detail("trial %zu: %.1f dB with %.0f%% of the weights integer, at a cost of %.3f%s",
+                  search->trials.count, trial->figures.sqnr_db, 100 * trial->integer_share,
+                  trial->cost, is_new ? "" : " (recalled)");
     const qt_memory *memory = &search->memory;
     return is_new && memory->record ? memory->record(memory->context, search, trial, error) : QT_OK;
 }

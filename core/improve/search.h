@@ -59,6 +59,10 @@ qt_status qt_search_begin(qt_search *search, qt_error *error);
 /* Finds the sources of noise and the layers' costs, unless that has been done. */
 qt_status qt_search_probe(qt_search *search, qt_error *error);
 
+/* What trials that meet the budget are ranked by: their cost, less a little for each dB to spare.
+ */
+double qt_price_with_margin(double cost, double excess);
+
 /* A copy for the caller to change. */
 qt_choice qt_search_copy(const qt_search *search, const qt_choice *choice);
 bool qt_search_is_same(const qt_search *search, const qt_choice *a, const qt_choice *b);

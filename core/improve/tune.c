@@ -11,6 +11,7 @@ enum {
     QUICK_TRIALS = 8,
     SLOW_TRIALS = 4, /* where each takes minutes */
     MOST_GUESSES = 24,
+    MOST_NEAR_MISSES = 2,
 };
 
 /* A saving that is not worth another trial. */
@@ -20,15 +21,16 @@ static const double SMALL_COST = 0.01;
 typedef struct {
     double met; /* 0 until a trial has met it */
     double met_excess;
-    double met_cost;
+    double limit; /* where the last trial that met it says that it lies */
     double missed;
     double missed_excess;
-    double margin;
+    double haste;    /* grows with each miss, so that a poor prediction is soon made up for */
+    int near_misses; /* since the budget was first met */
 } bracket;
 
 static double next_aim(const bracket *known) {
     if (!known->met) {
-        return known->missed / (known->missed_excess * known->margin);
+        return known->missed / (known->missed_excess * known->haste);
     }
     double part = (1 - known->met_excess) / (known->missed_excess - known->met_excess);
     return known->met + (known->missed - known->met) * QT_CLAMP(part, 0.2, 0.8);
@@ -38,12 +40,20 @@ static void narrow(bracket *known, const qt_trial *trial, double aimed, double p
     if (trial->excess <= 1) {
         known->met = QT_MAX(aimed, predicted);
         known->met_excess = trial->excess;
-        known->met_cost = trial->cost;
+        known->limit = predicted / trial->excess;
     } else {
         known->missed = known->met ? QT_MAX(predicted, known->met) : QT_MIN(aimed, predicted);
         known->missed_excess = trial->excess;
-        known->margin *= 1.25;
+        known->haste *= 1.25;
+        known->near_misses += known->met > 0;
     }
+}
+
+static bool could_win(const qt_search *search, const bracket *known, const qt_choice *choice,
+                      double predicted) {
+    double excess = fmin(predicted / known->limit, 1);
+    return qt_price_with_margin(qt_search_cost(search, choice), excess) <
+           qt_price_with_margin(search->best->cost, search->best->excess) - SMALL_COST;
 }
 
 static double room_in_bytes(const qt_search *search) {
@@ -64,6 +74,28 @@ static qt_status settle_for_less(qt_search *search, qt_aim aim, uint32_t skipped
     return QT_OK;
 }
 
+/* Tries for more than the budget where that looks cheap. `limit` is the predicted noise at it. */
+static qt_status buy_margin(qt_search *search, qt_aim aim, uint32_t skipped, double limit,
+                            qt_error *error) {
+    static const double excesses[] = {0.25, 0.35, 0.5, 0.7};
+    double lowest = qt_price_with_margin(search->best->cost, search->best->excess) - SMALL_COST;
+    qt_choice best = {0};
+    QT_TRY(qt_probe_refine(search->probe, limit / 2, error));
+    for (size_t index = 0; index < QT_LENGTH(excesses); index++) {
+        qt_choice choice = {QT_NEW_ARRAY(search->arena, qt_rung, search->ladder->count), skipped};
+        aim.noise = limit * excesses[index];
+        qt_propose(&aim, choice.rungs);
+        double noise = qt_predict_noise(&search->sources, search->base.plan, choice.rungs);
+        double price = qt_price_with_margin(qt_search_cost(search, &choice), noise / limit);
+        best = price < lowest ? choice : best;
+        lowest = QT_MIN(lowest, price);
+    }
+    if (!best.rungs || qt_search_is_spent(search)) {
+        return QT_OK;
+    }
+    return qt_search_try(search, best, &(const qt_trial *){NULL}, error);
+}
+
 qt_status qt_tune_by_prediction(qt_search *search, uint32_t skipped, const double *prices,
                                 qt_error *error) {
     QT_TRY(qt_search_probe(search, error));
@@ -73,15 +105,17 @@ qt_status qt_tune_by_prediction(qt_search *search, uint32_t skipped, const doubl
     qt_aim aim = {search->ladder, &search->sources, 0, room_in_bytes(search), prices};
     bracket known = {.missed = qt_predict_noise(&search->sources, plan, first->choice.rungs),
                      .missed_excess = wants_all ? 100 : first->excess,
-                     .margin = 1.05};
-    for (int guess = 0; guess < MOST_GUESSES && !qt_search_is_spent(search); guess++) {
+                     .haste = 1.05};
+    for (int guess = 0; guess < MOST_GUESSES && known.near_misses < MOST_NEAR_MISSES &&
+                        !qt_search_is_spent(search);
+         guess++) {
         aim.noise = next_aim(&known);
         QT_TRY(qt_probe_refine(search->probe, aim.noise, error));
         aim.noise = wants_all ? 0 : aim.noise;
         qt_choice choice = {QT_NEW_ARRAY(search->arena, qt_rung, search->ladder->count), skipped};
         qt_propose(&aim, choice.rungs);
         double predicted = qt_predict_noise(&search->sources, plan, choice.rungs);
-        if (known.met && qt_search_cost(search, &choice) > known.met_cost - SMALL_COST) {
+        if (known.met && !could_win(search, &known, &choice, predicted)) {
             known.met = aim.noise;
             continue;
         }
@@ -95,7 +129,11 @@ qt_status qt_tune_by_prediction(qt_search *search, uint32_t skipped, const doubl
         } else if (predicted > aim.noise && trial->excess > 1) {
             return settle_for_less(search, aim, skipped, predicted, error);
         } else {
+            bool is_first_to_meet = !known.met && trial->excess <= 1;
             narrow(&known, trial, aim.noise, predicted);
+            if (is_first_to_meet && known.limit > 0) {
+                QT_TRY(buy_margin(search, aim, skipped, known.limit, error));
+            }
         }
     }
     return QT_OK;
