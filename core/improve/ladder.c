@@ -8,8 +8,8 @@ enum {
     MOST_PATTERNS = 128 /* half of what a qconfig may hold */
 };
 
-/* Of any change at all, so that fewer are better. */
-static const double CHANGE_COST = 0.001;
+/* Of changing every layer at all, or a hundred if there are fewer, so that fewer changes win. */
+static const double CHANGE_COST = 0.1;
 
 static const struct {
     const char *name;
@@ -191,7 +191,8 @@ double qt_ladder_cost(const qt_ladder *ladder, size_t layer, qt_rung rung) {
         (climber->weights / weights + climber->multiply_adds / QT_MAX(ladder->multiply_adds, 1)) /
         2;
     bool is_integer = ladder->plan->layers.items[layer].mode != QT_MODE_WEIGHT_ONLY;
-    return CHANGE_COST + (is_integer ? share * RUNGS[rung].slowness : 0) +
+    return CHANGE_COST / (double)QT_MAX(ladder->count, 100) +
+           (is_integer ? share * RUNGS[rung].slowness : 0) +
            qt_ladder_bytes(ladder, layer, rung) / (6 * weights);
 }
 
