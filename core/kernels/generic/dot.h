@@ -8,9 +8,18 @@ INLINE words repeated(uint32_t quad) {
     return (words){0} + quad;
 }
 
-/* `rows` and `vectors` are constants. */
-INLINE void quad_tile(const qt_quad_block *block, int64_t first, int64_t column, int rows,
-                      int vectors) {
+typedef struct {
+    const qt_quad_block *block;
+    int64_t row;
+    int64_t column;
+} quad_place;
+
+/* `rows` and `vectors` are constants. The place is read again after the loop, which has no
+ * registers to spare. */
+INLINE void quad_tile(const volatile quad_place *place, int rows, int vectors) {
+    const qt_quad_block *block = place->block;
+    int64_t first = place->row;
+    int64_t column = place->column;
     const uint32_t *left[DOT_ROWS];
     words sums[DOT_ROWS][TILE_VECTORS];
     UNROLLED for (int row = 0; row < rows; row++) {
@@ -38,8 +47,8 @@ INLINE void quad_tile(const qt_quad_block *block, int64_t first, int64_t column,
         }
     }
 
-    int64_t stride = block->sums_stride;
-    uint32_t *result = block->sums + first * stride + column;
+    int64_t stride = place->block->sums_stride;
+    uint32_t *result = place->block->sums + place->row * stride + place->column;
     UNROLLED for (int row = 0; row < rows; row++) {
         UNROLLED for (int part = 0; part < vectors; part++) {
             store(result + row * stride + part * LANES, (vector)sums[row][part]);
@@ -47,12 +56,12 @@ INLINE void quad_tile(const qt_quad_block *block, int64_t first, int64_t column,
     }
 }
 
-KERNEL __attribute__((noinline)) void any_quad_tile(const qt_quad_block *block, int64_t first,
-                                                    int64_t column, int64_t rows, int64_t vectors) {
+KERNEL __attribute__((noinline)) void any_quad_tile(const quad_place *place, int64_t rows,
+                                                    int64_t vectors) {
     UNROLLED for (int width = 1; width <= TILE_VECTORS; width++) {
         UNROLLED for (int height = 1; height <= DOT_ROWS; height++) {
             if (width == vectors && height == rows) {
-                quad_tile(block, first, column, height, width);
+                quad_tile(place, height, width);
             }
         }
     }
@@ -64,7 +73,7 @@ KERNEL void multiply_quads(const qt_quad_block *block) {
         for (int64_t row = 0, rows = 0; row < block->rows; row += rows) {
             int64_t left = block->rows - row; /* the last two tiles share them, as with floats */
             rows = left <= DOT_ROWS ? left : QT_MIN((left + 1) / 2, DOT_ROWS);
-            any_quad_tile(block, row, column, rows, vectors);
+            any_quad_tile(&(quad_place){block, row, column}, rows, vectors);
         }
     }
 }
