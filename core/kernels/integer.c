@@ -30,8 +30,8 @@ static void pack_step(const qt_code_columns *source, int64_t depth, int64_t code
     }
     for (int64_t index = 0; index < count; index++, bytes += source->column_stride) {
         uint32_t quad = flip;
-        for (int code = 0; code < codes; code++) {
-            quad ^= (uint32_t)bytes[code * stride] << 8 * code;
+        _Pragma("GCC unroll 4") for (int code = 0; code < QT_QUAD; code++) {
+            quad ^= code < codes ? (uint32_t)bytes[code * stride] << 8 * code : 0;
         }
         quads[index] = quad;
     }
