@@ -38,8 +38,8 @@ bench-presets: $(BUILD)/qtool $(VENV)/ready $(call bench_models,resnet18)
 	$(VENV)/bin/python bench/presets.py $(BENCH_CASES) --qtool $(BUILD)/qtool \
 		--resnet18 $(BENCH_CACHE)/resnet18 $(BENCH_FLAGS)
 
-bench-large: $(BUILD)/qtool $(VENV)/ready
-	$(VENV)/bin/python bench/large.py --qtool $(BUILD)/qtool
+bench-large: $(BUILD)/qtool $(VENV)/ready | $(BENCH_ENV)/ready
+	$(VENV)/bin/python bench/large.py --qtool $(BUILD)/qtool --torch $(BENCH_ENV)
 
 bench-convolutions: $(BUILD)/qtool $(VENV)/ready | $(BENCH_ENV)/ready
 	$(VENV)/bin/python bench/convolutions.py --qtool $(BUILD)/qtool \

@@ -102,6 +102,17 @@ def test_padding_sets_no_range_and_counts_for_no_error(qtool):
     assert (qtool.folder / "q.onnx").read_bytes() == result.path.read_bytes()
 
 
+def test_algorithms_ignore_what_padding_holds(qtool):
+    (feed,) = sentences(1, batch=12)
+    other = feed | {"input_ids": np.where(feed["attention_mask"], feed["input_ids"], 9)}
+    qconfig = """{extends: minmax, calibration: {batch_size: 12},
+        algorithms: [{name: gptq, always: true}, {name: bias_correction, always: true}]}"""
+    first, second = (Quantized(qtool, encoder()[0], [f], qconfig) for f in (feed, other))
+    assert first.report["algorithms"]
+    assert first.model == second.model
+    assert first.layers == second.layers
+
+
 def test_one_rule_quantizes_tables_under_static(qtool):
     qconfig = "extends: minmax\nop_types: {Embedding: {activation: null}}"
     result = Quantized(qtool, encoder()[0], sentences(32, padded=False), qconfig)

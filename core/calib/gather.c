@@ -88,7 +88,7 @@ typedef struct {
 typedef struct {
     qt_value_stats **watched;
     size_t feed;
-    qt_padding padding;
+    qt_feed_padding padding;
 } feed_tap;
 
 static qt_status see(void *context, const qt_value *value, qt_tensor *tensor, qt_error *error) {

@@ -29,20 +29,20 @@ static int64_t new_positions(const qt_graph *graph, const qt_feed *feed, int64_t
     return is_shorter ? tokens->shape.dims[1] : masked;
 }
 
-qt_padding qt_padding_of(qt_arena *arena, const qt_graph *graph, const qt_feed *feed) {
+qt_feed_padding qt_padding_of(qt_arena *arena, const qt_graph *graph, const qt_feed *feed) {
     const qt_tensor *mask = qt_feed_input(graph, feed, "attention_mask");
     if (!mask || mask->shape.rank != 2 || qt_traits(mask->dtype)->kind == QT_KIND_OPAQUE) {
-        return (qt_padding){0};
+        return (qt_feed_padding){0};
     }
     int64_t width = mask->shape.dims[1];
-    qt_padding padding = {mask->shape.dims[0], new_positions(graph, feed, width)};
+    qt_feed_padding padding = {mask->shape.dims[0], new_positions(graph, feed, width)};
     int64_t count = padding.batch * padding.positions;
     bool *is_real = QT_NEW_ARRAY(arena, bool, (size_t)count);
     for (int64_t index = 0; index < count; index++) {
         int64_t row = index / padding.positions;
         double flag = qt_tensor_double(mask, index + (row + 1) * (width - padding.positions));
         if (flag != 0 && flag != 1) {
-            return (qt_padding){0}; /* it is added to scores, or numbers packed sequences */
+            return (qt_feed_padding){0}; /* it is added to scores, or numbers packed sequences */
         }
         is_real[index] = flag == 1;
         padding.real_count += is_real[index];
@@ -52,7 +52,7 @@ qt_padding qt_padding_of(qt_arena *arena, const qt_graph *graph, const qt_feed *
 }
 
 /* A single number for each position is likely to be the mask itself, in some form. */
-static int position_axis(const qt_padding *padding, const qt_shape *shape) {
+static int position_axis(const qt_feed_padding *padding, const qt_shape *shape) {
     const int64_t *dims = shape->dims;
     if (shape->rank < 2 || dims[shape->rank - 1] < 2) {
         return NO_POSITIONS;
@@ -71,7 +71,7 @@ static int position_axis(const qt_padding *padding, const qt_shape *shape) {
     return is_second ? 1 : 2;
 }
 
-qt_tensor qt_without_padding(const qt_padding *padding, const qt_tensor *tensor) {
+qt_tensor qt_without_padding(const qt_feed_padding *padding, const qt_tensor *tensor) {
     bool applies = padding->is_real && qt_is_quantizable(tensor->dtype) && qt_tensor_count(tensor);
     int axis = applies ? position_axis(padding, &tensor->shape) : NO_POSITIONS;
     if (axis == NO_POSITIONS) {
@@ -100,7 +100,8 @@ qt_tensor qt_without_padding(const qt_padding *padding, const qt_tensor *tensor)
     return real;
 }
 
-const qt_tensor *qt_real_part(qt_arena *arena, const qt_padding *padding, const qt_tensor *tensor) {
+const qt_tensor *qt_real_part(qt_arena *arena, const qt_feed_padding *padding,
+                              const qt_tensor *tensor) {
     qt_tensor *real = qt_arena_tensors(arena, 1);
     *real = qt_without_padding(padding, tensor);
     return real;

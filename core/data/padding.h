@@ -10,19 +10,20 @@ typedef struct {
     int64_t positions;
     const bool *is_real; /* by batch and position; NULL if nothing is padded */
     int64_t real_count;
-} qt_padding;
+} qt_feed_padding;
 
 /* The feed's tensor for the graph's input of this name, or NULL. */
 const qt_tensor *qt_feed_input(const qt_graph *graph, const qt_feed *feed, const char *name);
 
 /* Lives in the arena. */
-qt_padding qt_padding_of(qt_arena *arena, const qt_graph *graph, const qt_feed *feed);
+qt_feed_padding qt_padding_of(qt_arena *arena, const qt_graph *graph, const qt_feed *feed);
 
 /* The real positions of a tensor shaped [batch, positions, ...], [batch, heads, positions, width]
  * or [batch x positions, width], under the same rank; any other tensor whole. The caller releases
  * the result. */
-qt_tensor qt_without_padding(const qt_padding *padding, const qt_tensor *tensor);
+qt_tensor qt_without_padding(const qt_feed_padding *padding, const qt_tensor *tensor);
 /* The same, owned by the arena. */
-const qt_tensor *qt_real_part(qt_arena *arena, const qt_padding *padding, const qt_tensor *tensor);
+const qt_tensor *qt_real_part(qt_arena *arena, const qt_feed_padding *padding,
+                              const qt_tensor *tensor);
 
 #endif

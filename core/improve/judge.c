@@ -177,7 +177,8 @@ static qt_status run_quantized(void *context, size_t feed, qt_error *error) {
     qt_tensor *outputs = qt_arena_tensors(&scratch, judge->output_count);
     qt_status status =
         qt_program_run(work->program, judge->judged.feeds[feed].inputs, outputs, NULL, error);
-    qt_padding padding = qt_padding_of(&scratch, judge->model->graph, &judge->judged.feeds[feed]);
+    qt_feed_padding padding =
+        qt_padding_of(&scratch, judge->model->graph, &judge->judged.feeds[feed]);
     for (size_t index = 0; status == QT_OK && index < judge->output_count; index++) {
         const qt_tensor *expected =
             qt_real_part(&scratch, &padding, &judge->expected[feed * judge->output_count + index]);

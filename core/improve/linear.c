@@ -2,6 +2,7 @@
 
 #include "core/base/hash.h"
 #include "core/base/threads.h"
+#include "core/data/padding.h"
 #include "core/improve/simulate.h"
 #include "core/ops/invoke.h"
 #include "core/ops/window.h"
@@ -157,6 +158,18 @@ static void copy_columns(const collection *work, const feed_layout *layout, cons
     }
 }
 
+/* A product's input without its padded positions, which would take the place of real columns. */
+static const qt_tensor *real_input(qt_arena *arena, const collection *work, size_t feed,
+                                   const qt_tensor *input) {
+    const qt_node *node = work->linear->layer->node;
+    if (qt_node_is(node, "Conv") || qt_attribute_int(node, "transA", 0)) {
+        return input;
+    }
+    qt_feed_padding padding =
+        qt_padding_of(arena, node->graph, &qt_sweep_sample(work->sweep).feeds[feed]);
+    return qt_real_part(arena, &padding, input);
+}
+
 static qt_status collect_feed_in(qt_arena *scratch, const collection *work, size_t index,
                                  qt_error *error) {
     const qt_layer *layer = work->linear->layer;
@@ -175,8 +188,10 @@ static qt_status collect_feed_in(qt_arena *scratch, const collection *work, size
     QT_TRY(qt_tensor_cast(&tensors[0], QT_FLOAT32, &tensors[1], error));
     QT_TRY(
         qt_tensor_cast(&qt_sweep_exact(work->sweep, data)[feed], QT_FLOAT32, &tensors[2], error));
-    copy_columns(work, layout, offsets, tensors[1].data, work->columns->noisy);
-    copy_columns(work, layout, offsets, tensors[2].data, work->columns->exact);
+    copy_columns(work, layout, offsets, real_input(scratch, work, feed, &tensors[1])->data,
+                 work->columns->noisy);
+    copy_columns(work, layout, offsets, real_input(scratch, work, feed, &tensors[2])->data,
+                 work->columns->exact);
     return QT_OK;
 }
 
@@ -201,7 +216,10 @@ qt_status qt_linear_columns(qt_arena *arena, const qt_linear *linear, const qt_s
     for (size_t feed = first; feed < end; feed++) {
         /* Rounding may change a shape that depends on values, and then columns do not pair up. */
         if (qt_shape_equal(&exact[feed].shape, &noisy[feed].shape)) {
-            QT_TRY(lay_out_feed(arena, linear, &exact[feed], &work.layouts[feed - first], error));
+            qt_arena scratch = {0};
+            qt_tensor outline = {.shape = real_input(&scratch, &work, feed, &exact[feed])->shape};
+            qt_arena_free(&scratch);
+            QT_TRY(lay_out_feed(arena, linear, &outline, &work.layouts[feed - first], error));
         }
         places += work.layouts[feed - first].places;
     }

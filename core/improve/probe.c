@@ -5,6 +5,7 @@
 #include "core/base/threads.h"
 #include "core/calib/choose.h"
 #include "core/calib/observer.h"
+#include "core/data/padding.h"
 #include "core/improve/simulate.h"
 #include "core/interp/program.h"
 #include "core/tensor/cast.h"
@@ -94,10 +95,13 @@ static qt_status run_feed(void *context, size_t index, qt_error *error) {
     qt_tensor *outputs = qt_arena_tensors(&scratch, judge->output_count);
     qt_status status =
         qt_program_run(work->program, inputs, outputs, &(qt_tap){apply_rounding, work}, error);
+    qt_feed_padding padding =
+        qt_padding_of(&scratch, judge->model->graph, &judge->judged.feeds[feed]);
     for (size_t output = 0; status == QT_OK && output < judge->output_count; output++) {
         qt_difference difference = {0};
-        qt_difference_add(&difference, &judge->expected[feed * judge->output_count + output],
-                          &outputs[output]);
+        const qt_tensor *expected = &judge->expected[feed * judge->output_count + output];
+        qt_difference_add(&difference, qt_real_part(&scratch, &padding, expected),
+                          qt_real_part(&scratch, &padding, &outputs[output]));
         work->noises[index] += noise_share(work->probe, output, &difference);
     }
     qt_arena_free(&scratch);

@@ -23,7 +23,7 @@ typedef struct {
     int64_t rows_per_feed;
     size_t feed_count;
     size_t feed;
-    qt_padding padding;
+    qt_feed_padding padding;
 } surveyor;
 
 static double sum_of_squares(const float *numbers, int64_t count) {

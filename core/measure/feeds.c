@@ -53,7 +53,7 @@ typedef struct {
 typedef struct {
     comparison *whole;
     qt_arena scratch;
-    qt_padding padding;
+    qt_feed_padding padding;
     layer_run *layers;
     qt_output_figures *outputs;
     qt_accuracy accuracy;

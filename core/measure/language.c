@@ -136,7 +136,7 @@ qt_status qt_predictions_add(qt_predictions *sum, const qt_language_model *model
         }
     }
     qt_arena scratch = {0};
-    qt_padding padding = qt_padding_of(&scratch, model->graph, feed);
+    qt_feed_padding padding = qt_padding_of(&scratch, model->graph, feed);
     bool fits = padding.batch == dims[0] && padding.positions == dims[1];
     qt_status status = QT_OK;
     if (qt_tensor_count(ids) && (!fits || padding.real_count)) {

@@ -6,6 +6,7 @@
  * error of their own go first, and the others are estimated from them. */
 #include "core/base/checked.h"
 #include "core/base/threads.h"
+#include "core/data/padding.h"
 #include "core/measure/alone.h"
 #include "core/plan/regions.h"
 
@@ -50,7 +51,16 @@ typedef struct {
     size_t *next_injection; /* by place: the first place after it with an injection, or SIZE_MAX */
     qt_tensor *known;       /* by value id, during a feed */
     qt_tensor *expected;
+    qt_feed_padding padding;
 } tracer;
+
+static void add_error(const tracer *trace, qt_difference *sum, const qt_tensor *expected,
+                      const qt_tensor *actual, qt_range range) {
+    qt_arena scratch = {0};
+    qt_difference_add_within(sum, qt_real_part(&scratch, &trace->padding, expected),
+                             qt_real_part(&scratch, &trace->padding, actual), range);
+    qt_arena_free(&scratch);
+}
 
 static void note_reading(tracer *trace, const qt_value *value) {
     value_life *life = &trace->lives[value->id];
@@ -125,8 +135,8 @@ static qt_status see_for_own_error(void *context, const qt_value *value, qt_tens
     if (life->output_of) {
         qt_tensor result = {0};
         if (qt_run_alone(trace->session, life->output_of, trace->known, tensor, &result)) {
-            qt_difference_add_within(&measurement->layers[life->output_of - trace->pair->twins].own,
-                                     tensor, &result, qt_useful_range(value));
+            add_error(trace, &measurement->layers[life->output_of - trace->pair->twins].own, tensor,
+                      &result, qt_useful_range(value));
         }
         qt_tensor_release(&result);
         forget_inputs(trace, life->output_of);
@@ -143,6 +153,8 @@ static qt_status run_float(qt_arena *arena, tracer *trace, size_t feed, const qt
     const qt_session *session = trace->session;
     trace->known = qt_arena_tensors(arena, trace->pair->reference->values.count);
     trace->expected = qt_arena_tensors(arena, session->output_count);
+    trace->padding =
+        qt_padding_of(arena, trace->pair->reference->graph, &(qt_feed){session->held[feed].inputs});
     return qt_program_run(session->reference, session->held[feed].inputs, trace->expected, tap,
                           error);
 }
@@ -319,7 +331,8 @@ static qt_status run_injection(qt_arena *scratch, const tracer *trace, injection
     qt_tensor *outputs = qt_arena_tensors(scratch, session->output_count);
     QT_TRY(qt_program_run(rest, inputs.items, outputs, &(qt_tap){see_and_replace, &run}, error));
     for (size_t index = 0; index < session->output_count; index++) {
-        qt_difference_add(&job->outputs[index], &trace->expected[index], &outputs[index]);
+        add_error(trace, &job->outputs[index], &trace->expected[index], &outputs[index],
+                  (qt_range){-INFINITY, INFINITY});
     }
     return QT_OK;
 }
