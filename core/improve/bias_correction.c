@@ -1,5 +1,6 @@
 /* Takes the mean error of each output channel, earlier layers' share included, out of the bias. */
 #include "core/base/checked.h"
+#include "core/data/padding.h"
 #include "core/improve/algorithms.h"
 #include "core/improve/linear.h"
 #include "core/improve/simulate.h"
@@ -58,6 +59,14 @@ static qt_status mean_errors(qt_arena *arena, const results *both, size_t first,
     return QT_OK;
 }
 
+static void drop_padding(qt_arena *scratch, const qt_layer *layer, qt_sample sample,
+                         qt_tensor *outputs) {
+    for (size_t feed = 0; feed < sample.count && !qt_layer_is_convolution(layer); feed++) {
+        qt_feed_padding padding = qt_padding_of(scratch, layer->node->graph, &sample.feeds[feed]);
+        qt_tensor_replace(&outputs[feed], qt_without_padding(&padding, &outputs[feed]));
+    }
+}
+
 static qt_status visit(void *context, qt_sweep *sweep, const qt_node *node, qt_arena *scratch,
                        qt_error *error) {
     qt_layer *layer = ((qt_plan *)context)->steps[node->id].layer;
@@ -69,6 +78,8 @@ static qt_status visit(void *context, qt_sweep *sweep, const qt_node *node, qt_a
     qt_tensor *noisy = NULL;
     QT_TRY(qt_sweep_run(scratch, sweep, node, false, sample.count, &exact, error));
     QT_TRY(qt_sweep_run(scratch, sweep, node, true, sample.count, &noisy, error));
+    drop_padding(scratch, layer, sample, exact);
+    drop_padding(scratch, layer, sample, noisy);
     results both = {layer, exact, noisy, qt_layer_channels(layer)};
     float *shifts = NULL;
     float *held_out = NULL;
