@@ -6,7 +6,6 @@ import sys
 import numpy as np
 import onnx
 import pytest
-
 from support import oracle
 from support.builder import Builder
 

@@ -5,7 +5,6 @@ import json
 import numpy as np
 import onnx
 import pytest
-
 from support import oracle
 from support.builder import Builder
 from support.quantized import Quantized, operators
