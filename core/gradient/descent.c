@@ -85,11 +85,13 @@ static float nearest(float code) {
     return (code + ROUNDER) - ROUNDER;
 }
 
-void qt_settle_codes(qt_levels levels, float *restrict codes, float *restrict values,
+void qt_settle_codes(qt_levels levels, float pull, float *restrict codes, float *restrict values,
                      int64_t count) {
     for (int64_t index = 0; index < count; index++) {
-        codes[index] = QT_CLAMP(codes[index], levels.lowest, levels.highest);
-        values[index] = nearest(codes[index]) * levels.scale;
+        float code = QT_CLAMP(codes[index], levels.lowest, levels.highest);
+        float rest = code - nearest(code);
+        codes[index] = code - QT_CLAMP(rest, -pull, pull);
+        values[index] = nearest(code) * levels.scale;
     }
 }
 

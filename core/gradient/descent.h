@@ -35,9 +35,9 @@ void qt_round_to_levels(qt_levels levels, const float *x, float *y, int64_t coun
 double qt_round_backward(qt_levels levels, const float *x, const float *y, const float *from,
                          float *into, int64_t count);
 
-/* For codes that drift between the integers. Keeps them within range, and sets values to the
- * nearest levels. */
-void qt_settle_codes(qt_levels levels, float *codes, float *values, int64_t count);
+/* For codes that drift between the integers. Keeps them within range, draws them by `pull` towards
+ * the nearest, and sets values to those levels. */
+void qt_settle_codes(qt_levels levels, float pull, float *codes, float *values, int64_t count);
 /* The sum of each factor times its code's nearest integer. */
 double qt_sum_rounded(const float *factors, const float *codes, int64_t count);
 

@@ -33,7 +33,7 @@ typedef struct {
 static const round_plan rounds[] = {
     {"finetune blocks",
      QT_SHORT_BLOCK,
-     {{{.codes = 0.02F, .weight_scales = 0.003F, .biases = 0.005F}, 0.5, 1},
+     {{{.codes = 0.015F, .weight_scales = 0.005F, .biases = 0.01F}, 0.5, 1},
       {{.activation_scales = 0.005F}, 0.1, 0.2}}},
     {"finetune whole", QT_LONG_BLOCK, {{{.weight_scales = 0.003F, .biases = 0.005F}, 0.4, 1}}},
 };

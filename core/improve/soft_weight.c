@@ -26,6 +26,7 @@ struct qt_soft_weight {
     qt_tensor *scales; /* then the zero points, both float32 and moved alike */
     float *codes;      /* less their zero points */
     float *by_scale;   /* for each run: the gradient of its scale's logarithm */
+    bool was_refined;
     qt_momentum code_momentum;
     qt_momentum scale_momentum;
 };
@@ -94,20 +95,31 @@ static void lay_out(qt_soft_weight *soft) {
     soft->scale_count = qt_tensor_count(soft->scales);
 }
 
-/* Each code starts on the side of its integer where the float weight lies. */
+/* Nearest codes start where their float weights lie. Codes that were chosen together make up for
+ * one another, which a few careless flips would undo, so those start squarely on their integers. */
 static qt_status start_codes(qt_arena *scratch, qt_soft_weight *soft, const qt_tensor *codes,
                              qt_error *error) {
     qt_tensor *exact = qt_arena_tensors(scratch, 1);
     QT_TRY(stored_in_runs(soft, &soft->weight->value->constant, exact, error));
+    float *rests = qt_arena_buffer(scratch, (size_t)qt_tensor_count(codes), sizeof *rests);
     for (int64_t index = 0; index < run_count(soft); index++) {
         run part = run_at(soft, index);
         for (int64_t at = part.first; at < part.first + part.count; at++) {
-            float code = ((const float *)codes->data)[at] - part.zero;
-            float rest = ((const float *)exact->data)[at] / part.levels.scale - code;
-            soft->codes[at] = code + QT_CLAMP(rest, -LEAN, LEAN);
+            float steps = ((const float *)exact->data)[at] / part.levels.scale;
+            soft->codes[at] = ((const float *)codes->data)[at] - part.zero;
+            float rest = QT_CLAMP(steps, part.levels.lowest, part.levels.highest) - soft->codes[at];
+            soft->was_refined |= fabsf(rest) > 1 - LEAN;
+            rests[at] = QT_CLAMP(rest, -LEAN, LEAN);
         }
     }
+    if (!soft->was_refined) {
+        qt_row_add(rests, 1, soft->codes, qt_tensor_count(codes));
+    }
     return QT_OK;
+}
+
+bool qt_soft_weight_was_refined(const qt_soft_weight *soft) {
+    return soft->was_refined;
 }
 
 static qt_status load(qt_arena *arena, qt_arena *scratch, qt_soft_weight *soft, qt_error *error) {
@@ -170,8 +182,8 @@ static void settle_row(void *context, size_t row, int worker) {
     qt_soft_weight *soft = job->soft;
     for (int64_t index = 0; index < soft->runs_in_row; index++) {
         run part = run_at(soft, (int64_t)row * soft->runs_in_row + index);
-        qt_settle_codes(part.levels, soft->codes + part.first, job->values + part.first,
-                        part.count);
+        qt_settle_codes(part.levels, job->rates.pull, soft->codes + part.first,
+                        job->values + part.first, part.count);
     }
 }
 

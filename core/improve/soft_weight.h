@@ -11,12 +11,16 @@ typedef struct qt_soft_weight qt_soft_weight;
 /* How far one step goes. */
 typedef struct {
     float codes;  /* in steps of the scale; 0 leaves them alone */
+    float pull;   /* towards the nearest integer, likewise */
     float scales; /* as a share of each */
 } qt_weight_rates;
 
 /* From the numbers that the plan holds, which must be integers. The arena owns it. */
 qt_status qt_soft_weight_create(qt_arena *arena, qt_weight *weight, qt_soft_weight **soft,
                                 qt_error *error);
+
+/* Whether it came with codes other than the nearest. */
+bool qt_soft_weight_was_refined(const qt_soft_weight *soft);
 
 /* Goes down the gradient, which it may overwrite, and replaces `values` with what the weight now
  * stands for. Both are float32, in the shape that the model stores. */

@@ -11,6 +11,10 @@ enum {
     ELEMENT_WORK = 100, /* of taking one element forwards and backwards, in multiply-adds */
 };
 
+/* As a share of their rate. It grows to this, and stops codes from flipping to and fro. */
+static const float LAST_PULL = 0.6F;
+static const double EFFORT_WHEN_REFINED = 0.25;
+
 /* A weight or a bias that is learned. */
 typedef struct {
     qt_slot *slot;
@@ -131,7 +135,9 @@ static void descend_scales(const training *work, float rate) {
     }
 }
 
-static qt_status descend(const training *work, float pace) {
+static qt_status descend(const training *work, int64_t step, int64_t steps) {
+    float done = (float)step / (float)steps;
+    float pace = qt_adam_correction(step) * (1 - done);
     qt_rates rates = work->rates;
     for (size_t index = 0; index < work->parameters.count; index++) {
         const parameter *item = &work->parameters.items[index];
@@ -139,9 +145,10 @@ static qt_status descend(const training *work, float pace) {
         float *gradient = item->slot->gradient;
         int64_t count = qt_tensor_count(values);
         if (item->weight) {
-            qt_weight_rates step = {pace * rates.codes,
-                                    pace * rates.weight_scales * item->noise_share};
-            QT_TRY(qt_soft_weight_step(item->weight, step, gradient, values, work->error));
+            qt_weight_rates moves = {pace * rates.codes,
+                                     pace * rates.codes * LAST_PULL * done * done,
+                                     pace * rates.weight_scales * item->noise_share};
+            QT_TRY(qt_soft_weight_step(item->weight, moves, gradient, values, work->error));
         } else {
             qt_adam(item->momentum, 0, count, pace * rates.biases * item->noise, gradient,
                     values->data);
@@ -152,19 +159,30 @@ static qt_status descend(const training *work, float pace) {
     return QT_OK;
 }
 
+/* Codes that an earlier algorithm chose leave only the scales and biases much to learn. */
+static double effort(const training *work) {
+    bool is_refined = false;
+    for (size_t index = 0; work->rates.codes > 0 && index < work->parameters.count; index++) {
+        const qt_soft_weight *weight = work->parameters.items[index].weight;
+        is_refined |= weight && qt_soft_weight_was_refined(weight);
+    }
+    return is_refined ? EFFORT_WHEN_REFINED : 1;
+}
+
 /* Spare work goes into larger batches. */
 static qt_status take_steps(const training *work, qt_lesson *lesson, const qt_course *course) {
-    double feeds = course->work / work->feed_work;
+    double share = effort(work);
+    double feeds = share * course->work / work->feed_work;
     int64_t steps = course->insists
                         ? course->steps
-                        : (int64_t)fmin(fmax(feeds, FEWEST_STEPS), (double)course->steps);
+                        : (int64_t)fmax(fmin(feeds, share * (double)course->steps), FEWEST_STEPS);
     double largest = fmin(LARGEST_BATCH, (double)lesson->sample.fitting_count);
     int batch = (int)fmax(fmin(feeds / (double)steps, largest), 1);
     for (int64_t step = 0; step < steps; step++) {
         for (int index = 0; index < batch; index++) {
             QT_TRY(qt_lesson_practise(lesson, work->tape, work->error));
         }
-        QT_TRY(descend(work, qt_adam_correction(step) * (1 - (float)step / (float)steps)));
+        QT_TRY(descend(work, step, steps));
     }
     return QT_OK;
 }
