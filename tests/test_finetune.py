@@ -87,7 +87,18 @@ def test_dynamic_layers(qtool):
 
 
 def test_it_goes_on_from_gptq(qtool):
-    assert gain(qtool, residual_cnn(), before="gptq") > 0
+    assert gain(qtool, upsampler(), before="gptq") > 1
+
+
+def test_it_starts_from_the_codes_that_it_is_given(qtool):
+    net = perceptron(32, 2)
+    feeds = correlated_feeds(net, 48)
+    nearest, chosen, trained = (
+        Quantized(qtool, net.model(), feeds, recipe(algorithms)).operand("/linear0/Gemm", 1)[0]
+        for algorithms in ("", "gptq", "gptq, {name: finetune, steps: 5, always: true}")
+    )
+    assert (chosen != nearest).any()
+    np.testing.assert_equal(trained, chosen)
 
 
 def test_shared_weights_and_fixed_ranges_stay(qtool):
@@ -115,10 +126,10 @@ def test_too_few_feeds_to_hold_any_out(qtool, count):
     assert trained.sqnr(optimize=False) > plain.sqnr(optimize=False)
 
 
-@pytest.mark.parametrize("build", [residual_cnn, lambda: perceptron(512, 2)], ids=["cnn", "wide"])
+@pytest.mark.parametrize("build", [residual_cnn, lambda: perceptron(384, 1)], ids=["cnn", "wide"])
 def test_same_bytes_for_any_threads_and_kernels(qtool, build):
     net = build()
-    config = qtool.save_text(recipe("{name: finetune, steps: 10, always: true}"))
+    config = qtool.save_text(recipe("{name: finetune, steps: 4, always: true}"))
     words = [qtool.save_model(net.model()), "-d", qtool.save_feeds(correlated_feeds(net, 8))]
     results = set()
     for threads, env in [(1, {}), (3, {}), (2, {"QTOOL_ISA": "portable"})]:

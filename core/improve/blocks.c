@@ -3,17 +3,15 @@
 #include "core/gradient/gradient.h"
 
 enum {
+    FEWEST_LAYERS = 2, /* of a short block */
+    MOST_LAYERS = 6,
+    MOST_SHORT_NODES = 64,
+    MOST_NODES = 512,
     MOST_PARAMETERS = 1 << 25, /* each takes about 24 bytes */
 };
 
-static const struct {
-    int fewest_layers;
-    int most_layers;
-    size_t most_nodes;
-} limits[] = {[QT_SHORT_BLOCK] = {2, 6, 64}, [QT_LONG_BLOCK] = {256, 256, 512}};
-
 static bool holds(qt_nodes nodes, const qt_node *node) {
-    for (size_t index = nodes.count; index--;) {
+    for (size_t index = 0; index < nodes.count; index++) {
         if (nodes.items[index] == node) {
             return true;
         }
@@ -35,15 +33,10 @@ static bool has_quantized_weight(const qt_plan *plan, const qt_node *node) {
     return layer && layer->weight;
 }
 
-static int64_t parameters_of(const qt_plan *plan, const qt_node *node) {
-    const qt_layer *layer = plan->steps[node->id].layer;
-    return layer ? layer->parameters : 0;
-}
-
 static bool can_join(const qt_plan *plan, const qt_node *node) {
     const qt_layer *layer = plan->steps[node->id].layer;
     const qt_value *output = qt_node_output(node, 0);
-    if (!output || qt_node_has_subgraph(node) || parameters_of(plan, node) > MOST_PARAMETERS) {
+    if (!output || qt_node_has_subgraph(node)) {
         return false;
     }
     if (layer && (qt_node_is(node, "Gather") || (layer->weight && layer->weight->is_learned))) {
@@ -73,38 +66,44 @@ static size_t loose_ends(const qt_plan *plan, qt_nodes nodes) {
     return count;
 }
 
-/* A block ends where the fewest values cross, so that residual branches have joined. It ends ahead
- * of an average over whole planes, which would leave few numbers to learn from. */
-qt_nodes qt_block_from(qt_arena *arena, const qt_plan *plan, qt_node *first, qt_block_size size) {
-    qt_nodes nodes = {0};
-    if (!has_quantized_weight(plan, first) || !can_join(plan, first)) {
-        return nodes;
-    }
+/* A short block ends where the fewest values cross, so that residual branches have joined. It ends
+ * ahead of an average over whole planes, which would leave few numbers to learn from. */
+static size_t short_length(const qt_plan *plan, qt_nodes nodes) {
     size_t best = 0;
     size_t fewest = SIZE_MAX;
     int layers = 0;
-    int64_t parameters = 0;
-    bool is_short = true;
-    for (qt_node *node = first;; node = node->next) {
-        QT_PUSH(arena, nodes, node);
-        layers += has_quantized_weight(plan, node);
-        parameters += parameters_of(plan, node);
-        const qt_node *next = node->next;
-        bool meets_layer = next && has_quantized_weight(plan, next);
-        bool ends = !next || !can_join(plan, next) || nodes.count == limits[size].most_nodes ||
-                    (meets_layer && layers == limits[size].most_layers) ||
-                    parameters + parameters_of(plan, next) > MOST_PARAMETERS;
-        if (ends || meets_layer || qt_node_is(next, "GlobalAveragePool")) {
-            size_t count = loose_ends(plan, nodes);
-            if (count < fewest || (count == fewest && is_short)) {
-                best = nodes.count;
+    bool wants_more = true;
+    for (qt_nodes part = {nodes.items, 1}; part.count <= nodes.count; part.count++) {
+        layers += has_quantized_weight(plan, nodes.items[part.count - 1]);
+        const qt_node *next = part.count < nodes.count ? nodes.items[part.count] : NULL;
+        if (layers <= MOST_LAYERS &&
+            (!next || has_quantized_weight(plan, next) || qt_node_is(next, "GlobalAveragePool"))) {
+            size_t count = loose_ends(plan, part);
+            if (count < fewest || (count == fewest && wants_more)) {
+                best = part.count;
                 fewest = count;
-                is_short = layers < limits[size].fewest_layers;
+                wants_more = layers < FEWEST_LAYERS;
             }
         }
-        if (ends) {
-            nodes.count = best;
-            return nodes;
-        }
     }
+    return best;
+}
+
+qt_nodes qt_block_from(qt_arena *arena, const qt_plan *plan, qt_node *first, qt_block_size size) {
+    qt_nodes nodes = {0};
+    if (!has_quantized_weight(plan, first)) {
+        return nodes;
+    }
+    size_t most = size == QT_SHORT_BLOCK ? MOST_SHORT_NODES : MOST_NODES;
+    int64_t parameters = 0;
+    for (qt_node *node = first; node && nodes.count < most; node = node->next) {
+        const qt_layer *layer = plan->steps[node->id].layer;
+        parameters += layer ? layer->parameters : 0;
+        if (parameters > MOST_PARAMETERS || !can_join(plan, node)) {
+            break;
+        }
+        QT_PUSH(arena, nodes, node);
+    }
+    nodes.count = size == QT_SHORT_BLOCK ? short_length(plan, nodes) : nodes.count;
+    return nodes;
 }
