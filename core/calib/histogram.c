@@ -1,7 +1,7 @@
 #include "core/calib/histogram.h"
 
 enum {
-    CHUNK = 256
+    CHUNK = 8 * QT_ZERO_BINS
 };
 
 qt_histogram *qt_histogram_create(void) {
@@ -40,31 +40,32 @@ void qt_histogram_cover(qt_histogram *histogram, qt_range range) {
     }
 }
 
-/* Finding the bins first, in a loop of fixed length without branches, lets it be vectorized. */
-static void count_chunk(qt_histogram *histogram, const float *numbers) {
-    enum {
-        SIDE_STRIDE = sizeof(qt_histogram_side)
-    };
-    const int32_t positive = histogram->sides[0].window;
-    const int32_t negative = histogram->sides[1].window;
-    int32_t offsets[CHUNK];
-    for (int index = 0; index < CHUNK; index++) {
-        uint32_t bits = qt_float_bits(numbers[index]);
-        int32_t sign = -(int32_t)(bits >> 31);
-        int32_t bin = qt_histogram_bin(positive ^ (sign & (positive ^ negative)), bits);
-        offsets[index] = bin * (int32_t)sizeof(uint64_t) + (sign & SIDE_STRIDE);
+/* `count` is a multiple of QT_ZERO_BINS. */
+static void count_many(qt_histogram *histogram, const float *numbers, int64_t count) {
+    const size_t origin = offsetof(qt_histogram_side, counts);
+    const qt_binning binning = {
+        {histogram->sides[0].window, histogram->sides[1].window},
+        sizeof(qt_histogram_side) / sizeof(uint64_t),
+        (int32_t)((offsetof(qt_histogram, zeros) - origin) / sizeof(uint64_t))};
+    uint64_t *counts = (uint64_t *)((char *)histogram + origin);
+    for (int64_t done = 0; done < count; done += CHUNK) {
+        int32_t places[CHUNK];
+        int64_t size = QT_MIN(CHUNK, count - done);
+        qt_kernels()->find_bins(numbers + done, size, &binning, places);
+#pragma GCC unroll 8
+        for (int64_t index = 0; index < size; index++) {
+            counts[places[index]]++;
+        }
     }
-    char *counts = (char *)histogram + offsetof(qt_histogram_side, counts);
-    for (int index = 0; index < CHUNK; index++) {
-        (*(uint64_t *)(counts + offsets[index]))++;
+    for (int index = 0; count && index < QT_ZERO_BINS; index++) {
+        counts[0] += histogram->zeros[index];
+        histogram->zeros[index] = 0;
     }
 }
 
 void qt_histogram_count(qt_histogram *histogram, const float *numbers, int64_t count) {
-    int64_t done = 0;
-    for (; done + CHUNK <= count; done += CHUNK) {
-        count_chunk(histogram, numbers + done);
-    }
+    int64_t done = count - count % QT_ZERO_BINS;
+    count_many(histogram, numbers, done);
     for (; done < count; done++) {
         uint32_t bits = qt_float_bits(numbers[done]);
         qt_histogram_side *side = &histogram->sides[bits >> 31];

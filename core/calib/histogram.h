@@ -7,9 +7,9 @@
 #define QT_CALIB_HISTOGRAM_H
 
 #include "core/calib/ranges.h"
+#include "core/kernels/set.h"
 
 enum {
-    QT_FINE_BITS = 9,
     QT_FINE_BINS = 1 << QT_FINE_BITS,
     QT_FINE_OCTAVES = 16,
     QT_HIGHEST_WINDOW = 255 - QT_FINE_OCTAVES,
@@ -22,7 +22,8 @@ typedef struct {
 } qt_histogram_side;
 
 typedef struct {
-    qt_histogram_side sides[2]; /* by the sign bit */
+    qt_histogram_side sides[2];   /* by the sign bit */
+    uint64_t zeros[QT_ZERO_BINS]; /* used only while counting */
 } qt_histogram;
 
 /* Empty. Release it with free(). */

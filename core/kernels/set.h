@@ -147,6 +147,18 @@ typedef enum {
     QT_DIVIDE,
 } qt_operation;
 
+enum {
+    QT_FINE_BITS = 9,  /* of a float's fraction, which tell apart the bins of an octave */
+    QT_ZERO_BINS = 64, /* zeros take turns at these, since each count waits for the one before */
+};
+
+/* The places of a histogram's counts; calib/histogram.h describes the bins. */
+typedef struct {
+    int32_t windows[2]; /* by the sign bit */
+    int32_t first_negative;
+    int32_t first_zero;
+} qt_binning;
+
 /* On elements of 4 bytes. The sizes are those of `from`. */
 typedef void qt_copy_kernel(const void *from, int64_t from_stride, int64_t rows, int64_t columns,
                             void *to, int64_t to_stride);
@@ -195,6 +207,8 @@ typedef struct {
     /* See range.h. The first returns how many it left out; the second takes one row. */
     int64_t (*range)(const float *x, int64_t count, float floor, float *min, float *max);
     void (*ranges)(const float *x, int64_t count, float floor, float *mins, float *maxes);
+    /* Where each number counts. `count` is a multiple of QT_ZERO_BINS. */
+    void (*find_bins)(const float *x, int64_t count, const qt_binning *binning, int32_t *places);
 } qt_kernel_set;
 
 /* The set in use. */

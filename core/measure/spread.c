@@ -1,6 +1,8 @@
 #include "core/measure/spread.h"
 
 #include "core/base/checked.h"
+#include "core/calib/ranges.h"
+#include "core/kernels/range.h"
 #include "core/measure/difference.h"
 #include "core/tensor/cast.h"
 
@@ -9,6 +11,7 @@
 
 enum {
     CHUNK = 1024,
+    TALLIES = 8,
     FEWEST_CHANNELS = 4,
 };
 
@@ -41,18 +44,57 @@ static int channel_axis(const qt_layer *layer, int rank) {
     return QT_MAX(layer->data_index == 0 ? rank - 1 : rank - 2, 0);
 }
 
-static void count_into_bins(qt_spread *spread, const float *values, int64_t count) {
+/* Bins are found in a loop that is vectorized. Neighbours count into different tallies, since each
+ * count waits for the one before. The bin past the last takes the NaNs. */
+static void count_into_bins(qt_spread *spread, const float *values, int64_t total) {
     float low = spread->covered.min - spread->step / 2;
     float high = spread->covered.max + spread->step / 2;
     float start = spread->span.min;
     float density = QT_SPREAD_BINS / (spread->span.max - start);
-    uint64_t clipped = 0;
-    for (int64_t index = 0; index < count; index++) {
-        float place = (values[index] - start) * density;
-        spread->bins[(int)QT_CLAMP(place, 0.0F, QT_SPREAD_BINS - 1.0F)]++;
-        clipped += (values[index] < low) | (values[index] > high);
+    uint64_t tallies[QT_SPREAD_BINS + 1][TALLIES] = {0};
+    for (int64_t first = 0; first < total; first += CHUNK) {
+        int count = (int)QT_MIN(CHUNK, total - first);
+        int bins[CHUNK];
+        unsigned clipped = 0;
+        for (int index = 0; index < count; index++) {
+            float value = values[first + index];
+            float place = (value - start) * density;
+            place = place < 0 ? 0 : place;
+            place = place > QT_SPREAD_BINS - 1 ? QT_SPREAD_BINS - 1 : place;
+            place = place < QT_SPREAD_BINS ? place : QT_SPREAD_BINS;
+            bins[index] = (int)place * TALLIES + (index & (TALLIES - 1));
+            clipped += (value < low) | (value > high);
+        }
+        for (int index = 0; index < count; index++) {
+            ((uint64_t *)tallies)[bins[index]]++;
+        }
+        spread->clipped += clipped;
     }
-    spread->clipped += clipped;
+    for (int index = 0; index < QT_SPREAD_BINS * TALLIES; index++) {
+        spread->bins[index / TALLIES] += tallies[index / TALLIES][index % TALLIES];
+    }
+}
+
+/* The elements as floats, with NaN for each mask or infinity; `*others` counts the NaNs. */
+static const float *ordinary_values(qt_arena *arena, const qt_tensor *input, int64_t *others) {
+    int64_t total = qt_tensor_count(input);
+    float mask = (float)qt_smallest_mask(input->dtype);
+    if (input->dtype == QT_FLOAT32) {
+        qt_range range = QT_EMPTY_RANGE;
+        qt_finite_range(input->data, total, -mask, &range.min, &range.max, others);
+        if (range.max < mask && !*others) {
+            return input->data;
+        }
+    }
+    float *values = qt_arena_buffer(arena, (size_t)total, sizeof *values);
+    qt_load_floats(input, 0, total, values);
+    *others = 0;
+    for (int64_t index = 0; index < total; index++) {
+        bool is_ordinary = fabsf(values[index]) < mask;
+        values[index] = is_ordinary ? values[index] : NAN;
+        *others += !is_ordinary;
+    }
+    return values;
 }
 
 qt_spread qt_spread_of(qt_arena *arena, const qt_twin *twin, const qt_tensor *input) {
@@ -61,40 +103,25 @@ qt_spread qt_spread_of(qt_arena *arena, const qt_twin *twin, const qt_tensor *in
     if (!qt_is_float(input->dtype) || !input->shape.rank || !total) {
         return spread;
     }
-    int axis = channel_axis(twin->layer, input->shape.rank);
-    int64_t run = qt_shape_product(&input->shape, axis + 1, input->shape.rank);
-    spread.channels = (size_t)input->shape.dims[axis];
+    qt_arena scratch = {0};
+    int64_t others = 0;
+    const float *values = ordinary_values(&scratch, input, &others);
+    spread.others = (uint64_t)others;
+    spread.count = (uint64_t)(total - others);
+    qt_channel_layout layout =
+        qt_channel_layout_of(&input->shape, channel_axis(twin->layer, input->shape.rank));
+    spread.channels = (size_t)layout.channels;
     spread.peaks = QT_NEW_ARRAY(arena, float, spread.channels);
-    float mask = (float)qt_smallest_mask(input->dtype);
-    qt_range seen = spread.seen;
-    size_t channel = 0;
-    int64_t left = run;
-    float values[CHUNK];
-    for (int64_t first = 0; first < total; first += CHUNK) {
-        int64_t count = QT_MIN(CHUNK, total - first);
-        int64_t kept = 0;
-        qt_load_floats(input, first, count, values);
-        for (int64_t index = 0; index < count; index++) {
-            float value = values[index];
-            if (fabsf(value) < mask) {
-                values[kept++] = value;
-                seen = (qt_range){QT_MIN(seen.min, value), QT_MAX(seen.max, value)};
-                if (fabsf(value) > spread.peaks[channel]) {
-                    spread.peaks[channel] = fabsf(value);
-                }
-            }
-            if (--left == 0) {
-                left = run;
-                channel = channel + 1 == spread.channels ? 0 : channel + 1;
-            }
-        }
-        spread.count += (uint64_t)kept;
-        spread.others += (uint64_t)(count - kept);
-        if (spread.has_range) {
-            count_into_bins(&spread, values, kept);
-        }
+    qt_range *ranges = QT_NEW_ARRAY(&scratch, qt_range, spread.channels);
+    qt_channel_ranges(values, layout, -INFINITY, ranges);
+    for (size_t channel = 0; channel < spread.channels; channel++) {
+        spread.seen = qt_range_join(spread.seen, ranges[channel]);
+        spread.peaks[channel] = qt_range_reach(qt_range_with_zero(ranges[channel]));
     }
-    spread.seen = seen;
+    if (spread.has_range) {
+        count_into_bins(&spread, values, total);
+    }
+    qt_arena_free(&scratch);
     return spread;
 }
 

@@ -42,6 +42,7 @@ static const qt_kernel_set kernels = {
     .transform_sums = transform_sums,
     .range = range,
     .ranges = ranges,
+    .find_bins = find_bins,
 };
 
 #endif

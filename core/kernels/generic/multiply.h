@@ -77,8 +77,9 @@ INLINE void tile_of_width(const qt_block *block, tile_place at, int rows, int ve
     }
 }
 
-KERNEL __attribute__((noinline)) void any_tile(const qt_block *block, tile_place at, int rows,
-                                               int vectors) {
+KERNEL __attribute__((noinline)) void any_tile(const qt_block *block, int64_t row, int64_t column,
+                                               const float *upcoming, int rows, int vectors) {
+    tile_place at = {row, column, upcoming}; /* as an argument, it would go through memory */
     UNROLLED for (int width = 1; width <= TILE_VECTORS; width++) {
         if (width == vectors) {
             tile_of_width(block, at, rows, width);
@@ -97,7 +98,7 @@ KERNEL void multiply(const qt_block *block) {
             rows = left <= TILE_ROWS ? left : QT_MIN((left + 1) / 2, TILE_ROWS);
             const float *upcoming =
                 fetched < panels ? block->upcoming + fetched++ * block->panel_stride : block->right;
-            any_tile(block, (tile_place){row, column, upcoming}, (int)rows, vectors);
+            any_tile(block, row, column, upcoming, (int)rows, vectors);
         }
     }
 }

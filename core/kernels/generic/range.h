@@ -1,4 +1,4 @@
-/* The smallest and largest of the values that count. */
+/* The smallest and largest of the values that count, and their bins in a histogram. */
 #ifndef QT_KERNELS_GENERIC_RANGE_H
 #define QT_KERNELS_GENERIC_RANGE_H
 
@@ -99,6 +99,25 @@ KERNEL void ranges(const float *x, int64_t count, float floor, float *mins, floa
         vector value = counted(load_up_to(x + index, left), floor) + 0.0F;
         store_up_to(mins + index, minimum(value, load_up_to(mins + index, left)), left);
         store_up_to(maxes + index, maximum(value, load_up_to(maxes + index, left)), left);
+    }
+}
+
+KERNEL void find_bins(const float *x, int64_t count, const qt_binning *binning, int32_t *places) {
+    const int32_t fine = (1 << QT_FINE_BITS) - 1;
+    const int32_t positive = binning->windows[0] * fine;
+    const int32_t negative = binning->windows[1] * fine;
+    const int32_t first_negative = binning->first_negative;
+    const integers zeros = __builtin_convertvector(lane_numbers(), integers) + binning->first_zero;
+    for (int64_t index = 0; index < count; index += LANES) {
+        integers bits = (integers)load(x + index);
+        integers sign = bits >> 31;
+        integers key = (bits & INT32_MAX) >> (23 - QT_FINE_BITS);
+        integers coarse = key >> QT_FINE_BITS;
+        integers excess = key - (positive + (sign & (negative - positive))) - coarse;
+        integers place = coarse + (excess & ~(excess >> 31)) + (sign & first_negative);
+        integers is_zero = (place - 1) >> 31;
+        store(places + index,
+              (vector)(place | (is_zero & (zeros + (int32_t)(index & (QT_ZERO_BINS - 1))))));
     }
 }
 

@@ -87,8 +87,6 @@ INLINE void load_taps(const qt_small_slide *slide, int64_t line, int64_t x, int 
 
 /* Goes down a strip that is one vector wide, and loads each line once. `stride` is a constant. */
 INLINE void slide_small_strip(const qt_small_slide *slide, int64_t first, int stride) {
-    static const float counting[QT_MAX_LANES] = {0, 1, 2,  3,  4,  5,  6,  7,
-                                                 8, 9, 10, 11, 12, 13, 14, 15};
     int64_t x = first * stride - slide->across.before;
     int64_t width = slide->across.positions;
     vector weights[9];
@@ -98,7 +96,7 @@ INLINE void slide_small_strip(const qt_small_slide *slide, int64_t first, int st
         weights[tap] = splat(slide->weights[tap]);
     }
     UNROLLED for (int tap = 0; tap < 3; tap++) {
-        vector along = load(counting) * (float)stride + (float)tap;
+        vector along = lane_numbers() * (float)stride + (float)tap;
         vector kept = if_less(along, splat((float)-x), splat(0), (vector) ~(words){0});
         masks[tap] = (words)if_less(along, splat((float)(slide->across.size - x)), kept, splat(0));
     }

@@ -84,6 +84,12 @@ INLINE halves even_signed_bytes(words value) {
     return odd_signed_bytes(value << 8);
 }
 
+INLINE vector lane_numbers(void) {
+    static const float numbers[QT_MAX_LANES] = {0, 1, 2,  3,  4,  5,  6,  7,
+                                                8, 9, 10, 11, 12, 13, 14, 15};
+    return load(numbers);
+}
+
 /* A sum with this has no bits left for a fraction, and has the integer in its low bits. */
 #define ROUNDER 0x1.8p23F
 

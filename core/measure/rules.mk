@@ -1,0 +1,1 @@
+$(BUILD)/core/measure/%.o: QT_CFLAGS += -ftree-vectorize -fno-trapping-math
