@@ -332,3 +332,17 @@ def test_an_error_that_is_spread_out_gets_a_rule_for_the_whole_model(qtool, qcon
     assert "No layer stands out" in finding(report, "worst_layers")["message"]
     _, mended = evaluate(qtool, net, feeds, feeds, report["suggested_qconfig"])
     assert mended["outputs"][0]["sqnr_db"] > report["outputs"][0]["sqnr_db"] + 5
+
+
+@pytest.mark.parametrize(
+    ("channels", "qconfig", "is_slow"),
+    [(2, "minmax", True), (256, "minmax", False), (256, "w8", True)],
+)
+def test_a_model_that_will_be_slower_than_float(qtool, channels, qconfig, is_slow):
+    net = Builder()
+    x = net.input("x", [1, channels, 16, 16])
+    for _ in range(2):
+        x = net.Relu(net.Conv(x, net.weight(channels, channels, 3, 3), pads=[1] * 4))
+    net.output(x, 4)
+    report = read_report(qtool.quantize(net.model(), net.feeds(2), qconfig))
+    assert ("slower_than_float" in [found["kind"] for found in report["findings"]]) == is_slow

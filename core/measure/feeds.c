@@ -47,6 +47,7 @@ typedef struct {
     size_t compared;
     qt_difference gathered;
     uint64_t multiply_adds;
+    uint64_t results;
     uint64_t runs;
 } layer_run;
 
@@ -117,6 +118,7 @@ static qt_status see_reference(void *context, const qt_value *value, qt_tensor *
     if (roles->result_of) {
         size_t layer = (size_t)(roles->result_of - pair->twins);
         run->layers[layer].runs++;
+        run->layers[layer].results += (uint64_t)qt_tensor_count(tensor);
         run->layers[layer].multiply_adds += (uint64_t)qt_layer_multiply_adds(
             roles->result_of->layer, &run->layers[layer].input, &tensor->shape);
     }
@@ -258,6 +260,7 @@ static void add_feed(comparison *whole, const feed_run *run) {
     for (size_t index = 0; index < whole->pair->count; index++) {
         qt_pool_add(&whole->layer_pools[index], &run->layers[index].gathered);
         sum->layers[index].multiply_adds += run->layers[index].multiply_adds;
+        sum->layers[index].results += run->layers[index].results;
         sum->layers[index].runs += run->layers[index].runs;
     }
     for (size_t index = 0; index < whole->session->output_count; index++) {

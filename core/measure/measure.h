@@ -15,6 +15,7 @@ typedef struct {
     qt_difference gathered; /* at its output, with all of the model quantized */
     qt_difference own;      /* the same, from exact input */
     uint64_t multiply_adds; /* over all feeds */
+    uint64_t results;       /* elements, likewise */
     uint64_t runs;
     /* The noise ratios of the model's outputs, added up, if this layer alone were quantized.
      * NAN if unknown. */

@@ -26,6 +26,7 @@ typedef const char *qt_finder(qt_draft *found);
 
 qt_finder qt_find_culprits;
 qt_finder qt_find_error_between_layers;
+qt_finder qt_find_slowness;
 
 /* False if there is none. */
 bool qt_pick_where(qt_draft *found, bool (*applies)(const qt_report *, const qt_layer_row *));

@@ -252,6 +252,7 @@ static const struct {
     {"out_of_range", find_data_out_of_range, false},
     {"never_calibrated", find_uncalibrated, false},
     {"split_region", find_split_regions, false},
+    {"slower_than_float", qt_find_slowness, false},
     {"saturation", find_saturation, false},
 };
 
