@@ -93,6 +93,7 @@ qt_status qt_precompute(qt_arena *arena, const qt_model *model, bool fuses, qt_p
     *result = (qt_precomputed){
         .model = model,
         .ops = QT_NEW_ARRAY(arena, const qt_op *, model->node_count),
+        .positions = QT_NEW_ARRAY(arena, size_t, model->node_count),
         .preparations = QT_NEW_ARRAY(arena, qt_preparation, model->node_count),
         .fixed = qt_arena_tensors(arena, model->values.count),
     };
@@ -101,6 +102,7 @@ qt_status qt_precompute(qt_arena *arena, const qt_model *model, bool fuses, qt_p
     result->fusions = qt_find_fusions(arena, model, fuses ? nodes : (qt_nodes){0});
     for (size_t index = 0; index < nodes.count; index++) {
         const qt_node *node = nodes.items[index];
+        result->positions[node->id] = index;
         qt_status status = qt_op_for_node(node, &result->ops[node->id], error);
         if (status != QT_OK) {
             qt_error_at_node(error, node);

@@ -7,6 +7,7 @@
 typedef struct {
     const qt_model *model;
     const qt_op **ops;            /* by node id */
+    size_t *positions;            /* by node id: rising, within each graph */
     qt_preparation *preparations; /* by node id */
     qt_fusions fusions;
     /* By value id: no tensor for a value that depends on the feed, and one with NULL data where

@@ -13,27 +13,73 @@ typedef struct {
 
 /* A block that is being scheduled, and the list that its values join when they are first met. */
 typedef struct frame {
-    const struct frame *outer;
+    struct frame *outer;
     const qt_graph *graph;
     qt_slots *dying;
+    qt_nodes needed; /* a heap, with the node that runs last on top */
 } frame;
 
 typedef struct {
     qt_arena *arena;
     qt_arena scratch;
     const qt_precomputed *precomputed;
-    value_notes *notes; /* by value id */
+    void *notes; /* a tree over value ids, so that a small slice of a large graph is cheap */
     qt_values slotted;
 } scheduler;
+
+static value_notes *notes_of(scheduler *work, const qt_value *value) {
+    enum {
+        BRANCHES = 32
+    };
+    void **branch = &work->notes;
+    size_t path = value->id / BRANCHES;
+    for (size_t left = work->precomputed->model->values.count; left > BRANCHES;) {
+        *branch = *branch ? *branch : QT_NEW_ARRAY(&work->scratch, void *, BRANCHES);
+        left = (left + BRANCHES - 1) / BRANCHES;
+        branch = (void **)*branch + path % BRANCHES;
+        path /= BRANCHES;
+    }
+    *branch = *branch ? *branch : QT_NEW_ARRAY(&work->scratch, value_notes, BRANCHES);
+    return (value_notes *)*branch + value->id % BRANCHES;
+}
+
+static bool runs_after(const scheduler *work, const qt_node *a, const qt_node *b) {
+    return work->precomputed->positions[a->id] > work->precomputed->positions[b->id];
+}
+
+static void push_needed(scheduler *work, qt_nodes *heap, qt_node *node) {
+    size_t at = heap->count;
+    QT_PUSH(&work->scratch, *heap, node);
+    for (; at && runs_after(work, node, heap->items[(at - 1) / 2]); at = (at - 1) / 2) {
+        heap->items[at] = heap->items[(at - 1) / 2];
+    }
+    heap->items[at] = node;
+}
+
+static const qt_node *pop_needed(const scheduler *work, qt_nodes *heap) {
+    const qt_node *top = heap->items[0];
+    qt_node *moved = heap->items[--heap->count];
+    size_t at = 0;
+    for (size_t child = 1; child < heap->count; at = child, child = 2 * at + 1) {
+        child +=
+            child + 1 < heap->count && runs_after(work, heap->items[child + 1], heap->items[child]);
+        if (!runs_after(work, heap->items[child], moved)) {
+            break;
+        }
+        heap->items[at] = heap->items[child];
+    }
+    heap->items[at] = moved;
+    return top;
+}
 
 static bool is_fixed(const scheduler *work, const qt_value *value) {
     return work->precomputed->fixed[value->id].dtype != QT_UNDEFINED || qt_is_stored(value);
 }
 
-static bool reads_replaced(const scheduler *work, const qt_node *node) {
+static bool reads_replaced(scheduler *work, const qt_node *node) {
     for (size_t index = 0; index < node->inputs.count; index++) {
         const qt_value *input = node->inputs.items[index];
-        if (input && work->notes[input->id].is_replaced) {
+        if (input && notes_of(work, input)->is_replaced) {
             return true;
         }
     }
@@ -43,7 +89,7 @@ static bool reads_replaced(const scheduler *work, const qt_node *node) {
 static void mark_given(scheduler *work, qt_values given) {
     bool replaces_any = false;
     for (size_t index = 0; index < given.count; index++) {
-        value_notes *notes = &work->notes[given.items[index]->id];
+        value_notes *notes = notes_of(work, given.items[index]);
         notes->is_given = true;
         notes->is_replaced = is_fixed(work, given.items[index]);
         replaces_any |= notes->is_replaced;
@@ -57,7 +103,7 @@ static void mark_given(scheduler *work, qt_values given) {
         for (size_t index = 0; index < node->outputs.count; index++) {
             const qt_value *output = node->outputs.items[index];
             if (output && is_fixed(work, output) && reads_replaced(work, node)) {
-                work->notes[output->id].is_replaced = true;
+                notes_of(work, output)->is_replaced = true;
             }
         }
     }
@@ -65,7 +111,7 @@ static void mark_given(scheduler *work, qt_values given) {
 
 /* NULL if the value has to be computed. */
 static const qt_tensor *constant_for(scheduler *work, const qt_value *value) {
-    value_notes *notes = &work->notes[value->id];
+    value_notes *notes = notes_of(work, value);
     const qt_tensor *fixed = &work->precomputed->fixed[value->id];
     if (notes->is_replaced) {
         return NULL;
@@ -78,9 +124,9 @@ static const qt_tensor *constant_for(scheduler *work, const qt_value *value) {
     return fixed->data ? fixed : notes->aligned;
 }
 
-static qt_operand need(scheduler *work, const frame *place, qt_value *value) {
+static qt_operand need(scheduler *work, frame *place, qt_value *value) {
     const qt_tensor *constant = constant_for(work, value);
-    value_notes *notes = &work->notes[value->id];
+    value_notes *notes = notes_of(work, value);
     if (!constant && !notes->slot) {
         QT_PUSH(&work->scratch, work->slotted, value);
         notes->slot = work->slotted.count;
@@ -89,36 +135,30 @@ static qt_operand need(scheduler *work, const frame *place, qt_value *value) {
             place = place->outer;
         }
         QT_PUSH(work->arena, *place->dying, notes->slot);
+        if (value->producer && !notes->is_given && place->graph == value->graph) {
+            push_needed(work, &place->needed, value->producer);
+        }
     }
     return (qt_operand){constant, notes->slot};
 }
 
 static size_t define(scheduler *work, const qt_value *value) {
-    work->notes[value->id].is_defined = true;
-    return work->notes[value->id].slot;
+    notes_of(work, value)->is_defined = true;
+    return notes_of(work, value)->slot;
 }
 
-static bool is_needed(const scheduler *work, const qt_value *output) {
-    return output && work->notes[output->id].slot && !work->notes[output->id].is_given;
+static bool is_needed(scheduler *work, const qt_value *output) {
+    return output && notes_of(work, output)->slot && !notes_of(work, output)->is_given;
 }
 
-static bool has_needed_output(const scheduler *work, const qt_node *node) {
-    for (size_t index = 0; index < node->outputs.count; index++) {
-        if (is_needed(work, node->outputs.items[index])) {
-            return true;
-        }
-    }
-    return false;
-}
-
-static qt_block *schedule_block(scheduler *work, const frame *outer, const qt_graph *graph,
+static qt_block *schedule_block(scheduler *work, frame *outer, const qt_graph *graph,
                                 qt_values inputs, qt_values outputs);
 
 /* NULL unless a group ends here, and nothing inside it is given or watched. */
-static const qt_fusion *usable_fusion(const scheduler *work, const qt_node *node) {
+static const qt_fusion *usable_fusion(scheduler *work, const qt_node *node) {
     const qt_fusion *fusion = work->precomputed->fusions.ending_at[node->id];
     for (size_t index = 0; fusion && index < fusion->hidden.count; index++) {
-        const value_notes *notes = &work->notes[fusion->hidden.items[index]->id];
+        const value_notes *notes = notes_of(work, fusion->hidden.items[index]);
         if (notes->is_given || notes->is_watched) {
             return NULL;
         }
@@ -171,7 +211,7 @@ static qt_values copy_values(qt_arena *arena, qt_values values) {
                        values.count, values.count};
 }
 
-static qt_block *schedule_block(scheduler *work, const frame *outer, const qt_graph *graph,
+static qt_block *schedule_block(scheduler *work, frame *outer, const qt_graph *graph,
                                 qt_values inputs, qt_values outputs) {
     qt_block *block = QT_NEW(work->arena, qt_block);
     *block = (qt_block){
@@ -185,10 +225,12 @@ static qt_block *schedule_block(scheduler *work, const frame *outer, const qt_gr
     for (size_t index = 0; index < outputs.count; index++) {
         block->results[index] = need(work, &place, outputs.items[index]);
     }
-    for (const qt_node *node = graph->last; node; node = node->previous) {
-        if (has_needed_output(work, node)) {
+    for (const qt_node *last = NULL; place.needed.count;) {
+        const qt_node *node = pop_needed(work, &place.needed);
+        if (node != last) { /* it is there once for each output that is needed */
             QT_PUSH(work->arena, block->reversed, schedule_node(work, &place, node));
         }
+        last = node;
     }
     for (size_t index = 0; index < inputs.count; index++) {
         block->input_slots[index] = define(work, inputs.items[index]);
@@ -196,10 +238,10 @@ static qt_block *schedule_block(scheduler *work, const frame *outer, const qt_gr
     return block;
 }
 
-static qt_status check_defined(const scheduler *work, qt_error *error) {
+static qt_status check_defined(scheduler *work, qt_error *error) {
     for (size_t index = 0; index < work->slotted.count; index++) {
         const qt_value *value = work->slotted.items[index];
-        if (!work->notes[value->id].is_defined) {
+        if (!notes_of(work, value)->is_defined) {
             return QT_FAIL(error, QT_BAD_INPUT, "'%s' is needed but not given", value->name);
         }
     }
@@ -210,10 +252,9 @@ static qt_status schedule(qt_arena *arena, const qt_precomputed *precomputed, co
                           qt_values given, qt_values wanted, qt_values watched,
                           const qt_program **result, qt_error *error) {
     scheduler work = {.arena = arena, .precomputed = precomputed};
-    work.notes = QT_NEW_ARRAY(&work.scratch, value_notes, precomputed->model->values.count);
     mark_given(&work, given);
     for (size_t index = 0; index < watched.count; index++) {
-        work.notes[watched.items[index]->id].is_watched = true;
+        notes_of(&work, watched.items[index])->is_watched = true;
     }
     qt_program *program = QT_NEW(arena, qt_program);
     program->precomputed = precomputed;
