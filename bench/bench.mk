@@ -14,9 +14,17 @@ BENCH_TABLE_OPTIONS = --nncf $(BENCH_NNCF) --torch $(BENCH_ENV) $(BENCH_OPTIONS)
 bench_models = $(patsubst %,$(BENCH_CACHE)/%/model.onnx,$(1))
 
 .PHONY: bench-convolutions bench-vision bench-transformers bench-presets
-.PHONY: bench bench-models bench-memory bench-large bench-export
+.PHONY: bench bench-resnet bench-models bench-memory bench-large bench-export
 
-bench: $(BUILD)/qtool $(VENV)/ready $(BENCH_CACHE)/resnet18/model.onnx
+bench: $(BUILD)/qtool $(BUILD)/peak $(VENV)/ready $(call bench_models,resnet18 mobilenetv2 minilm)
+	$(VENV)/bin/python bench/speed.py --peak $(BUILD)/peak $(addprefix --zoo ,$(BENCH_ZOO)) \
+		$(BENCH_OPTIONS)
+
+$(BUILD)/peak: bench/peak.c
+	@mkdir -p $(@D)
+	$(CC) -O2 -march=native -ffp-contract=fast $< -o $@
+
+bench-resnet: $(BUILD)/qtool $(VENV)/ready $(BENCH_CACHE)/resnet18/model.onnx
 	$(VENV)/bin/python bench/versus.py $(BENCH_OPTIONS)
 
 bench-models: $(BUILD)/qtool $(VENV)/ready bench-export

@@ -19,10 +19,12 @@ class Cost:
     peak_megabytes: float
 
 
-def call(*command: Word) -> None:
+def call(*command: Word) -> str:
+    """Gives what it printed."""
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode:
         raise CommandError(f"exit {done.returncode}: {done.stderr.strip()}")
+    return done.stdout
 
 
 def measure(*command: Word) -> Cost:

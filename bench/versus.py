@@ -72,11 +72,13 @@ def race(commands: dict[str, list[Word]], rounds: int) -> dict[str, Cost]:
     }
 
 
-def latencies(models: list[Path], feed: oracle.Tensors) -> list[float]:
+def latencies(
+    models: list[Path], feed: oracle.Tensors, rounds: int = LATENCY_ROUNDS
+) -> list[float]:
     """Median seconds for one feed on one thread, with the models taking turns."""
     sessions = [oracle.open_session(model, threads=1) for model in models]
     times: list[list[float]] = [[] for _ in models]
-    for _ in range(LATENCY_ROUNDS):
+    for _ in range(rounds):
         for session, seconds in zip(sessions, times, strict=True):
             for _ in range(RUNS_IN_ROUND):
                 start = time.perf_counter()
