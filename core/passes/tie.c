@@ -6,7 +6,7 @@
 #include "core/passes/weights.h"
 
 static bool is_matrix(const qt_value *value) {
-    return qt_float_constant(value) && value->constant.shape.rank == 2;
+    return value && qt_float_constant(value) && value->constant.shape.rank == 2;
 }
 
 static bool is_looked_up(const qt_value *table) {
@@ -20,8 +20,9 @@ static bool is_looked_up(const qt_value *table) {
 }
 
 static bool is_product(const qt_node *node) {
-    return (qt_node_is(node, "MatMul") || qt_node_is(node, "Gemm")) && qt_node_input(node, 0) &&
-           !qt_value_constant(node->inputs.items[0]) && qt_node_output(node, 0);
+    return node && (qt_node_is(node, "MatMul") || qt_node_is(node, "Gemm")) &&
+           qt_node_input(node, 0) && !qt_value_constant(node->inputs.items[0]) &&
+           qt_node_output(node, 0);
 }
 
 static void tie(qt_simplifier *state, qt_node *product, qt_value *table) {
@@ -83,7 +84,7 @@ static qt_node *head_of(const qt_graph *graph) {
             qt_node_input(last, qt_value_constant(qt_node_input(last, 0)) != NULL);
         last = term ? term->producer : NULL;
     }
-    return qt_node_is(last, "MatMul") && is_product(last) ? last : NULL;
+    return is_product(last) && qt_node_is(last, "MatMul") ? last : NULL;
 }
 
 void qt_tie_copy(qt_simplifier *state, qt_node *node) {
