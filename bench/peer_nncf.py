@@ -24,10 +24,23 @@ def quantize(nncf: Any, model: Any, feeds: list[oracle.Tensors], options: Any) -
     )
 
 
+def mend_block_axes(model: onnx.ModelProto) -> onnx.ModelProto:
+    """NNCF names the wrong axis for an embedding's groups, and the model then does not run."""
+    shapes = {tensor.name: tensor.dims for tensor in model.graph.initializer}
+    for node in model.graph.node:
+        settings = {attribute.name: attribute for attribute in node.attribute}
+        if node.op_type == "DequantizeLinear" and {"axis", "block_size"} <= settings.keys():
+            sizes = enumerate(zip(*(shapes[name] for name in node.input[:2]), strict=False))
+            grouped = (axis for axis, (codes, scales) in sizes if codes != scales)
+            if settings["block_size"].i:
+                settings["axis"].i = next(grouped, settings["axis"].i)
+    return model
+
+
 def compress(nncf: Any, model: Any, feeds: list[oracle.Tensors], options: Any) -> Any:
     """AWQ and scale estimation are all that it offers for ONNX: it refuses GPTQ and LoRA."""
     fitting = {"dataset": nncf.Dataset(feeds), "awq": True, "scale_estimation": True}
-    return nncf.compress_weights(
+    compressed = nncf.compress_weights(
         model,
         mode=nncf.CompressWeightsMode.INT4_ASYM,
         group_size=GROUP,
@@ -38,6 +51,7 @@ def compress(nncf: Any, model: Any, feeds: list[oracle.Tensors], options: Any) -
         ),
         **(fitting if options.awq else {}),
     )
+    return mend_block_axes(compressed)
 
 
 def parse() -> argparse.Namespace:

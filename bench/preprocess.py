@@ -8,6 +8,7 @@ from onnx import helper, version_converter
 from onnxruntime.quantization import quant_pre_process
 
 PER_CHANNEL_OPSET = 13
+FOUR_BIT_OPSET = 21  # from an older one, both peers write invalid models
 
 
 def split_gemms(graph: onnx.GraphProto) -> None:
@@ -30,16 +31,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path)
     parser.add_argument("-o", "--output", type=Path, required=True)
-    parser.add_argument("--split-gemms", action="store_true", help="into MatMul and Add")
+    parser.add_argument("--four-bits", action="store_true", help="for the 4-bit quantizers")
     options = parser.parse_args()
     model = onnx.load(options.model)
-    if any(not o.domain and o.version < PER_CHANNEL_OPSET for o in model.opset_import):
-        model = version_converter.convert_version(model, PER_CHANNEL_OPSET)
+    opset = FOUR_BIT_OPSET if options.four_bits else PER_CHANNEL_OPSET
+    if any(not o.domain and o.version < opset for o in model.opset_import):
+        model = version_converter.convert_version(model, opset)
     partial = options.output.with_suffix(".partial.onnx")
     onnx.save(model, partial)
-    # Symbolic shape inference gives up on several of the transformers.
-    quant_pre_process(partial, partial, skip_symbolic_shape=True)
-    if options.split_gemms:
+    # NNCF's AWQ needs the ranks that only symbolic shape inference finds.
+    quant_pre_process(partial, partial, skip_symbolic_shape=not options.four_bits, auto_merge=True)
+    if options.four_bits:
         model = onnx.load(partial)
         split_gemms(model.graph)
         onnx.save(model, partial)

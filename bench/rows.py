@@ -106,7 +106,7 @@ class Bench:
     def preprocessed(self, subject: Subject, folder: Path) -> Path:
         model = self.place(subject, f"{folder.name}-preprocessed.onnx")
         if not model.exists():
-            flags = ["--split-gemms"] if subject.task is tasks.PERPLEXITY else []
+            flags = ["--four-bits"] if subject.task is tasks.PERPLEXITY else []
             call(sys.executable, HERE / "preprocess.py", folder / "model.onnx", "-o", model, *flags)
         return model
 
