@@ -28,8 +28,9 @@ static const qt_tensor *stored(const qt_value *value) {
 }
 
 static coder read_coder(const qt_node *node, const char *op_type) {
-    if (!qt_node_is(node, op_type) || !qt_node_input(node, 0) || !qt_node_output(node, 0) ||
-        qt_attribute_int(node, "block_size", 0) || qt_attribute_int(node, "output_dtype", 0)) {
+    if (!node || !qt_node_is(node, op_type) || !qt_node_input(node, 0) ||
+        !qt_node_output(node, 0) || qt_attribute_int(node, "block_size", 0) ||
+        qt_attribute_int(node, "output_dtype", 0)) {
         return (coder){0};
     }
     coder found = {node, QT_UINT8, stored(qt_node_input(node, 1)), stored(qt_node_input(node, 2))};

@@ -153,6 +153,11 @@ static void ranges(const qt_kernel_set *set, trial t, buffer *out) {
     set->ranges(t.values, t.columns, floor, found + WIDE, found + 2 * WIDE);
 }
 
+static void find_bins(const qt_kernel_set *set, trial t, buffer *out) {
+    qt_binning binning = {{(int32_t)(110 + t.rows), (int32_t)(120 + t.depth)}, 40000, 80000};
+    set->find_bins(t.values, t.depth * QT_ZERO_BINS, &binning, (int32_t *)out->words);
+}
+
 static void multiply_quads(const qt_kernel_set *set, trial t, buffer *out) {
     set->multiply_quads(&(qt_quad_block){t.rows, t.columns, t.depth, wild.words, offsets,
                                          offsets + 30, wild.words, tame.words, out->words, WIDE});
@@ -201,6 +206,7 @@ static const struct {
     {"functions", functions, true},
     {"conversions", conversions},
     {"ranges", ranges},
+    {"find_bins", find_bins},
     {"multiply_quads", multiply_quads},
     {"slide_quads", slide_quads},
     {"interleave", interleave},

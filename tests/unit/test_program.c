@@ -81,10 +81,56 @@ TEST(tap_replaces_a_value) {
     qt_arena_free(&net.arena);
 }
 
+/* y = DQ(Q(DQ(Q(x)) @ DQ(w))) with w = [[3]] and every scale 1. `x` becomes the product's input. */
+static void build_quantized(example *net, bool watches_product) {
+    qt_model *model = qt_model_adopt(&net->arena, qt_model_create());
+    qt_graph *graph = model->graph;
+    qt_model_set_opset(model, "", 17);
+    qt_value *values[7];
+    for (size_t index = 0; index < 7; index++) {
+        values[index] = qt_value_derive(graph, "value", "next");
+    }
+    qt_tensor codes = qt_tensor_from(QT_INT8, QT_SHAPE(1, 1), &(int8_t){3});
+    qt_value *one =
+        qt_constant_derive(graph, "w", "scale", qt_tensor_from(QT_FLOAT32, QT_SCALAR, &(float){1}));
+    qt_value *zero =
+        qt_constant_derive(graph, "w", "zero", qt_tensor_from(QT_INT8, QT_SCALAR, &(int8_t){0}));
+    net->w = qt_constant_derive(graph, "w", "codes", codes);
+    net->x = values[2];
+    net->product = values[4];
+    net->y = values[6];
+    qt_graph_add_input(graph, values[0]);
+    qt_node_emit(NULL, "QuantizeLinear", values[1], QT_VALUES(values[0], one, zero));
+    qt_node_emit(NULL, "DequantizeLinear", net->x, QT_VALUES(values[1], one, zero));
+    qt_node_emit(NULL, "DequantizeLinear", values[3], QT_VALUES(net->w, one, zero));
+    qt_node_emit(NULL, "MatMul", net->product, QT_VALUES(net->x, values[3]));
+    qt_node_emit(NULL, "QuantizeLinear", values[5], QT_VALUES(net->product, one, zero));
+    qt_node_emit(NULL, "DequantizeLinear", net->y, QT_VALUES(values[5], one, zero));
+    qt_graph_set_output(graph, 0, net->y);
+    qt_error error;
+    assert_ok(qt_program_create_fused(
+        &net->arena, model, (qt_values){&net->product, watches_product}, &net->program, &error));
+}
+
+TEST(a_fused_group_opens_where_it_is_watched_or_sliced) {
+    example net = {0};
+    build_quantized(&net, true);
+    assert_int_equal(run(&net, net.program, 5, 0, &(qt_tap){replace, net.product}), 4);
+    build_quantized(&net, false);
+    assert_int_equal(run(&net, net.program, 5, 0, &(qt_tap){replace, net.product}), 15);
+    const qt_program *program = NULL;
+    assert_ok(slice(&net, QT_VALUES(net.x), &program));
+    assert_int_equal(run(&net, program, 2.4F, 0, NULL), 7);
+    assert_ok(slice(&net, QT_VALUES(net.product), &program));
+    assert_int_equal(run(&net, program, 8.8F, 0, NULL), 9);
+    qt_arena_free(&net.arena);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(slices_start_anywhere_and_replace_packed_weights),
         cmocka_unit_test(tap_replaces_a_value),
+        cmocka_unit_test(a_fused_group_opens_where_it_is_watched_or_sliced),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
