@@ -214,6 +214,11 @@ def test_what_others_depend_on_is_left_alone(qtool, body):
     assert gain(qtool, image_model(body), "{name: equalize, always: true}") == (0, 0)
 
 
+def test_the_classes_of_a_last_layer_get_no_mul(qtool):
+    net = image_model(lambda net, x, sizes: net.Softmax(net.Relu(widen(net, x, sizes)), axis=1))
+    assert gain(qtool, net, "{name: equalize, multiply: true, always: true}") == (0, 0)
+
+
 def test_a_fixed_range_is_left_alone(qtool):
     rule = "modules: {last: {activation: {observer: fixed, min: 0, max: 4}}}"
     assert gain(qtool, image_model(depthwise), "equalize", rest=rule)[0] < 3

@@ -94,11 +94,31 @@ void qt_multiply_inputs(qt_channels *channels, qt_layer_test *wants) {
     }
 }
 
+/* By value id: whether some layer's result depends on it. */
+static const bool *find_hidden_values(const qt_channels *channels) {
+    const qt_plan *plan = channels->plan;
+    bool *is_hidden = QT_NEW_ARRAY(channels->variables.arena, bool, plan->model->values.count);
+    for (const qt_node *node = plan->model->graph->last; node; node = node->previous) {
+        bool leads_on = plan->steps[node->id].layer;
+        for (size_t index = 0; index < node->outputs.count; index++) {
+            leads_on |= qt_node_output(node, index) && is_hidden[node->outputs.items[index]->id];
+        }
+        for (size_t index = 0; leads_on && index < node->inputs.count; index++) {
+            if (node->inputs.items[index]) {
+                is_hidden[node->inputs.items[index]->id] = true;
+            }
+        }
+    }
+    return is_hidden;
+}
+
+/* A last layer's channels are classes, and calibration has not seen them all win. */
 void qt_multiply_results(qt_channels *channels) {
+    const bool *is_hidden = find_hidden_values(channels);
     for (size_t index = 0; index < channels->sites.count; index++) {
         qt_site *site = channels->sites.items[index];
         const qt_layer *layer = site->layer;
-        if (!qt_layer_is_convolution(layer) || !layer->output ||
+        if (!qt_layer_is_convolution(layer) || !is_hidden[layer->result->id] || !layer->output ||
             layer->output->leader != layer->output || !may_multiply(channels, layer->output) ||
             !qt_labels_are_pinned(&channels->variables, site->outputs)) {
             continue;
