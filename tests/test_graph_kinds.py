@@ -31,14 +31,18 @@ def test_activation_that_is_always_zero(qtool):
     check(qtool, net.model(), net.feeds(8), floor=35)
 
 
-def test_nan_that_is_discarded(qtool):
+@pytest.mark.parametrize("preset", ["minmax", "int8", "dynamic"])
+def test_nan_that_is_discarded(qtool, preset):
     net = Builder()
     x, keep = net.input("x", [6, 16]), net.input("keep", [6, 1])
     hidden = net.MatMul(net.Div(net.Mul(x, keep), keep), net.weight(16, 16))
     hidden = net.Where(net.Greater(keep, np.float32(0)), hidden, np.float32(0))
     net.output(linear(net, hidden, 16, 8), 2)
     keep = np.float32([[1], [1], [1], [1], [0], [0]])
-    check(qtool, net.model(), [feed | {"keep": keep} for feed in net.feeds(16)])
+    feeds = [feed | {"keep": keep} for feed in net.feeds(16)]
+    result = Quantized(qtool, net.model(), feeds, preset)
+    assert result.statuses() == ({"dynamic", "weight_only"} if preset == "dynamic" else {"static"})
+    assert result.sqnr() > 26
 
 
 @pytest.mark.parametrize("mask", [-np.inf, np.finfo(np.float32).min, -1e9, -1e4])

@@ -267,7 +267,7 @@ def test_masks_and_discarded_nan_are_left_out(qtool):
 def test_non_finite_input_of_a_dynamic_layer(qtool, value):
     net = Builder()
     product = net.MatMul(net.input("x", [4, 16]), net.weight(16, 8))
-    net.output(net.Where(np.arange(4)[:, None] < 3, product, np.float32(0)), 2)
+    net.output(net.Gather(product, np.arange(3)), 2)
     feeds = net.feeds(2)
     feeds[0]["x"][3] = value
     report = read_report(

@@ -85,6 +85,16 @@ static bool has_dynamic_kernel(const qt_plan *plan, const qt_layer *layer) {
     return (qt_node_is(node, "MatMul") || qt_node_is(node, "Gemm")) && layer->weight_index == 1;
 }
 
+/* What a model throws away is often NaN, as from a mean over no elements. */
+static bool is_partly_discarded(const qt_layer *layer) {
+    const qt_node *reader = qt_value_only_reader(layer->result);
+    static const char *const activations[] = {"Relu", "Tanh", "Sigmoid", "Gelu", NULL};
+    if (reader && qt_is_one_of(reader->op_type, activations) && qt_node_output(reader, 0)) {
+        reader = qt_value_only_reader(qt_node_output(reader, 0));
+    }
+    return qt_node_is(reader, "Where");
+}
+
 static decision decide_dynamic(const qt_plan *plan, const qt_layer *layer) {
     if (qt_node_is(layer->node, "Gather")) {
         return (decision){QT_MODE_WEIGHT_ONLY, "an embedding table has no activation to quantize"};
@@ -94,6 +104,10 @@ static decision decide_dynamic(const qt_plan *plan, const qt_layer *layer) {
     }
     if (qt_learned_quantizer(qt_node_input(layer->node, layer->weight_index))) {
         return (decision){QT_MODE_WEIGHT_ONLY, "its weight keeps the learned scales"};
+    }
+    if (is_partly_discarded(layer)) {
+        return (decision){QT_MODE_WEIGHT_ONLY, "a Where discards rows of its result, and NaN in "
+                                               "those would spoil a range taken at run time"};
     }
     return (decision){QT_MODE_DYNAMIC, NULL};
 }
