@@ -17,6 +17,7 @@ struct qt_output {
     FILE *stream;
     uint64_t size;
     int failure;
+    bool skips_sync;
 };
 
 static qt_output *_Atomic open_outputs;
@@ -109,11 +110,16 @@ uint64_t qt_output_size(const qt_output *output) {
     return output->size;
 }
 
+void qt_output_skip_sync(qt_output *output) {
+    output->skips_sync = true;
+}
+
 qt_status qt_output_finish(qt_output *output, qt_error *error) {
     FILE *stream = output->stream;
     output->stream = NULL;
     if (stream) {
-        bool stored = fflush(stream) == 0 && (!output->temporary || fsync(fileno(stream)) == 0);
+        bool syncs = output->temporary && !output->skips_sync;
+        bool stored = fflush(stream) == 0 && (!syncs || fsync(fileno(stream)) == 0);
         if (!stored && !output->failure) {
             output->failure = errno;
         }

@@ -15,6 +15,9 @@ qt_status qt_output_open(qt_arena *arena, const char *path, qt_output **output, 
 /* A failure is remembered and reported when the output is finished. */
 void qt_output_write(qt_output *output, const void *bytes, size_t size);
 uint64_t qt_output_size(const qt_output *output);
+/* For files that come by the hundred and are quickly made again: waiting for the disk would take
+ * longer than making them. Only a loss of power can tell the difference. */
+void qt_output_skip_sync(qt_output *output);
 /* Gets the bytes onto the disk. Finish all files of a set before committing the first. */
 qt_status qt_output_finish(qt_output *output, qt_error *error);
 /* Finishes the file and gives it its name. */

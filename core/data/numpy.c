@@ -192,6 +192,7 @@ static qt_status write_npz(qt_arena *arena, const char *path, const char *const 
     }
     qt_output *output = NULL;
     QT_TRY(qt_output_open(arena, path, &output, error));
+    qt_output_skip_sync(output);
     qt_zip_write(output, entries, written.count);
     return qt_output_commit(output, error);
 }
