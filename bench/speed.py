@@ -99,6 +99,8 @@ def quantizing_goals(bench: Bench, name: str, model: Path, feeds: Path) -> Itera
             title = f"{name} -c {method.lower()}"
             command = bench.quantize(model, feeds, method.lower(), ours)
             peer = bench.peer("peer.py", prepared, feeds, "--method", method, "-o", peers)
+            if (name, method) == ("minilm", "Percentile"):
+                peer.append("--layers")  # it fails on some other tensors; this only saves it time
             costs = race(command, peer, bench.rounds, peer_rounds)
             ratio, peak = show(title, *costs), costs[0].peak_megabytes
             yield ratio <= goal, f"{title}: {ratio:.2f} of the peer's time (at most {goal})"
