@@ -49,7 +49,7 @@ qt_rung qt_ladder_next(const qt_ladder *ladder, size_t layer, qt_rung rung);
 
 /* The most weights that may go to float: a model that is all float is no answer. */
 static inline double qt_ladder_most_in_float(const qt_ladder *ladder) {
-    return 0.9 * ladder->weights;
+    return ladder->weights > 0 ? ladder->weights - 1 : 0;
 }
 /* Whether that holds, and each layer can take its rung. */
 bool qt_ladder_is_sensible(const qt_ladder *ladder, const qt_rung *rungs);
