@@ -280,3 +280,26 @@ def test_perplexity_refuses_what_it_cannot_measure(qtool):
     net = Builder()
     net.output(net.Relu(net.input("x", [1, 2, 3])), 3)
     assert "no integer input 'input_ids'" in refusal(net.model(), net.feeds(1), "perplexity", 3)
+
+
+@pytest.mark.parametrize("preset", ["int8", "w4-best"])
+def test_algorithms_keep_the_tie_in_three_steps_too(qtool, preset):
+    source, feeds = qtool.save_model(language_model()), sentences(8)
+    path = qtool.quantize(source, feeds, preset)
+    assert len(tables_in(onnx.load(path))) == 1
+    qtool("prepare", source, "-c", preset, "-o", "p.onnx")
+    qtool("calibrate", "p.onnx", "-d", qtool.save_feeds(feeds), "-o", "stats")
+    qtool("convert", "p.onnx", "-s", "stats", "-o", "q.onnx")
+    assert (qtool.folder / "q.onnx").read_bytes() == path.read_bytes()
+
+
+def test_compare_finds_the_layers_of_w8(qtool):
+    source, feeds = qtool.save_model(encoder()[0]), sentences(4, padded=False)
+    result = Quantized(qtool, source, feeds, "w8")
+    qtool("compare", source, result.path, "-d", qtool.save_feeds(feeds), "--report", "r.json")
+    for layer in json.loads((qtool.folder / "r.json").read_text())["layers"][1:]:
+        planned = result.layers[layer["name"]]
+        assert layer["status"] == "weight_only"
+        assert layer["weight"]["sqnr_db"] == pytest.approx(planned["weight"]["sqnr_db"], abs=0.1)
+        assert layer["own_sqnr_db"] == pytest.approx(planned["own_sqnr_db"], abs=1)
+        assert layer["own_sqnr_db"] < 60
