@@ -288,11 +288,12 @@ static qt_status back_node(qt_arena *scratch, const qt_tape *tape, const qt_tape
                            const qt_tape_run *run, qt_error *error) {
     qt_call call = call_of(scratch, step, run, error);
     call.outputs = &run->values[step->output];
+    const qt_tensor *first = &run->values[step->inputs.items[0]];
     const float **from = QT_NEW_ARRAY(scratch, const float *, step->output_count);
     float **into = QT_NEW_ARRAY(scratch, float *, call.input_count);
     for (size_t index = 0; index < step->output_count; index++) {
         from[index] = qt_tape_gradient(tape, run, step->output + index);
-        if (!qt_tensor_count(&call.outputs[index]) || !qt_tensor_count(call.inputs[0])) {
+        if (!qt_tensor_count(&call.outputs[index]) || !qt_tensor_count(first)) {
             return QT_OK;
         }
     }
