@@ -4,11 +4,11 @@
 #include "core/base/log.h"
 #include "core/improve/algorithms.h"
 #include "core/improve/blocks.h"
+#include "core/improve/snapshot.h"
 #include "core/improve/train.h"
 #include "core/measure/difference.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 enum {
     DEFAULT_STEPS = 300,
@@ -22,7 +22,6 @@ static const double WORK_PER_FEED = 8e10;
 /* Each stage's work is kept or dropped on its own. */
 typedef struct {
     const char *name;
-    qt_block_size size;
     struct {
         qt_rates rates;
         double work; /* as shares of the whole */
@@ -31,17 +30,16 @@ typedef struct {
 } round_plan;
 
 static const round_plan rounds[] = {
-    {"finetune blocks",
-     QT_SHORT_BLOCK,
-     {{{.codes = 0.015F, .weight_scales = 0.005F, .biases = 0.01F}, 0.5, 1},
-      {{.activation_scales = 0.005F}, 0.1, 0.2}}},
-    {"finetune whole", QT_LONG_BLOCK, {{{.weight_scales = 0.003F, .biases = 0.005F}, 0.4, 1}}},
+    [QT_SHORT_BLOCK] = {"finetune blocks",
+                        {{{.codes = 0.015F, .weight_scales = 0.005F, .biases = 0.01F}, 0.5, 1},
+                         {{.activation_scales = 0.005F}, 0.1, 0.2}}},
+    [QT_LONG_BLOCK] = {"finetune whole", {{{.weight_scales = 0.003F, .biases = 0.005F}, 0.4, 1}}},
 };
 
 typedef struct {
     const qt_plan *plan;
     const qt_algorithm *options;
-    const round_plan *round;
+    qt_block_size size;
     size_t *roundings; /* by the id of a leader's value: how many reads its scale rounds */
     size_t nodes_left; /* of the block that was last trained */
 } tuning;
@@ -70,9 +68,9 @@ static qt_course course_for(const tuning *all, qt_nodes nodes, qt_sample sample,
     double work = WORK_PER_FEED * (double)QT_MIN(sample.fitting_count, MOST_FEEDS_PAID_FOR);
     double steps = (double)(all->options->steps ? all->options->steps : DEFAULT_STEPS);
     return (qt_course){
-        all->round->stages[stage].rates,
-        work * all->round->stages[stage].work * layers / (double)all->plan->layers.count,
-        (int64_t)ceil(steps * all->round->stages[stage].steps), all->options->steps > 0};
+        rounds[all->size].stages[stage].rates,
+        work * rounds[all->size].stages[stage].work * layers / (double)all->plan->layers.count,
+        (int64_t)ceil(steps * rounds[all->size].stages[stage].steps), all->options->steps > 0};
 }
 
 static qt_status tune_block(qt_arena *arena, const tuning *all, const qt_sweep *sweep,
@@ -85,14 +83,14 @@ static qt_status tune_block(qt_arena *arena, const tuning *all, const qt_sweep *
         return QT_OK;
     }
     double least = 1;
-    for (int stage = 0; stage < STAGES && all->round->stages[stage].work > 0; stage++) {
+    for (int stage = 0; stage < STAGES && rounds[all->size].stages[stage].work > 0; stage++) {
         if (stage) {
             QT_TRY(make_tape(arena, all, sweep, nodes, &tape, error));
         }
         qt_course course = course_for(all, nodes, lesson.sample, stage);
         QT_TRY(qt_train(&tape, &lesson, &course, &least, error));
     }
-    qt_log_detail("%s: '%s' to '%s': %.2f dB to %.2f dB", all->round->name,
+    qt_log_detail("%s: '%s' to '%s': %.2f dB to %.2f dB", rounds[all->size].name,
                   qt_node_label(nodes.items[0]), qt_node_label(nodes.items[nodes.count - 1]),
                   qt_decibels(lesson.first_error), qt_decibels(lesson.first_error * least));
     return QT_OK;
@@ -127,7 +125,7 @@ static qt_status visit(void *context, qt_sweep *sweep, const qt_node *node, qt_a
         count_roundings(all, sweep);
     }
     if (!all->nodes_left) {
-        qt_nodes nodes = qt_block_from(scratch, all->plan, (qt_node *)node, all->round->size);
+        qt_nodes nodes = qt_block_from(scratch, all->plan, (qt_node *)node, all->size);
         if (!nodes.count) {
             return QT_OK;
         }
@@ -138,14 +136,35 @@ static qt_status visit(void *context, qt_sweep *sweep, const qt_node *node, qt_a
     return QT_OK;
 }
 
-qt_status qt_finetune(const qt_fitting *fitting, const qt_algorithm *options, qt_error *error) {
-    for (size_t index = 0; index < QT_LENGTH(rounds); index++) {
-        tuning all = {fitting->plan, options, &rounds[index],
-                      qt_allocate(fitting->plan->model->values.count, sizeof *all.roundings)};
-        qt_status status =
-            qt_sweep_plan(fitting, &(qt_sweep_visitor){rounds[index].name, visit, &all}, error);
-        free(all.roundings);
-        QT_TRY(status);
-    }
+static qt_status run_round(qt_arena *scratch, const qt_fitting *fitting,
+                           const qt_algorithm *options, qt_block_size size, qt_error *error) {
+    tuning all = {fitting->plan, options, size,
+                  QT_NEW_ARRAY(scratch, size_t, fitting->plan->model->values.count)};
+    QT_TRY(qt_sweep_plan(fitting, &(qt_sweep_visitor){rounds[size].name, visit, &all}, error));
+    qt_plan_share_scales(fitting->plan);
     return QT_OK;
+}
+
+/* Short blocks can each get better while the outputs get worse, so their round is judged as well.
+ */
+static qt_status run_rounds(qt_arena *scratch, const qt_fitting *fitting,
+                            const qt_algorithm *options, qt_error *error) {
+    qt_snapshot before = qt_snapshot_take(scratch, fitting->plan);
+    QT_TRY(run_round(scratch, fitting, options, QT_SHORT_BLOCK, error));
+    if (!options->always && qt_snapshot_differs(&before)) {
+        qt_score score;
+        QT_TRY(qt_judge_plan(scratch, fitting->judge, fitting->plan, &score, error));
+        if (!qt_score_improves(&score, &fitting->score)) {
+            qt_log_detail("%s: undone", rounds[QT_SHORT_BLOCK].name);
+            qt_snapshot_restore(&before);
+        }
+    }
+    return run_round(scratch, fitting, options, QT_LONG_BLOCK, error);
+}
+
+qt_status qt_finetune(const qt_fitting *fitting, const qt_algorithm *options, qt_error *error) {
+    qt_arena scratch = {0};
+    qt_status status = run_rounds(&scratch, fitting, options, error);
+    qt_arena_free(&scratch);
+    return status;
 }
