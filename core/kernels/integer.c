@@ -77,7 +77,8 @@ qt_code_terms qt_code_terms_from(qt_code_terms terms, int64_t column) {
     return terms;
 }
 
-static uint32_t start_of(const qt_code_factor *right, const qt_code_terms *terms, int64_t column) {
+static inline uint32_t start_of(const qt_code_factor *right, const qt_code_terms *terms,
+                                int64_t column) {
     uint32_t zero = terms->right_zeros ? (uint32_t)terms->right_zeros[column] : 0;
     uint32_t bias = terms->bias ? (uint32_t)terms->bias[column] : 0;
     return bias -

@@ -4,22 +4,17 @@
 
 #include "core/kernels/generic/vector.h"
 
-/* The start of the vector after the one at `index`. The last overlaps its neighbour, which spares
- * sets that have no partial loads and stores of bytes. */
-INLINE int64_t next_overlapping(int64_t index, int64_t count) {
-    return index + LANES == count ? count : QT_MIN(index + LANES, count - LANES);
+/* The last vector of a row moves back over its neighbour, which spares sets that have no partial
+ * loads and stores of bytes. */
+INLINE int64_t overlapping(int64_t index, int64_t count) {
+    return QT_MIN(index, count - LANES);
 }
 
-KERNEL void interleave(const uint8_t *bytes, int64_t stride, int64_t rows, int64_t count,
-                       uint32_t flip, uint32_t *quads) {
-    for (int64_t index = 0; count < LANES && index < count; index++) {
-        quads[index] = flip;
-        for (int row = 0; row < rows; row++) {
-            quads[index] ^= (uint32_t)bytes[row * stride + index] << 8 * row;
-        }
-    }
-    for (int64_t index = 0; count >= LANES && index < count;
-         index = next_overlapping(index, count)) {
+/* `rows` is a constant where it is 4. */
+INLINE void interleave_vectors(const uint8_t *bytes, int64_t stride, int64_t rows, int64_t count,
+                               uint32_t flip, uint32_t *quads) {
+    for (int64_t next = 0; next < count; next += LANES) {
+        int64_t index = overlapping(next, count);
         words quad = (words){0} + flip;
         UNROLLED for (int row = 0; row < 4; row++) {
             if (row < rows) {
@@ -27,6 +22,21 @@ KERNEL void interleave(const uint8_t *bytes, int64_t stride, int64_t rows, int64
             }
         }
         store(quads + index, (vector)quad);
+    }
+}
+
+KERNEL void interleave(const uint8_t *bytes, int64_t stride, int64_t rows, int64_t count,
+                       uint32_t flip, uint32_t *quads) {
+    if (count >= LANES && rows == 4) {
+        interleave_vectors(bytes, stride, 4, count, flip, quads);
+    } else if (count >= LANES) {
+        interleave_vectors(bytes, stride, rows, count, flip, quads);
+    }
+    for (int64_t index = 0; count < LANES && index < count; index++) {
+        quads[index] = flip;
+        for (int row = 0; row < rows; row++) {
+            quads[index] ^= (uint32_t)bytes[row * stride + index] << 8 * row;
+        }
     }
 }
 
@@ -51,8 +61,8 @@ INLINE void round_row(const qt_rescaling *job, int64_t row) {
         memcpy(codes, few, (size_t)job->columns);
         return;
     }
-    for (int64_t column = 0; column < job->columns;
-         column = next_overlapping(column, job->columns)) {
+    for (int64_t next = 0; next < job->columns; next += LANES) {
+        int64_t column = overlapping(next, job->columns);
         store_bytes(codes + column, rounded_sums(job, row, column, LANES));
     }
 }
