@@ -13,7 +13,7 @@ enum {
     BLOCK_ROWS = 240,
     BLOCK_COLUMNS = 4 * QT_PANEL,
     BLOCK_DEPTH = 256,
-    FEW_ROWS = 12, /* so few do not repay packing the right side */
+    FEW_ROWS = 24, /* so few do not repay packing the right side */
 };
 
 static qt_matrix part_of(qt_matrix m, int64_t row, int64_t rows, int64_t column, int64_t columns) {
