@@ -13,6 +13,7 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -83,7 +84,7 @@ def write_long_feeds(source: Path, folder: Path) -> Path:
     return folder
 
 
-def read_report(model: Path) -> dict:
+def read_report(model: Path) -> Any:
     return json.loads(model.with_suffix(".report.json").read_text())
 
 
