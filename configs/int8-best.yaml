@@ -1,4 +1,10 @@
 # Static 8-bit with all that helps, learned rounding included; takes minutes
 extends: int8
-algorithms: [{name: equalize, multiply: true}, smoothquant, range_search, gptq, bias_correction]
+algorithms:
+  - {name: equalize, multiply: true}
+  - smoothquant
+  - range_search
+  - gptq
+  - bias_correction
+  - finetune
 calibration: {keep_feeds: 128, keep_bytes: 256 MiB, work_bytes: 2 GiB}

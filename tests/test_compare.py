@@ -100,7 +100,9 @@ def test_models_from_onnx_runtimes_quantizers(qtool, way, statuses, named):
             assert figure > 100 if layer["status"] == "float" else 18 < figure < 55
 
 
-@pytest.mark.parametrize("qconfig", ["minmax", "format: qoperator", "dynamic", "w4g128"])
+@pytest.mark.parametrize(
+    "qconfig", ["minmax", "extends: minmax\nformat: qoperator", "dynamic", "w4g128"]
+)
 def test_our_own_file_gives_the_figures_of_quantize(qtool, qconfig):
     net = small_cnn()
     data = qtool.save_feeds(net.feeds(8))

@@ -94,7 +94,10 @@ def test_tied_embedding(qtool):
     net.output(net.MatMul(net.Tanh(hidden), net.Transpose(table), name="head"), 3)
     feeds = [{"ids": net.random.integers(40, size=(1, 6))} for _ in range(16)]
     result = Quantized(qtool, net.model(), feeds)
-    assert [result.layers[name]["status"] for name in ("embed", "head")] == ["weight_only", "static"]
+    assert [result.layers[name]["status"] for name in ("embed", "head")] == [
+        "weight_only",
+        "static",
+    ]
     assert result.sqnr() > 30
 
 

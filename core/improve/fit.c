@@ -49,7 +49,22 @@ static qt_status weigh(qt_fitting *fitting, qt_fitting *changed, const qt_algori
     return QT_OK;
 }
 
-static qt_status rewrite(qt_fitting *fitting, const qt_algorithm *algorithm, qt_error *error) {
+/* The latest rewrite that lost. The chance errors of rounding to nearest can hide what it gains,
+ * so it is tried again when gptq has removed those. */
+typedef struct {
+    qt_fitting fitting; /* without a plan if there is none */
+    size_t effect;      /* its place among the plan's */
+} runner_up;
+
+static void dismiss(runner_up *other) {
+    if (other->fitting.plan) {
+        qt_plan_release_numbers(other->fitting.plan);
+    }
+    other->fitting.plan = NULL;
+}
+
+static qt_status rewrite(qt_fitting *fitting, const qt_algorithm *algorithm, runner_up *other,
+                         qt_error *error) {
     qt_fitting changed = *fitting;
     const qt_model *model = NULL;
     QT_TRY(algorithms[algorithm->kind].rewrite(fitting, algorithm, &model, &changed.stats, error));
@@ -58,16 +73,21 @@ static qt_status rewrite(qt_fitting *fitting, const qt_algorithm *algorithm, qt_
     }
     qt_plan *plan = fitting->plan;
     bool is_kept = false;
+    dismiss(other);
     QT_TRY(qt_fitting_score(fitting, error));
     QT_TRY(qt_plan_create(plan->arena, model, plan->qconfig, &changed.plan, error));
     QT_TRY(choose_numbers(&changed, error));
     QT_TRY(weigh(fitting, &changed, algorithm, &is_kept, error));
-    qt_plan_release_numbers(is_kept ? plan : changed.plan);
+    if (is_kept) {
+        qt_plan_release_numbers(plan);
+    } else {
+        *other = (runner_up){changed, plan->effects.count - 1};
+    }
     return QT_OK;
 }
 
-static qt_status refine(qt_arena *scratch, qt_fitting *fitting, const qt_algorithm *algorithm,
-                        qt_error *error) {
+static qt_status refine_in(qt_arena *scratch, qt_fitting *fitting, const qt_algorithm *algorithm,
+                           qt_error *error) {
     QT_TRY(qt_fitting_score(fitting, error));
     qt_snapshot before = qt_snapshot_take(scratch, fitting->plan);
     QT_TRY(algorithms[algorithm->kind].refine(fitting, algorithm, error));
@@ -83,24 +103,55 @@ static qt_status refine(qt_arena *scratch, qt_fitting *fitting, const qt_algorit
     return QT_OK;
 }
 
+static qt_status refine(qt_fitting *fitting, const qt_algorithm *algorithm, qt_error *error) {
+    qt_arena scratch = {0};
+    qt_status status = refine_in(&scratch, fitting, algorithm, error);
+    qt_arena_free(&scratch);
+    return status;
+}
+
+static qt_status try_again(qt_fitting *fitting, runner_up *other, const qt_algorithm *gptq,
+                           qt_error *error) {
+    qt_fitting *rival = &other->fitting;
+    QT_TRY(refine(rival, gptq, error));
+    if (qt_score_improves(&rival->score, &fitting->score)) {
+        qt_effects effects = fitting->plan->effects;
+        qt_effects later = rival->plan->effects;
+        qt_log_detail("%s wins after gptq", effects.items[other->effect].algorithm);
+        effects.count = other->effect + 1;
+        effects.items[other->effect].is_kept = true;
+        for (size_t index = 0; index < later.count; index++) {
+            QT_PUSH(rival->plan->arena, effects, later.items[index]);
+        }
+        rival->plan->effects = effects;
+        qt_fitting loser = *fitting;
+        *fitting = *rival;
+        *rival = loser;
+    }
+    dismiss(other);
+    return QT_OK;
+}
+
 qt_status qt_fit(qt_fitting *fitting, qt_error *error) {
     QT_TRY(choose_numbers(fitting, error));
     const qt_algorithms *list = &fitting->plan->qconfig->algorithms;
     size_t count = fitting->judge && fitting->plan->weights.count ? list->count : 0;
-    /* A rewritten model is planned afresh, so those algorithms go first wherever they are listed.
-     */
+    runner_up other = {0};
+    /* A rewritten model is planned afresh, so those algorithms go first. */
     for (size_t index = 0; index < count; index++) {
         if (algorithms[list->items[index].kind].rewrite) {
-            QT_TRY(rewrite(fitting, &list->items[index], error));
+            QT_TRY(rewrite(fitting, &list->items[index], &other, error));
         }
     }
     for (size_t index = 0; index < count; index++) {
-        if (algorithms[list->items[index].kind].refine) {
-            qt_arena scratch = {0};
-            qt_status status = refine(&scratch, fitting, &list->items[index], error);
-            qt_arena_free(&scratch);
-            QT_TRY(status);
+        const qt_algorithm *algorithm = &list->items[index];
+        if (algorithms[algorithm->kind].refine) {
+            QT_TRY(refine(fitting, algorithm, error));
+        }
+        if (algorithm->kind == QT_GPTQ && other.fitting.plan) {
+            QT_TRY(try_again(fitting, &other, algorithm, error));
         }
     }
+    dismiss(&other);
     return qt_choose_biases(fitting->plan, error);
 }

@@ -148,16 +148,18 @@ static double noise_of_scores(qt_arena *scratch, const qt_tensor *expected,
     const float *given = logarithms(scratch, actual);
     double sums[2] = {0, 0};
     double squares[2] = {0, 0};
-    double count = 0;
+    double total = 0;
     for (int64_t index = 0; index < qt_tensor_count(expected); index++) {
         double parts[2] = {wanted[index], wanted[index] - given[index]};
-        for (int part = 0; isfinite(parts[1]) && part < 2; part++) {
-            sums[part] += parts[part];
-            squares[part] += parts[part] * parts[part];
+        /* The likelier classes count for more, but not for all. */
+        double weight = isfinite(parts[1]) ? sqrt(sqrt(qt_tensor_double(expected, index))) : 0;
+        for (int part = 0; weight > 0 && part < 2; part++) {
+            sums[part] += weight * parts[part];
+            squares[part] += weight * parts[part] * parts[part];
         }
-        count += isfinite(parts[1]) != 0;
+        total += weight;
     }
-    return (count * squares[1] - sums[1] * sums[1]) / (count * squares[0] - sums[0] * sums[0]);
+    return (total * squares[1] - sums[1] * sums[1]) / (total * squares[0] - sums[0] * sums[0]);
 }
 
 static void compare_output(qt_arena *scratch, const qt_value *output, const qt_tensor *expected,

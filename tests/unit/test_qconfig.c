@@ -59,7 +59,8 @@ TEST(every_preset_runs_on_its_target_and_survives_storing) {
         assert_string_equal(qconfig->name, preset->name);
         assert_string_equal(qconfig->base, preset->name);
         assert_true(specs_of(qconfig, "").weight.enabled);
-        assert_int_equal(qconfig->calibration.keep_bytes, 64 << 20);
+        bool is_thorough = qt_has_ending(preset->name, "-best");
+        assert_int_equal(qconfig->calibration.keep_bytes, (is_thorough ? 256 : 64) << 20);
         assert_int_equal(qconfig->calibration.batch_size, 1);
     }
 }
