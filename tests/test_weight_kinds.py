@@ -193,3 +193,18 @@ def test_weights_that_are_not_finite_stay_in_float(qtool):
     assert result.layers["conv"]["status"] == "static"
     assert result.layers["product"]["status"] == "float"
     assert "infinity" in result.layers["product"]["reason"]
+
+
+def test_weight_that_both_branches_rearrange_is_stored_once(qtool):
+    net = Builder()
+    x, stored = net.input("x", [2, 96]), net.constant(net.weight(96, 96))
+    branches = {}
+    for name, ending in [("then_branch", "Tanh"), ("else_branch", "Sigmoid")]:
+        inner = net.subgraph()
+        weight = inner.Transpose(inner.Neg(stored))
+        inner.output(inner.node(ending, inner.MatMul(x, weight)), 2)
+        branches[name] = inner.graph()
+    net.output(net.If(net.Greater(net.ReduceSum(x, keepdims=0), np.float32(0)), **branches), 2)
+    result = Quantized(qtool, net.model(), net.feeds(16))
+    assert [array.shape for array in result.constants.values() if array.ndim == 2] == [(96, 96)]
+    assert result.sqnr() > 30

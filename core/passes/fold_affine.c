@@ -2,10 +2,15 @@
  * BatchNormalization after any layer, and Add, Sub, Mul and Div by a constant after a convolution.
  */
 #include "core/ops/infer.h"
+#include "core/passes/pairs.h"
 #include "core/passes/simplify.h"
 #include "core/passes/weights.h"
 
 #include <math.h>
+
+enum {
+    LONGEST_CHAIN = 3 /* Div, Add and BatchNormalization */
+};
 
 typedef struct {
     qt_node *node;
@@ -14,6 +19,7 @@ typedef struct {
     int64_t channels; /* they lie on axis 1 of its result */
     qt_node *adder;   /* the layer itself, or the Add after a MatMul, or NULL if that has none */
     size_t bias_index;
+    bool is_learned; /* the weight lies behind a Q and DQ, and must stay as it is */
 } layer;
 
 /* For each channel. */
@@ -60,7 +66,10 @@ static bool find_layer(const qt_value *result, layer *found) {
             return false;
         }
     }
-    found->weight = found->node ? qt_float_constant(qt_node_input(found->node, 1)) : NULL;
+    const qt_value *weight = found->node ? qt_node_input(found->node, 1) : NULL;
+    const qt_node *quantizer = weight ? qt_learned_quantizer(weight) : NULL;
+    found->is_learned = quantizer != NULL;
+    found->weight = qt_float_constant(quantizer ? qt_node_input(quantizer, 0) : weight);
     return found->weight && describe_weight(found);
 }
 
@@ -107,7 +116,7 @@ static bool read_arithmetic(qt_arena *arena, const qt_node *node, size_t side, c
                             affine *map) {
     int rank = target->weight->shape.rank;
     double *operands = by_channel(arena, qt_node_input(node, 1 - side), rank, target->channels);
-    if (rank == 2 || !operands || (qt_node_is(node, "Div") && side == 1)) {
+    if ((rank == 2 && !target->is_learned) || !operands || (qt_node_is(node, "Div") && side == 1)) {
         return false;
     }
     *map = (affine){QT_NEW_ARRAY(arena, double, (size_t)target->channels), operands};
@@ -186,22 +195,83 @@ static bool absorb(qt_arena *arena, const layer *target, qt_node *node, affine m
     return true;
 }
 
-void qt_fold_affine(qt_simplifier *state, qt_node *node) {
+static bool is_arithmetic(const qt_node *node) {
     static const char *const arithmetic[] = {"Add", "Sub", "Mul", "Div", NULL};
-    bool is_arithmetic = !*node->domain && qt_is_one_of(node->op_type, arithmetic);
-    size_t side = is_arithmetic && qt_value_constant(qt_node_input(node, 0)) ? 1 : 0;
+    return !*node->domain && qt_is_one_of(node->op_type, arithmetic) && node->outputs.count == 1;
+}
+
+/* Which of its inputs a node would scale and shift. */
+static size_t mapped_side(const qt_node *node) {
+    return is_arithmetic(node) && qt_value_constant(qt_node_input(node, 0));
+}
+
+static bool read_map(qt_arena *arena, const qt_node *node, const layer *target, affine *map) {
+    return is_arithmetic(node) ? read_arithmetic(arena, node, mapped_side(node), target, map)
+                               : read_normalization(arena, node, target->channels, map);
+}
+
+/* The nodes between a layer and the end of a scale and shift, from the last to the first. */
+typedef struct {
+    qt_node *nodes[LONGEST_CHAIN];
+    size_t count;
+} chain;
+
+static bool find_chain(qt_node *last, chain *found, layer *target) {
+    for (qt_node *node = last; node && found->count < LONGEST_CHAIN;) {
+        const qt_value *input = qt_node_input(node, mapped_side(node));
+        found->nodes[found->count++] = node;
+        if (find_layer(input, target)) {
+            return found->count == 1 || target->is_learned;
+        }
+        node = private_producer(input);
+        node = node && is_arithmetic(node) ? node : NULL;
+    }
+    return false;
+}
+
+static bool read_chain(qt_arena *arena, const chain *steps, const layer *target, affine *map) {
+    bool is_affine = read_map(arena, steps->nodes[0], target, map);
+    for (size_t index = 1; is_affine && index < steps->count; index++) {
+        affine earlier;
+        is_affine = read_map(arena, steps->nodes[index], target, &earlier);
+        for (int64_t channel = 0; is_affine && channel < target->channels; channel++) {
+            map->shifts[channel] += earlier.shifts[channel] * map->scales[channel];
+            map->scales[channel] *= earlier.scales[channel];
+        }
+    }
+    return is_affine;
+}
+
+/* In training, PyTorch puts a BatchNorm's factors into the weight before it is rounded, and divides
+ * the result by them ahead of the BatchNorm. Together they only shift. */
+static bool cancel_scales(const layer *target, affine map) {
+    double tolerance = target->weight->dtype == QT_FLOAT32 ? 1e-6 : 1e-3;
+    for (int64_t channel = 0; channel < target->channels; channel++) {
+        if (!(fabs(map.scales[channel] - 1) <= tolerance)) {
+            return false;
+        }
+        map.scales[channel] = 1;
+    }
+    return true;
+}
+
+void qt_fold_affine(qt_simplifier *state, qt_node *node) {
     layer target;
-    if (!(is_arithmetic || qt_node_is(node, "BatchNormalization")) || !qt_node_output(node, 0) ||
-        (is_arithmetic && node->outputs.count != 1) ||
-        !find_layer(qt_node_input(node, side), &target)) {
+    chain steps = {0};
+    if (!(is_arithmetic(node) || qt_node_is(node, "BatchNormalization")) ||
+        !qt_node_output(node, 0) || !find_chain(node, &steps, &target)) {
         return;
     }
     qt_arena scratch = {0};
     affine map;
-    bool is_affine = is_arithmetic ? read_arithmetic(&scratch, node, side, &target, &map)
-                                   : read_normalization(&scratch, node, target.channels, &map);
-    if (is_affine && absorb(&scratch, &target, node, map)) {
+    if (read_chain(&scratch, &steps, &target, &map) &&
+        (!target.is_learned || cancel_scales(&target, map)) &&
+        absorb(&scratch, &target, node, map)) {
         qt_count_change(state, "%s folded into %s", node->op_type, target.node->op_type);
+        for (size_t index = 1; index < steps.count; index++) {
+            qt_note_fused(target.node, steps.nodes[index]);
+            qt_discard_node(steps.nodes[index]);
+        }
     }
     qt_arena_free(&scratch);
 }

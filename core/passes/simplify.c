@@ -12,7 +12,12 @@ struct qt_tally {
  * readers. Both lists end with NULL. */
 static qt_rule *const folding[] = {qt_remove_pass_through, qt_fold_shape, qt_tie_transposed,
                                    qt_fold_constant,       qt_fold_if,    NULL};
-static qt_rule *const fusing[] = {qt_fold_gemm_factors, qt_fold_pad, qt_fold_affine, qt_tie_copy,
+static qt_rule *const fusing[] = {qt_fold_gemm_factors,
+                                  qt_fold_pad,
+                                  qt_fold_affine,
+                                  qt_fold_single_scale,
+                                  qt_fold_learned_transpose,
+                                  qt_tie_copy,
                                   NULL};
 
 void qt_count_change(qt_simplifier *state, const char *format, ...) {
@@ -82,6 +87,8 @@ qt_status qt_simplify(qt_model *model, qt_changes *changes, qt_error *error) {
         qt_infer_types(model->graph);
         sweep(&state, model->graph, fusing);
     } while (state.change_count != before);
+    qt_share_among_subgraphs(&state, model);
+    qt_remove_unused(model);
     qt_order_uses(model);
     for (size_t index = 0; changes && index < state.tallies.count; index++) {
         struct qt_tally tally = state.tallies.items[index];

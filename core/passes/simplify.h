@@ -1,4 +1,4 @@
-/* The rules of qt_simplify, each in a file of its own. */
+/* The rules of qt_simplify. */
 #ifndef QT_PASSES_SIMPLIFY_H
 #define QT_PASSES_SIMPLIFY_H
 
@@ -29,6 +29,8 @@ qt_rule qt_fold_if;
 qt_rule qt_fold_gemm_factors;
 qt_rule qt_fold_affine;
 qt_rule qt_fold_pad;
+qt_rule qt_fold_single_scale;
+qt_rule qt_fold_learned_transpose;
 
 /* Whether a Dropout is known to drop elements. */
 bool qt_dropout_is_live(const qt_node *node);
@@ -40,6 +42,9 @@ enum {
 /* At least as many elements as the outputs of a node with constant inputs will have. Infinite for
  * an operator that is never folded. */
 double qt_folded_size(const qt_node *node);
+
+/* Stores the equal weights of subgraphs once, in the main graph. */
+void qt_share_among_subgraphs(qt_simplifier *state, qt_model *model);
 
 /* Lists each value's uses in the order that loading the saved model would, so that no later choice
  * can depend on the edits that were made. */

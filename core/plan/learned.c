@@ -9,33 +9,9 @@ enum {
     ZERO_POINT = 2
 };
 
-static bool same_constant(const qt_value *a, const qt_value *b) {
-    const qt_tensor *left = qt_value_constant(a);
-    const qt_tensor *right = qt_value_constant(b);
-    return left && right && qt_tensor_hash(0, left) == qt_tensor_hash(0, right);
-}
-
-qt_node *qt_learned_quantizer(const qt_value *dequantized) {
-    const qt_node *back = dequantized->producer;
-    const qt_value *codes = qt_node_is(back, "DequantizeLinear") ? qt_node_input(back, 0) : NULL;
-    qt_node *forth = codes ? codes->producer : NULL;
-    if (!qt_node_is(forth, "QuantizeLinear") || !qt_node_input(forth, 0)) {
-        return NULL;
-    }
-    const qt_value *zero_point = qt_node_input(forth, ZERO_POINT);
-    const qt_value *zero_point_back = qt_node_input(back, ZERO_POINT);
-    bool is_pair = same_constant(qt_node_input(forth, SCALE), qt_node_input(back, SCALE)) &&
-                   (zero_point == zero_point_back || same_constant(zero_point, zero_point_back)) &&
-                   (!zero_point || qt_value_constant(zero_point));
-    return is_pair ? forth : NULL;
-}
-
-qt_node *qt_learned_quantizer_after(const qt_value *value) {
-    const qt_node *forth = qt_value_only_reader(value);
-    const qt_value *codes = qt_node_is(forth, "QuantizeLinear") ? qt_node_output(forth, 0) : NULL;
-    const qt_node *back = codes && codes->uses.count ? codes->uses.items[0].node : NULL;
-    const qt_value *dequantized = back ? qt_node_output(back, 0) : NULL;
-    return dequantized ? qt_learned_quantizer(dequantized) : NULL;
+static double bound_or(const qt_node *clip, size_t input, double absent) {
+    const qt_tensor *bound = qt_value_constant(qt_node_input(clip, input));
+    return bound ? qt_tensor_double(bound, 0) : absent;
 }
 
 qt_status qt_learned_encoding(qt_arena *arena, const qt_node *quantizer, qt_encoding *encoding,
@@ -67,6 +43,11 @@ qt_status qt_learned_encoding(qt_arena *arena, const qt_node *quantizer, qt_enco
         .axis = (int)(axis < 0 ? axis + rank : axis),
         .block = qt_attribute_int(quantizer, "block_size", 0),
     };
+    const qt_node *clip = qt_learned_clip(quantizer);
+    if (clip) {
+        encoding->lowest = bound_or(clip, 1, encoding->lowest);
+        encoding->highest = bound_or(clip, 2, encoding->highest);
+    }
     if (qt_tensor_count(&owned[0]) == 1 && !encoding->block) {
         encoding->axis = QT_NO_AXIS;
         owned[0].shape = owned[1].shape = QT_SCALAR;

@@ -3,14 +3,8 @@
 #ifndef QT_PLAN_LEARNED_H
 #define QT_PLAN_LEARNED_H
 
+#include "core/passes/pairs.h"
 #include "core/plan/plan.h"
-
-/* The QuantizeLinear of the pair that gives this value, if both have the same constant scales and
- * zero points; else NULL. */
-qt_node *qt_learned_quantizer(const qt_value *dequantized);
-
-/* The same for a pair that is the only reader of this value. */
-qt_node *qt_learned_quantizer_after(const qt_value *value);
 
 /* The arena owns the encoding's tensors. */
 qt_status qt_learned_encoding(qt_arena *arena, const qt_node *quantizer, qt_encoding *encoding,

@@ -1,0 +1,45 @@
+/* Folding gives each branch its own copy of a weight that several rearrange in the same way. */
+#include "core/passes/simplify.h"
+
+#include <inttypes.h>
+
+static bool is_large_in_subgraph(const qt_value *value) {
+    const qt_tensor *tensor = qt_value_constant(value);
+    return tensor && value->graph->owner && value->uses.count && !qt_value_is_output(value) &&
+           qt_is_float(tensor->dtype) && qt_tensor_count(tensor) > QT_SMALL_CONSTANT;
+}
+
+static bool are_equal(const qt_tensor *a, const qt_tensor *b) {
+    return a->dtype == b->dtype && qt_shape_equal(&a->shape, &b->shape) &&
+           memcmp(a->data, b->data, qt_tensor_bytes(a)) == 0;
+}
+
+static void give_way(qt_value *copy, qt_value *shared) {
+    qt_value_redirect_readers(copy, shared);
+    qt_release_if_unread(copy);
+}
+
+void qt_share_among_subgraphs(qt_simplifier *state, qt_model *model) {
+    qt_map by_content = {0};
+    for (size_t id = 0, count = model->values.count; id < count; id++) {
+        qt_value *value = model->values.items[id];
+        if (!is_large_in_subgraph(value)) {
+            continue;
+        }
+        const char *key = qt_format(state->arena, "%" PRIx64, qt_tensor_hash(0, &value->constant));
+        qt_value *first = qt_map_get(&by_content, key);
+        if (!first || !are_equal(&first->constant, &value->constant)) {
+            qt_map_put(&by_content, state->arena, key, value);
+            continue;
+        }
+        if (first->graph->owner) {
+            qt_value *shared = qt_constant_derive(model->graph, first->name, "shared",
+                                                  qt_tensor_share(&first->constant));
+            give_way(first, shared);
+            qt_map_put(&by_content, state->arena, key, shared);
+            first = shared;
+        }
+        give_way(value, first);
+        qt_count_change(state, "copy of a weight in a subgraph removed");
+    }
+}
