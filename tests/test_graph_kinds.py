@@ -263,3 +263,21 @@ def test_shapes_that_vary_between_feeds(qtool):
     net = Builder()
     net.output(conv(net, net.Relu(conv(net, net.input("x", ["n", 3, "h", "w"]), 3, 8)), 8, 4), 4)
     check(qtool, net.model(), [{"x": net.normal(n, 3, 4 + n, 9 - n)} for n in (1, 2, 3, 4)])
+
+
+@pytest.mark.parametrize("output_format", ["qdq", "qoperator"])
+@pytest.mark.parametrize(
+    "window",
+    [
+        {"ceil_mode": 1, "count_include_pad": 1, "pads": [1] * 4},
+        {"dilations": [2, 2]},
+        {"dilations": [1, 1]},
+    ],
+)
+def test_average_that_the_integer_kernel_would_get_wrong(qtool, window, output_format):
+    net = Builder(opset=19)
+    x = net.Relu(net.Conv(net.input("x", [1, 4, 8, 8]), net.weight(4, 4, 1, 1)))
+    x = net.AveragePool(x, kernel_shape=[3, 3], strides=[2, 2], **window)
+    net.output(net.Conv(x, net.weight(4, 4, 1, 1)), 4)
+    qconfig = f"extends: minmax\nformat: {output_format}"
+    assert Quantized(qtool, net.model(), net.feeds(8), qconfig).sqnr() > 30

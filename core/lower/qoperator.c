@@ -105,22 +105,12 @@ static bool is_uniform(const fusion *work) {
     return dtype == QT_UINT8 || dtype == QT_INT8;
 }
 
-static bool has_dilations(const qt_node *node) {
-    qt_ints dilations = qt_attribute_ints(node, "dilations");
-    for (size_t index = 0; index < dilations.count; index++) {
-        if (dilations.items[index] != 1) {
-            return true;
-        }
-    }
-    return false;
-}
-
 static void fuse_operator(fusion *work) {
     static const char *const fusable[] = {"Add",     "Mul",       "Concat",  "AveragePool",
                                           "Sigmoid", "LeakyRelu", "Softmax", "GlobalAveragePool",
                                           NULL};
     qt_node *node = work->node;
-    if (!qt_is_one_of(node->op_type, fusable) || !is_uniform(work) || has_dilations(node)) {
+    if (!qt_is_one_of(node->op_type, fusable) || !is_uniform(work)) {
         return;
     }
     bool output_comes_first = qt_node_is(node, "Concat");
@@ -137,7 +127,6 @@ static void fuse_operator(fusion *work) {
         qt_attribute_set_int(node, "opset", qt_model_opset(node->graph->model, ""));
         qt_attribute_set_int(node, "axis", qt_attribute_int(node, "axis", -1));
     }
-    qt_attribute_remove(node, "dilations");
     become(work, qt_format(&node->graph->model->arena, "QLinear%s", node->op_type), true);
 }
 

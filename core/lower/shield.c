@@ -34,7 +34,34 @@ static void shield(const qt_lowering *work, qt_node *reader, size_t index) {
     }
 }
 
+static bool has_dilations(const qt_node *node) {
+    qt_ints dilations = qt_attribute_ints(node, "dilations");
+    for (size_t index = 0; index < dilations.count; index++) {
+        if (dilations.items[index] != 1) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* QLinearAveragePool fails to load with dilations, even of 1, and counts what ceil_mode adds beyond
+ * the padding. */
+static void shield_average(const qt_lowering *work, qt_node *node) {
+    if (has_dilations(node) || (qt_attribute_int(node, "ceil_mode", 0) &&
+                                qt_attribute_int(node, "count_include_pad", 0))) {
+        shield(work, node, 0);
+    } else {
+        qt_attribute_remove(node, "dilations");
+    }
+}
+
 void qt_shield_float_layers(qt_lowering *work) {
+    for (size_t position = 0; position < work->plan->nodes.count; position++) {
+        qt_node *node = work->nodes[work->plan->nodes.items[position]->id];
+        if (qt_node_is(node, "AveragePool") && qt_node_input(node, 0)) {
+            shield_average(work, node);
+        }
+    }
     for (size_t index = 0; index < work->plan->layers.count; index++) {
         const qt_layer *layer = &work->plan->layers.items[index];
         qt_node *node = work->nodes[layer->node->id];
