@@ -264,3 +264,11 @@ def test_debug_keeps_float_weights_and_exposes_results(qtool, preset):
     assert len(debug.model.graph.output) == len(debug.layers)
     ((name, expected),) = pooled(plain.path, feeds, optimize=False).items()
     assert oracle.sqnr(expected, pooled(debug.path, feeds, optimize=False)[name]) > 60
+
+
+def test_debug_form_of_a_dynamic_lstm_is_valid(qtool):
+    net = Builder()
+    weights = [net.weight(2, 32, 8) * 4 for _ in range(2)]
+    x = net.input("x", [5, 1, 8])
+    net.output(net.LSTM(x, *weights, hidden_size=8, direction="bidirectional"), 4)
+    assert Quantized(qtool, net.model(), net.feeds(4), "dynamic", "--debug").sqnr() > 30

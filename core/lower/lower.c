@@ -65,6 +65,16 @@ static void expose_results(const qt_lowering *work) {
     }
 }
 
+/* A dynamic LSTM's kernel takes its scales as they are, but a Q before it takes them as blocks. */
+static int opset_for(const qt_plan *plan, bool debug) {
+    for (size_t index = 0; debug && index < plan->weights.count; index++) {
+        if (plan->weights.items[index]->encoding.block) {
+            return QT_BLOCKS_OPSET;
+        }
+    }
+    return plan->opset;
+}
+
 qt_status qt_lower(qt_arena *arena, const qt_plan *plan, bool debug, qt_model **lowered,
                    qt_error *error) {
     qt_model *model = *lowered = qt_model_adopt(arena, qt_model_clone(plan->model));
@@ -82,7 +92,7 @@ qt_status qt_lower(qt_arena *arena, const qt_plan *plan, bool debug, qt_model **
     for (size_t index = 0; index < nodes.count; index++) {
         work.nodes[nodes.items[index]->id] = nodes.items[index];
     }
-    QT_TRY(qt_upgrade_opset(model, plan->opset, error));
+    QT_TRY(qt_upgrade_opset(model, opset_for(plan, debug), error));
     for (size_t index = 0; index < plan->nodes.count; index++) {
         QT_TRY(lower_node(&work, plan->nodes.items[index]));
     }

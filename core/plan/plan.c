@@ -8,7 +8,6 @@ enum {
     PER_AXIS_OPSET = 13,
     TURNED_OPSET = 14, /* Reshape takes a dimension of 0 as it is */
     FLOAT8_OPSET = 19,
-    BLOCKS_OPSET = 21, /* also 4 and 16 bits */
 };
 
 qt_grid qt_grid_of(const qt_spec *spec) {
@@ -47,7 +46,7 @@ void qt_layer_explain(qt_plan *plan, qt_layer *layer, const char *reason) {
 
 static int opset_for(qt_dtype dtype) {
     if (qt_traits(dtype)->bits != 8) {
-        return BLOCKS_OPSET;
+        return QT_BLOCKS_OPSET;
     }
     return qt_is_float(dtype) ? FLOAT8_OPSET : PER_AXIS_OPSET;
 }
@@ -60,7 +59,7 @@ static int lowest_opset(const qt_plan *plan) {
     for (size_t index = 0; index < plan->layers.count; index++) {
         const qt_layer *layer = &plan->layers.items[index];
         if (layer->weight && layer->weight->spec.granularity == QT_PER_GROUP) {
-            opset = BLOCKS_OPSET;
+            opset = QT_BLOCKS_OPSET;
         } else if (layer->weight) {
             opset = QT_MAX(opset, opset_for(layer->weight->grid.dtype));
             opset = QT_MAX(opset, qt_layer_is_turned(plan, layer) ? TURNED_OPSET : 0);

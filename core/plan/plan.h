@@ -6,6 +6,10 @@
 #include "core/kernels/quantize.h"
 #include "core/plan/scheme.h"
 
+enum {
+    QT_BLOCKS_OPSET = 21 /* the first with blocks of scales, and with 4 and 16 bits */
+};
+
 typedef struct {
     float min;
     float max;
