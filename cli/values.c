@@ -1,13 +1,11 @@
 #include "cli/values.h"
 
 #include "cli/arguments.h"
-#include "core/base/checked.h"
 
 #include <ctype.h>
 #include <errno.h>
 #include <math.h>
 #include <stdlib.h>
-#include <strings.h>
 
 static qt_status expected(const char *what, const char *text, qt_error *error) {
     return QT_FAIL(error, QT_BAD_USAGE, "expected %s, found '%s'", what, text);
@@ -56,21 +54,11 @@ qt_status cli_store_count(qt_arena *arena, const char *text, void *field, qt_err
 }
 
 qt_status cli_store_size(qt_arena *arena, const char *text, void *field, qt_error *error) {
-    static const struct {
-        const char *name;
-        double bytes;
-    } units[] = {{"", 1},     {"B", 1},        {"kB", 1e3},     {"MB", 1e6},
-                 {"GB", 1e9}, {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}};
     (void)arena;
-    char *unit = NULL;
-    double amount = strtod(text, &unit);
-    unit += *unit == ' ';
-    for (size_t index = 0; index < QT_LENGTH(units); index++) {
-        double bytes = round(amount * units[index].bytes);
-        if (strcasecmp(unit, units[index].name) == 0 && bytes >= 1 && bytes < 0x1p63) {
-            *(uint64_t *)field = (uint64_t)bytes;
-            return QT_OK;
-        }
+    double bytes = qt_parse_size(text);
+    if (bytes >= 1 && bytes < 0x1p63) {
+        *(uint64_t *)field = (uint64_t)bytes;
+        return QT_OK;
     }
     return expected("a size such as 12000000, 12MB or 12MiB", text, error);
 }

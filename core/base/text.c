@@ -3,7 +3,9 @@
 #include "core/base/checked.h"
 
 #include <ctype.h>
+#include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <strings.h>
 
 bool qt_starts_with(const char *text, const char *start) {
@@ -172,4 +174,20 @@ const char *qt_nearest(const char *word, const char *const *candidates, size_t c
         }
     }
     return nearest;
+}
+
+double qt_parse_size(const char *text) {
+    static const struct {
+        const char *name;
+        double bytes;
+    } units[] = {{"", 1},     {"B", 1},        {"k", 1e3}, {"kB", 1e3}, {"KiB", 0x1p10}, {"M", 1e6},
+                 {"MB", 1e6}, {"MiB", 0x1p20}, {"G", 1e9}, {"GB", 1e9}, {"GiB", 0x1p30}};
+    char *unit = NULL;
+    double amount = strtod(text, &unit);
+    for (size_t index = 0; unit != text && index < QT_LENGTH(units); index++) {
+        if (strcasecmp(unit + strspn(unit, " "), units[index].name) == 0) {
+            return round(amount * units[index].bytes);
+        }
+    }
+    return NAN;
 }

@@ -54,6 +54,9 @@ bool qt_is_control(uint32_t code);
 /* Valid UTF-8 on one line: control characters and stray bytes become escapes such as \x1b. */
 const char *qt_printable(qt_arena *arena, const char *text);
 
+/* A count of bytes, written as 12000000, 12 MB, 12M or 12MiB in any case; NaN if it is not one. */
+double qt_parse_size(const char *text);
+
 /* The candidate that is fewest edits from `word`, ignoring case; NULL if there are none. */
 const char *qt_nearest(const char *word, const char *const *candidates, size_t count);
 

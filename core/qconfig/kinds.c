@@ -103,13 +103,7 @@ static qt_status read_integer(const qt_reader *reader, const qt_key *key, const 
 
 static qt_status read_size(const qt_reader *reader, const qt_key *key, const qt_yaml *node,
                            void *field) {
-    static const qt_word units[] = {
-        {"", 1, "B"},     {"kB", 1000, "k"}, {"MB", 1000000, "M"}, {"GB", 1000000000, "G"},
-        {"KiB", 1 << 10}, {"MiB", 1 << 20},  {"GiB", 1 << 30},     {0}};
-    const char *rest = NULL;
-    double number = parse_number(node->text, &rest);
-    const qt_word *unit = qt_find_word(reader->arena, units, rest);
-    number = unit ? round(number * unit->value) : NAN;
+    double number = qt_parse_size(node->text);
     QT_TRY(check_number(reader, key, node, number, "a size such as 64 MiB, or bytes"));
     *(int64_t *)field = (int64_t)number;
     return QT_OK;
