@@ -27,7 +27,7 @@ typedef struct {
     const qt_visitor *visitor;
     bool has_one_feed;
     pthread_mutex_t queue_lock;
-    qt_walk walk;
+    qt_data_walk walk;
     qt_job queue[2]; /* the second shows whether the first is alone */
     uint64_t round_left;
     pthread_mutex_t failure_lock;

@@ -28,7 +28,7 @@ qt_dataset *qt_dataset_of(qt_arena *arena, const qt_graph *graph, const qt_feed 
     return dataset;
 }
 
-static qt_open_file *open_file(const qt_walk *walk) {
+static qt_open_file *open_file(const qt_data_walk *walk) {
     qt_open_file *file = qt_allocate(1, sizeof *file);
     file->source = (qt_source){.path = walk->dataset->files.items[walk->next.file],
                                .inputs = &walk->dataset->inputs,
@@ -57,7 +57,7 @@ void qt_open_file_release(qt_open_file *file) {
 }
 
 /* The feeds are dealt out to the shards in turn, or the files are if state ties their feeds. */
-static qt_job next_in_file(qt_walk *walk) {
+static qt_job next_in_file(qt_data_walk *walk) {
     const qt_inputs *inputs = &walk->dataset->inputs;
     const qt_data_request *request = &inputs->request;
     uint64_t shards = request->shard ? request->shard_count : 1;
@@ -85,7 +85,7 @@ static qt_job next_in_file(qt_walk *walk) {
     return job;
 }
 
-static qt_job next_in_memory(qt_walk *walk) {
+static qt_job next_in_memory(qt_data_walk *walk) {
     while (walk->ordinal < walk->dataset->feed_count) {
         const qt_feed *feed = &walk->dataset->feeds[walk->ordinal++];
         walk->next = (qt_position){feed->position.file + 1, 0};
@@ -96,7 +96,7 @@ static qt_job next_in_memory(qt_walk *walk) {
     return (qt_job){walk->next};
 }
 
-qt_job qt_next_job(qt_walk *walk) {
+qt_job qt_next_job(qt_data_walk *walk) {
     const qt_dataset *dataset = walk->dataset;
     if (dataset->feeds) {
         return next_in_memory(walk);

@@ -41,10 +41,10 @@ typedef struct {
     qt_open_file *file;
     uint64_t ordinal; /* of the first feed of `next.file` */
     uint64_t sample;
-} qt_walk;
+} qt_data_walk;
 
 /* The caller releases the job's file, and the walk's own if it stops before the end. */
-qt_job qt_next_job(qt_walk *walk);
+qt_job qt_next_job(qt_data_walk *walk);
 void qt_open_file_release(qt_open_file *file);
 
 /* The share of the data that lies before the job. */
