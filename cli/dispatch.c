@@ -2,19 +2,13 @@
 
 #include "cli/commands.h"
 #include "core/base/checked.h"
+#include "core/base/file.h"
 #include "core/base/log.h"
 #include "core/base/threads.h"
 #include "core/base/version.h"
 #include "core/kernels/select.h"
 
 #include <stdlib.h>
-
-#pragma weak cli_prepare
-#pragma weak cli_calibrate
-#pragma weak cli_convert
-#pragma weak cli_quantize
-#pragma weak cli_compare
-#pragma weak cli_inspect
 
 typedef struct {
     const char *name;
@@ -102,6 +96,31 @@ static const char *find_misuse(qt_arena *arena, const command *chosen, const qt_
     return NULL;
 }
 
+static bool holds_path(const qt_strings *paths, const char *path) {
+    for (size_t index = 0; index < paths->count; index++) {
+        if (qt_path_is_same(paths->items[index], path)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* A model may replace a model, but no other input may be lost to a slip of the hand. */
+static qt_status spare_inputs(const command *chosen, const cli_arguments *arguments,
+                              qt_error *error) {
+    const char *output = arguments->output;
+    bool writes_model = chosen->bit & (CLI_PREPARE | CLI_CONVERT | CLI_QUANTIZE);
+    if (output && !qt_path_is_special(output) &&
+        (holds_path(&arguments->data, output) || holds_path(&arguments->eval, output) ||
+         holds_path(&arguments->stats, output) ||
+         (!writes_model && holds_path(&arguments->operands, output)))) {
+        return QT_FAIL(error, QT_BAD_USAGE,
+                       "%s: is an input, and the output would replace it; give -o another name",
+                       output);
+    }
+    return QT_OK;
+}
+
 static qt_status apply_settings(const cli_arguments *arguments, qt_error *error) {
     if (arguments->quiet || arguments->verbose) {
         qt_log_set_verbosity(arguments->quiet ? QT_QUIET : QT_VERBOSE);
@@ -143,6 +162,7 @@ qt_status cli_dispatch(qt_arena *arena, int count, char **words, qt_error *error
         return QT_FAIL(error, QT_BAD_USAGE, "%s; usage: qtool %s %s", misuse, chosen->name,
                        chosen->usage);
     }
+    QT_TRY(spare_inputs(chosen, &arguments, error));
     QT_TRY(apply_settings(&arguments, error));
     return chosen->handler(arena, &arguments, error);
 }
