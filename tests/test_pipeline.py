@@ -2,9 +2,11 @@
 
 import json
 
+import numpy as np
 import onnx
 import pytest
 from support import oracle
+from support.builder import Builder
 from support.networks import perceptron, residual_cnn
 from support.quantized import Quantized, pooled
 
@@ -115,3 +117,31 @@ def test_quantizing_nothing_is_not_silent(qtool):
     net = perceptron()
     result = Quantized(qtool, net.model(), [], "op_types:\n  Gemm: null")
     assert any("nothing was quantized" in warning for warning in result.report["warnings"])
+
+
+@pytest.mark.parametrize("key", ["block.bn", '"*.bn"', "drop"])
+def test_rule_for_a_module_that_was_folded_away_is_a_warning(qtool, key):
+    net = Builder()
+    x = net.Conv(net.input("x", [1, 4, 4, 4]), net.weight(4, 4, 1, 1), name="/block/conv/Conv")
+    moments = [np.ones(4, np.float32)] * 4
+    x = net.BatchNormalization(x, *moments, name="/block/bn/BatchNormalization")
+    net.output(net.Tanh(net.Dropout(x, name="/drop/Dropout"), name="/Tanh"), 4)
+    qconfig = qtool.save_text(f"extends: w8\nmodules:\n  {key}: null")
+    prepared = qtool("prepare", qtool.save_model(net.model()), "-c", qconfig, "-o", "p.onnx")
+    converted = qtool("convert", "p.onnx", "-o", "out.onnx")
+    assert "was folded away" in prepared.stderr and "was folded away" in converted.stderr
+    assert "1 weight_only" in converted.stdout
+
+
+def test_output_does_not_replace_an_input_of_another_kind(qtool):
+    net = Builder()
+    net.output(net.MatMul(net.input("x", [1, 8]), net.weight(8, 8)), 2)
+    data = qtool.save_feeds(net.feeds(1)) / "0000.npz"
+    qtool("prepare", qtool.save_model(net.model()), "-c", "minmax", "-o", "p.onnx")
+    qtool("calibrate", "p.onnx", "-d", data, "-o", "stats")
+    for words in [
+        ("calibrate", "p.onnx", "-d", data, "-o", "./p.onnx"),
+        ("run", "p.onnx", "-d", data, "-o", data),
+        ("convert", "p.onnx", "-s", "stats", "-o", "stats"),
+    ]:
+        assert "would replace it" in qtool(*words, status=2).stderr

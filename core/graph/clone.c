@@ -107,6 +107,8 @@ qt_model *qt_model_clone(const qt_model *model) {
     clone->file_bytes = model->file_bytes;
     clone->has_external_data = model->has_external_data;
     clone->data_files = model->data_files;
+    clone->folded_modules = model->folded_modules;
+    DETACH(arena, clone->folded_modules);
     clone->ir_version = model->ir_version;
     clone->extra = model->extra;
     clone->opsets = model->opsets;

@@ -150,10 +150,11 @@ typedef struct {
 
 struct qt_model {
     qt_arena arena;
-    const char *path;       /* where it came from, for messages */
-    uint64_t file_bytes;    /* its size there, with external data */
-    bool has_external_data; /* export keeps that arrangement */
-    qt_strings data_files;  /* the real paths of that data, which export must spare */
+    const char *path;          /* where it came from, for messages */
+    uint64_t file_bytes;       /* its size there, with external data */
+    bool has_external_data;    /* export keeps that arrangement */
+    qt_strings data_files;     /* the real paths of that data, which export must spare */
+    qt_strings folded_modules; /* those of which folding and fusing have left no node */
     int64_t ir_version;
     qt_opsets opsets;
     qt_properties metadata;

@@ -72,10 +72,26 @@ static qt_status refuse_training(qt_arena *arena, const qt_model *model, qt_erro
     return QT_OK;
 }
 
+static void note_folded_modules(qt_arena *arena, qt_model *model, qt_nodes original) {
+    qt_map seen = {0};
+    qt_nodes left = qt_graph_all_nodes(arena, model->graph);
+    for (size_t index = 0; index < left.count; index++) {
+        qt_map_put(&seen, arena, left.items[index]->module, left.items[index]);
+    }
+    for (size_t index = 0; index < original.count; index++) {
+        qt_node *node = original.items[index];
+        if (*node->module && !qt_map_get(&seen, node->module)) {
+            qt_map_put(&seen, arena, node->module, node);
+            QT_PUSH(&model->arena, model->folded_modules, node->module);
+        }
+    }
+}
+
 qt_status qt_simplify(qt_model *model, qt_changes *changes, qt_error *error) {
     qt_arena arena = {0};
     qt_simplifier state = {&arena,
                            .most_elements = count_constant_elements(model) + QT_SMALL_CONSTANT};
+    qt_nodes original = qt_graph_all_nodes(&arena, model->graph);
     qt_remove_unused(model);
     /* A sweep carries each change on to the readers, so two or three rounds settle a model. */
     size_t before = 0;
@@ -90,6 +106,7 @@ qt_status qt_simplify(qt_model *model, qt_changes *changes, qt_error *error) {
     qt_share_among_subgraphs(&state, model);
     qt_remove_unused(model);
     qt_order_uses(model);
+    note_folded_modules(&arena, model, original);
     for (size_t index = 0; changes && index < state.tallies.count; index++) {
         struct qt_tally tally = state.tallies.items[index];
         QT_PUSH(&model->arena, *changes,

@@ -10,7 +10,7 @@ static const char FORMAT[] = "1";
 static const char FORMAT_KEY[] = "qtool.format";
 static const char QCONFIG_KEY[] = "qtool.qconfig";
 static const char SIZE_KEY[] = "qtool.float_bytes";
-/* JSON: {node name: [module, fused name, ...]} */
+/* JSON: {node name: [module, fused name, ...]}, and under "" the folded modules. */
 static const char NODES_KEY[] = "qtool.nodes";
 
 static void delete_json(void *json) {
@@ -19,6 +19,12 @@ static void delete_json(void *json) {
 
 bool qt_is_prepared(const qt_model *model) {
     return qt_property_get(&model->metadata, FORMAT_KEY) != NULL;
+}
+
+static void add_names(cJSON *row, const qt_strings *names) {
+    for (size_t index = 0; index < names->count; index++) {
+        cJSON_AddItemToArray(row, cJSON_CreateString(names->items[index]));
+    }
 }
 
 static const char *describe_nodes(qt_arena *arena, const qt_model *model) {
@@ -32,10 +38,9 @@ static const char *describe_nodes(qt_arena *arena, const qt_model *model) {
         }
         cJSON *row = cJSON_AddArrayToObject(table, node->name);
         cJSON_AddItemToArray(row, cJSON_CreateString(node->module));
-        for (size_t index = 0; index < node->fused.count; index++) {
-            cJSON_AddItemToArray(row, cJSON_CreateString(node->fused.items[index]));
-        }
+        add_names(row, &node->fused);
     }
+    add_names(cJSON_AddArrayToObject(table, ""), &model->folded_modules);
     char *text = cJSON_PrintUnformatted(table);
     qt_arena_defer(arena, free, text);
     return text;
@@ -84,20 +89,23 @@ qt_status qt_carried_qconfig(qt_arena *arena, const qt_model *model, const qt_qc
     return qt_qconfig_restore(arena, text, model->path, qconfig, error);
 }
 
-static bool restore_node(qt_node *node, const cJSON *row) {
-    qt_arena *arena = &node->graph->model->arena;
-    for (const cJSON *item = row->child; item; item = item->next) {
+static bool restore_names(qt_arena *arena, const cJSON *first, qt_strings *names) {
+    for (const cJSON *item = first; item; item = item->next) {
         if (!cJSON_IsString(item)) {
             return false;
         }
-        const char *name = qt_copy_text(arena, item->valuestring);
-        if (item == row->child) {
-            node->module = name;
-        } else {
-            QT_PUSH(arena, node->fused, name);
-        }
+        QT_PUSH(arena, *names, qt_copy_text(arena, item->valuestring));
     }
     return true;
+}
+
+static bool restore_node(qt_node *node, const cJSON *row) {
+    qt_arena *arena = &node->graph->model->arena;
+    if (!cJSON_IsString(row->child)) {
+        return false;
+    }
+    node->module = qt_copy_text(arena, row->child->valuestring);
+    return restore_names(arena, row->child->next, &node->fused);
 }
 
 static bool restore_nodes(qt_arena *arena, qt_model *model, const char *text) {
@@ -117,7 +125,8 @@ static bool restore_nodes(qt_arena *arena, qt_model *model, const char *text) {
             return false;
         }
     }
-    return true;
+    const cJSON *folded = qt_map_get(&rows, "");
+    return !folded || restore_names(&model->arena, folded->child, &model->folded_modules);
 }
 
 qt_status qt_detach_carried(qt_model *model, qt_error *error) {

@@ -19,6 +19,7 @@ typedef struct {
     QT_VEC(const qt_rule *) patterns;
     qt_map scopes; /* rules for "block/conv", under the module path "block.conv" */
     qt_module_tree tree;
+    qt_module_tree folded; /* the modules that are gone */
     QT_VEC(const match *) by_module;
     const match **covered_in; /* by rule: the last list of matches that was found to hold it */
     bool *module_rule_used;
@@ -178,17 +179,34 @@ static void warn_of_absent_type(matcher *m, qt_nodes nodes, const qt_rule *rule)
             qt_mark_text(m->arena, rule->mark), rule->key, nearest ? nearest : "");
 }
 
+static bool names_folded_module(const matcher *m, const qt_rule *rule) {
+    for (size_t index = 1; rule->pattern && index < m->folded.modules.count; index++) {
+        if (qt_pattern_matches(rule->pattern, m->folded.modules.items[index]->path)) {
+            return true;
+        }
+    }
+    return qt_map_get(&m->folded.by_path, rule->key) != NULL;
+}
+
 static qt_status check_all_used(matcher *m, qt_nodes nodes, qt_error *error) {
     enum {
         MOST_WARNINGS = 20
     };
+    int warnings = 0;
     for (size_t index = 0; index < m->rules->modules.list.count; index++) {
         const qt_rule *rule = m->rules->modules.list.items[index];
-        if (!m->module_rule_used[index] && *rule->key) {
+        if (m->module_rule_used[index] || !*rule->key) {
+            continue;
+        }
+        if (!names_folded_module(m, rule)) {
             return unmatched(m, nodes, rule, error);
         }
+        if (warnings++ < MOST_WARNINGS) {
+            qt_warn("%s: '%.200s' was folded away, so its rule has no effect; a BatchNorm follows "
+                    "the rule of the layer before it",
+                    qt_mark_text(m->arena, rule->mark), rule->key);
+        }
     }
-    int warnings = 0;
     for (size_t index = 0; index < m->rules->op_types.list.count; index++) {
         const qt_rule *rule = m->rules->op_types.list.items[index];
         /* Presets have a rule for tables, whatever the model. */
@@ -232,6 +250,9 @@ static qt_status resolve(qt_arena *arena, matcher *m, const qt_model *model,
         qt_settings settings = settle_node(arena, m, node, layer, scheme);
         QT_TRY(qt_check_settings(qconfig, &settings, layer != NULL, error));
         qt_complete_settings(qconfig, &settings, &scheme->activation, &scheme->weight);
+    }
+    for (size_t index = 0; index < model->folded_modules.count; index++) {
+        qt_module_at(m->arena, &m->folded, model->folded_modules.items[index]);
     }
     return check_all_used(m, nodes, error);
 }
