@@ -281,3 +281,23 @@ def test_average_that_the_integer_kernel_would_get_wrong(qtool, window, output_f
     net.output(net.Conv(x, net.weight(4, 4, 1, 1)), 4)
     qconfig = f"extends: minmax\nformat: {output_format}"
     assert Quantized(qtool, net.model(), net.feeds(8), qconfig).sqnr() > 30
+
+
+@pytest.mark.parametrize("output_format", ["qdq", "qoperator"])
+@pytest.mark.parametrize("amounts", [[np.float32([2, 3])], ["", np.array([6, 9])]])
+def test_resize_of_some_axes_between_integer_convolutions(qtool, amounts, output_format):
+    net = Builder(opset=19)
+    x = net.Conv(net.input("x", ["batch", 4, 4, 4]), net.weight(4, 4, 1, 1))
+    net.output(net.Conv(net.Resize(x, "", *amounts, axes=[2, 3]), net.weight(4, 4, 1, 1)), 4)
+    qconfig = f"extends: minmax\nformat: {output_format}"
+    assert Quantized(qtool, net.model(), net.feeds(8), qconfig).sqnr() > 30
+
+
+@pytest.mark.parametrize("preset", ["minmax", "dynamic"])
+def test_debug_exposes_a_result_of_unknown_rank(qtool, preset):
+    net = Builder()
+    x = net.Squeeze(net.Compress(net.input("x", [1, 4, 8]), np.array([True]), axis=0))
+    net.output(net.Reshape(net.MatMul(x, net.weight(8, 8)), np.array([2, 16])), 2)
+    result = Quantized(qtool, net.model(), net.feeds(8), preset, "--debug")
+    whole, exposed = oracle.run(result.path, result.feeds[0]).values()
+    assert np.array_equal(whole.ravel(), exposed)

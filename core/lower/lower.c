@@ -52,9 +52,13 @@ static void expose_results(const qt_lowering *work) {
         if (result->graph != graph || qt_value_is_output(result)) {
             continue;
         }
+        if (result->type.rank == QT_UNKNOWN) { /* an output must state its rank */
+            result = qt_emit_reshape(qt_after(result->producer), result, QT_SHAPE(-1));
+            result->type.rank = 1;
+        }
         qt_type *type = &result->type;
         type->dtype = layer->stored->constant.dtype;
-        if (!type->dims && type->rank != QT_UNKNOWN) {
+        if (!type->dims) {
             type->dims = QT_NEW_ARRAY(&work->model->arena, qt_dimension, (size_t)type->rank);
             for (int axis = 0; axis < type->rank; axis++) {
                 type->dims[axis] = (qt_dimension){QT_UNKNOWN, ""};

@@ -55,11 +55,43 @@ static void shield_average(const qt_lowering *work, qt_node *node) {
     }
 }
 
+/* Around integer convolutions the runtime puts channels last, and reorders a Resize's scales or
+ * sizes as if every axis had one. So give every axis one. */
+static void resize_all_axes(qt_node *node) {
+    qt_ints axes = qt_attribute_ints(node, "axes");
+    size_t index = qt_node_input(node, 3) ? 3 : 2;
+    qt_value *given = qt_node_input(node, index);
+    if (!axes.count || !given ||
+        !qt_equal(qt_attribute_string(node, "keep_aspect_ratio_policy", "stretch"), "stretch") ||
+        qt_equal(qt_attribute_string(node, "coordinate_transformation_mode", ""),
+                 "tf_crop_and_resize")) {
+        return;
+    }
+    qt_cursor at = qt_before(node);
+    const char *name = given->name;
+    qt_value *kept = qt_emit(at, "Shape", name, "shape", QT_VALUES(node->inputs.items[0]));
+    if (index == 2) {
+        qt_value *one = qt_constant_derive(at.graph, name, "unit",
+                                           qt_tensor_from(QT_FLOAT32, QT_SCALAR, &(float){1}));
+        qt_value *rank = qt_emit(at, "Shape", name, "rank", QT_VALUES(kept));
+        kept = qt_emit(at, "Expand", name, "ones", QT_VALUES(one, rank));
+    }
+    qt_value *places =
+        qt_constant_derive(at.graph, name, "axes",
+                           qt_tensor_from(QT_INT64, QT_SHAPE((int64_t)axes.count), axes.items));
+    qt_node_set_input(node, index,
+                      qt_emit(at, "ScatterElements", name, "all", QT_VALUES(kept, places, given)));
+    qt_attribute_remove(node, "axes");
+}
+
 void qt_shield_float_layers(qt_lowering *work) {
     for (size_t position = 0; position < work->plan->nodes.count; position++) {
         qt_node *node = work->nodes[work->plan->nodes.items[position]->id];
         if (qt_node_is(node, "AveragePool") && qt_node_input(node, 0)) {
             shield_average(work, node);
+        } else if (qt_node_is(node, "Resize") && qt_node_input(node, 0) &&
+                   work->plan->activations.count) {
+            resize_all_axes(node);
         }
     }
     for (size_t index = 0; index < work->plan->layers.count; index++) {
