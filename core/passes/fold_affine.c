@@ -66,7 +66,10 @@ static bool find_layer(const qt_value *result, layer *found) {
             return false;
         }
     }
-    const qt_value *weight = found->node ? qt_node_input(found->node, 1) : NULL;
+    if (!found->node) {
+        return false;
+    }
+    const qt_value *weight = qt_node_input(found->node, 1);
     const qt_node *quantizer = weight ? qt_learned_quantizer(weight) : NULL;
     found->is_learned = quantizer != NULL;
     found->weight = qt_float_constant(quantizer ? qt_node_input(quantizer, 0) : weight);

@@ -22,7 +22,7 @@ static bool is_one_number(const qt_value *value) {
 qt_node *qt_learned_clip(const qt_node *quantizer) {
     const qt_value *codes = qt_node_output(quantizer, 0);
     qt_node *clip = codes ? qt_value_only_reader(codes) : NULL;
-    bool is_fixed = qt_node_is(clip, "Clip") && qt_node_output(clip, 0);
+    bool is_fixed = clip && qt_node_is(clip, "Clip") && qt_node_output(clip, 0);
     for (size_t index = 1; is_fixed && index < clip->inputs.count; index++) {
         is_fixed = !clip->inputs.items[index] || is_one_number(clip->inputs.items[index]);
     }
