@@ -29,13 +29,7 @@ DEMO := examples/fashion-mnist
 all: $(BUILD)/qtool
 
 # A folder's rules.mk adds what it generates to GENERATED_HEADERS and LIBRARY_OBJECTS.
-GENERATED_HEADERS := $(BUILD)/generated/op_families.h
 include $(wildcard core/*/rules.mk) onnx/rules.mk tests/tests.mk bench/bench.mk
-
-$(BUILD)/generated/op_families.h: $(wildcard core/ops/*.c)
-	@mkdir -p $(@D)
-	sed -n 's/^const qt_op \(qt_[a-z0-9_]*_ops\)\[\].*/FAMILY(\1)/p' $^ > $@
-$(BUILD)/core/ops/registry.o: $(BUILD)/generated/op_families.h
 
 $(BUILD)/%.o: %.c | $(GENERATED_HEADERS)
 	@mkdir -p $(@D)
@@ -54,7 +48,7 @@ $(BUILD)/qtool: $(CLI_OBJECTS) $(BUILD)/libqtool.a
 demo: $(BUILD)/qtool
 	$(BUILD)/qtool quantize $(DEMO)/model.onnx -d $(DEMO)/calibration.npz \
 		--eval $(DEMO)/evaluation.npz -o $(BUILD)/demo.onnx \
-		--report $(BUILD)/demo.report.json --report $(BUILD)/demo.report.html
+		--report $(BUILD)/demo.report.html
 
 clean:
 	$(RM) -r $(BUILD)

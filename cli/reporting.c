@@ -80,10 +80,12 @@ qt_status cli_reporting_begin(qt_arena *arena, const cli_arguments *arguments,
                        "--metric: unknown metric '%s'; the metrics are: perplexity",
                        arguments->metric);
     }
+    bool names_json = false;
     for (size_t index = 0; index < arguments->reports.count; index++) {
         QT_TRY(add_file(begun, arguments->reports.items[index], error));
+        names_json |= qt_has_ending(arguments->reports.items[index], ".json");
     }
-    if (!arguments->reports.count && arguments->output) {
+    if (!names_json && arguments->output) {
         QT_TRY(add_default_file(begun, arguments->output, error));
     }
     if (arguments->baseline) {

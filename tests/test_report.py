@@ -200,7 +200,9 @@ def test_the_summary_and_where_reports_go(qtool):
     qtool(*command, "-o", "three.onnx", "--report", "absent/r.json", status=5)
     qtool(*command, "-o", "three.json", "--report", "three.json", status=2)
     written = {path.name for path in qtool.folder.iterdir() if not path.name.startswith("file")}
-    assert written == {"one.onnx", "one.report.json", "two.onnx", "other.csv"}
+    assert written == {"one.onnx", "one.report.json", "two.onnx", "two.report.json", "other.csv"}
+    qtool(*command, "-o", "four.onnx", "--report", "other.json")
+    assert not (qtool.folder / "four.report.json").exists()
 
 
 def test_a_poor_output_is_said_even_when_quiet(qtool):

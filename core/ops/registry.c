@@ -3,14 +3,52 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#define FAMILY(name) extern const qt_op name[];
-#include "op_families.h"
-#undef FAMILY
+extern const qt_op qt_arithmetic_ops[], qt_attention_ops[], qt_blockwise_ops[], qt_control_ops[],
+    qt_conv_ops[], qt_conversion_ops[], qt_deform_ops[], qt_detection_ops[], qt_determinant_ops[],
+    qt_einsum_ops[], qt_fused_attention_ops[], qt_gather_ops[], qt_generate_ops[],
+    qt_grid_sample_ops[], qt_integer_ops[], qt_join_ops[], qt_layer_normalization_ops[],
+    qt_logic_ops[], qt_matmul_ops[], qt_normalization_ops[], qt_ordering_ops[], qt_pad_ops[],
+    qt_pool_ops[], qt_qlinear_ops[], qt_quantized_ops[], qt_rearrange_ops[], qt_recurrent_ops[],
+    qt_reduce_ops[], qt_reshape_ops[], qt_resize_ops[], qt_scan_ops[], qt_scatter_ops[],
+    qt_sequence_ops[], qt_signal_ops[], qt_softmax_ops[], qt_unary_ops[], qt_unwindow_ops[];
 
-static const qt_op *const families[] = {
-#define FAMILY(name) name,
-#include "op_families.h"
-    NULL};
+static const qt_op *const families[] = {qt_arithmetic_ops,
+                                        qt_attention_ops,
+                                        qt_blockwise_ops,
+                                        qt_control_ops,
+                                        qt_conv_ops,
+                                        qt_conversion_ops,
+                                        qt_deform_ops,
+                                        qt_detection_ops,
+                                        qt_determinant_ops,
+                                        qt_einsum_ops,
+                                        qt_fused_attention_ops,
+                                        qt_gather_ops,
+                                        qt_generate_ops,
+                                        qt_grid_sample_ops,
+                                        qt_integer_ops,
+                                        qt_join_ops,
+                                        qt_layer_normalization_ops,
+                                        qt_logic_ops,
+                                        qt_matmul_ops,
+                                        qt_normalization_ops,
+                                        qt_ordering_ops,
+                                        qt_pad_ops,
+                                        qt_pool_ops,
+                                        qt_qlinear_ops,
+                                        qt_quantized_ops,
+                                        qt_rearrange_ops,
+                                        qt_recurrent_ops,
+                                        qt_reduce_ops,
+                                        qt_reshape_ops,
+                                        qt_resize_ops,
+                                        qt_scan_ops,
+                                        qt_scatter_ops,
+                                        qt_sequence_ops,
+                                        qt_signal_ops,
+                                        qt_softmax_ops,
+                                        qt_unary_ops,
+                                        qt_unwindow_ops};
 
 static qt_arena index_arena;
 static QT_VEC(const qt_op *) sorted;
@@ -24,12 +62,12 @@ static int compare_ops(const void *left, const void *right) {
 }
 
 static void build_index(void) {
-    for (size_t family = 0; families[family]; family++) {
+    for (size_t family = 0; family < QT_LENGTH(families); family++) {
         for (const qt_op *op = families[family]; op->name; op++) {
             QT_PUSH(&index_arena, sorted, op);
         }
     }
-    if (sorted.count) {
+    if (sorted.items) {
         qsort(sorted.items, sorted.count, sizeof *sorted.items, compare_ops);
     }
 }
