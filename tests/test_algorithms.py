@@ -69,7 +69,8 @@ def test_gptq_chooses_the_codes_of_the_published_method(qtool):
     x = net.normal(200, 24) @ net.normal(24, 24)
     listed = "[{name: gptq, damping: 0.01}]"
     result = Quantized(qtool, net.model(), [{"x": x}], qconfig(listed, '"": {activation: null}'))
-    codes, scales, _ = result.operand("layer", 1)
+    rows, scales, _ = result.operand("layer", 1)
+    codes = rows.T  # weights alone are stored with a row for each channel
 
     hessian = x.T.astype(float) @ x
     order = np.argsort(-np.diag(hessian))

@@ -13,7 +13,7 @@ static const double DB_PER_COST = 10;
 
 /* Layers that were picked to just meet the budget on these feeds tend to miss it on others. */
 static const double MOST_MARGIN_DB = 6;
-static const double COST_PER_MARGIN_DB = 0.04;
+static const double COST_PER_MARGIN_DB = 0.065;
 
 double qt_price_with_margin(double cost, double excess) {
     return cost > 0 ? cost - COST_PER_MARGIN_DB * fmin(-10 * log10(excess), MOST_MARGIN_DB)

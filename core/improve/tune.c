@@ -78,22 +78,21 @@ static qt_status settle_for_less(qt_search *search, qt_aim aim, uint32_t skipped
 static qt_status buy_margin(qt_search *search, qt_aim aim, uint32_t skipped, double limit,
                             qt_error *error) {
     static const double excesses[] = {0.25, 0.35, 0.5, 0.7};
-    double lowest = qt_price_with_margin(search->best->cost, search->best->excess) - SMALL_COST;
-    qt_choice best = {0};
+    const qt_trial *start = search->best;
+    double price = qt_price_with_margin(start->cost, start->excess) - SMALL_COST;
     QT_TRY(qt_probe_refine(search->probe, limit / 2, error));
-    for (size_t index = 0; index < QT_LENGTH(excesses); index++) {
+    /* The widest margin first; where its trial disappoints, a narrower one may still pay. */
+    for (size_t index = 0; index < QT_LENGTH(excesses) && search->best == start; index++) {
         qt_choice choice = {QT_NEW_ARRAY(search->arena, qt_rung, search->ladder->count), skipped};
         aim.noise = limit * excesses[index];
         qt_propose(&aim, choice.rungs);
         double noise = qt_predict_noise(&search->sources, search->base.plan, choice.rungs);
-        double price = qt_price_with_margin(qt_search_cost(search, &choice), noise / limit);
-        best = price < lowest ? choice : best;
-        lowest = QT_MIN(lowest, price);
+        if (qt_price_with_margin(qt_search_cost(search, &choice), noise / limit) < price &&
+            !qt_search_is_spent(search)) {
+            QT_TRY(qt_search_try(search, choice, &(const qt_trial *){NULL}, error));
+        }
     }
-    if (!best.rungs || qt_search_is_spent(search)) {
-        return QT_OK;
-    }
-    return qt_search_try(search, best, &(const qt_trial *){NULL}, error);
+    return QT_OK;
 }
 
 qt_status qt_tune_by_prediction(qt_search *search, uint32_t skipped, const double *prices,
