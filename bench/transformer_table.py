@@ -41,7 +41,7 @@ TEXT_MODELS = [
     Subject("distilbert", "DistilBERT on SST-2", tasks.CLASSES, STATIC),
     Subject("minilm", "all-MiniLM-L6-v2 on STS-B", tasks.SIMILARITY, STATIC),
 ]
-VIT = Subject("vit", "ViT-B/16 on 300 photos (the peers' best)", tasks.CLASSES, STATIC_BEST)
+VIT = Subject("vit", "ViT-B/16 on 300 photos", tasks.CLASSES, STATIC_BEST)
 LANGUAGE_MODELS = [
     Subject("distilgpt2-plain", "distilgpt2 on WikiText-2", tasks.PERPLEXITY, FOUR_BITS),
     Subject("smollm2", "SmolLM2-135M-Instruct on WikiText-2", tasks.PERPLEXITY, FOUR_BITS),

@@ -39,9 +39,7 @@ RESNET18 = Subject(
     CLASSES,
     [MINMAX, PERCENTILE, ENTROPY, NNCF, *PRESETS, *STEPS, *FOUR_BITS],
 )
-RESNET50 = Subject(
-    "resnet50", "microsoft/resnet-50 (the peers' best)", CLASSES, [PERCENTILE, NNCF, *PRESETS]
-)
+RESNET50 = Subject("resnet50", "microsoft/resnet-50", CLASSES, [PERCENTILE, NNCF, *PRESETS])
 
 
 def race_percentile(bench: Bench, subject: Subject) -> Figures:
