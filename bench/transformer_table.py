@@ -18,7 +18,6 @@ INT8 = preset("int8")
 STATIC_BEST = [
     onnxruntime("Percentile", layers=True),
     Recipe("nncf", "NNCF, transformer type", "peer_nncf.py", ("--transformer",)),
-    preset("minmax"),
     INT8,
 ]
 STATIC = [
@@ -50,7 +49,7 @@ WHISPER = Subject(
     "whisper",
     "whisper-tiny on LJ Speech",
     tasks.TRANSCRIPTION,
-    [preset("minmax"), INT8],
+    [INT8],
     ["whisper-encoder", "whisper-decoder"],
 )
 
