@@ -149,25 +149,30 @@ def start_until_checkpoint(job):
     """Leaves the run suspended. Letting it run in short turns makes a checkpoint fall due early,
     however fast the machine is."""
     words = [job.qtool.binary, "calibrate", job.prepared, "-d", job.data, "-o", "stats", "-j", "2"]
-    process = subprocess.Popen(words, cwd=job.qtool.folder, stderr=subprocess.PIPE, text=True)
-    while not (job.qtool.folder / "stats.checkpoint").exists():
-        assert process.poll() is None
-        time.sleep(0.05)
-        process.send_signal(signal.SIGCONT)
-        time.sleep(0.001)
+    for _ in range(5):  # a busy machine may stretch a turn until the run is over
+        process = subprocess.Popen(words, cwd=job.qtool.folder, stderr=subprocess.PIPE, text=True)
         process.send_signal(signal.SIGSTOP)
-    return process
+        while process.poll() is None:
+            if (job.qtool.folder / "stats.checkpoint").exists():
+                return process
+            process.send_signal(signal.SIGCONT)
+            time.sleep(0.001)
+            process.send_signal(signal.SIGSTOP)
+            time.sleep(0.1)
+        assert process.returncode == 0, process.communicate()[1]
+        (job.qtool.folder / "stats").unlink()
+    raise AssertionError("no run left a checkpoint")
 
 
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM])
 def test_an_interrupted_run_resumes_to_the_same_bytes(qtool, stop):
-    job, checkpoint = Job(qtool, count=100, busy=True), qtool.folder / "stats.checkpoint"
+    job, checkpoint = Job(qtool, count=400, busy=True), qtool.folder / "stats.checkpoint"
     process = start_until_checkpoint(job)
     process.send_signal(stop)
     process.send_signal(signal.SIGCONT)
     said = process.communicate()[1]
     done = len(read_statistics(checkpoint).feeds)
-    assert process.returncode == -stop and done < 100
+    assert process.returncode == -stop and done < 400
     assert stop == signal.SIGKILL or f"interrupted after {done} feeds" in said
     assert "unfinished" in job.convert([checkpoint], status=3).stderr
 
