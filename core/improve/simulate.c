@@ -36,12 +36,9 @@ static qt_status round_with(qt_arena *scratch, qt_dtype dtype, qt_scale scale,
     qt_tensor *parts = qt_arena_tensors(scratch, 2);
     parts[0] = qt_tensor_from(dtype, QT_SCALAR, &(int32_t){0});
     qt_store_integers(&parts[0], 0, 1, &(int64_t){scale.zero_point});
-    qt_encoding encoding = {.dtype = dtype,
-                            .lowest = qt_traits(dtype)->lowest,
-                            .highest = qt_traits(dtype)->highest,
-                            .axis = QT_NO_AXIS,
-                            .scales = {QT_FLOAT32, QT_SCALAR, &scale.scale},
-                            .zero_points = parts[0]};
+    qt_encoding encoding = qt_unit_encoding(dtype);
+    encoding.scales.data = &scale.scale;
+    encoding.zero_points = parts[0];
     QT_TRY(qt_round_to_codes(values, &encoding, &parts[1], error));
     return qt_tensor_cast(&parts[1], values->dtype, rounded, error);
 }

@@ -40,9 +40,9 @@ static void emit_dequantize(qt_cursor at, qt_coded *coded, qt_value *result) {
 
 static void store_constant_codes(qt_lowering *work, qt_cursor at, qt_coded *coded,
                                  const qt_value *value) {
-    qt_dtype dtype = coded->zero_point->constant.dtype;
-    qt_encoding encoding = {dtype, qt_traits(dtype)->lowest, qt_traits(dtype)->highest,  QT_NO_AXIS,
-                            0,     coded->scale->constant,   coded->zero_point->constant};
+    qt_encoding encoding = qt_unit_encoding(coded->zero_point->constant.dtype);
+    encoding.scales = coded->scale->constant;
+    encoding.zero_points = coded->zero_point->constant;
     qt_tensor codes = {0};
     /* One scale fits any shape, so this cannot fail. */
     qt_quantize(&value->constant, &encoding, &codes, work->error);
