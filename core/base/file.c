@@ -1,5 +1,7 @@
 #include "core/base/file.h"
 
+#include "core/base/poison.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -22,6 +24,11 @@ typedef struct mapping {
 static mapping *mappings;
 static pthread_mutex_t mappings_lock = PTHREAD_MUTEX_INITIALIZER;
 
+/* What the last page holds after the file's end. */
+static size_t slack(const mapping *map) {
+    return -map->size % (size_t)sysconf(_SC_PAGESIZE);
+}
+
 static void unmap(void *object) {
     mapping *map = object;
     pthread_mutex_lock(&mappings_lock);
@@ -30,6 +37,7 @@ static void unmap(void *object) {
         map->next->link = map->link;
     }
     pthread_mutex_unlock(&mappings_lock);
+    QT_UNPOISON(map->start + map->size, slack(map));
     munmap(map->start, map->size);
 }
 
@@ -42,6 +50,7 @@ static void remember(qt_arena *arena, void *start, size_t size) {
     }
     mappings = map;
     pthread_mutex_unlock(&mappings_lock);
+    QT_POISON(map->start + size, slack(map));
     qt_arena_defer(arena, unmap, map);
 }
 

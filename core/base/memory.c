@@ -1,6 +1,9 @@
 #include "core/base/memory.h"
 
+#include "core/base/poison.h"
+
 #include <stdalign.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,6 +24,7 @@ struct qt_arena_cleanup {
 };
 
 static void (*out_of_memory_handler)(void) = abort;
+static size_t limit = PTRDIFF_MAX / 2; /* leaves room to round up and add a header */
 
 void qt_on_out_of_memory(void (*handler)(void)) {
     out_of_memory_handler = handler;
@@ -38,13 +42,29 @@ static void *or_give_up(void *memory) {
     return memory;
 }
 
-/* Never 0, and with room to round up and add a header. */
-static size_t bytes_for(size_t count, size_t size) {
+void qt_memory_set_limit(size_t bytes) {
+    limit = bytes < PTRDIFF_MAX / 2 ? bytes : PTRDIFF_MAX / 2;
+}
+
+static bool fits(size_t count, size_t size) {
     size_t bytes = 0;
-    if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX / 2) {
+    return !__builtin_mul_overflow(count, size, &bytes) && bytes <= limit;
+}
+
+qt_status qt_memory_check(size_t count, size_t size, qt_error *error) {
+    if (fits(count, size)) {
+        return QT_OK;
+    }
+    return QT_FAIL(error, QT_SYSTEM_FAILED, "needs %.0f MB, past the memory limit of %.0f MB",
+                   (double)count * (double)size / 1e6, (double)limit / 1e6);
+}
+
+/* Never 0. */
+static size_t bytes_for(size_t count, size_t size) {
+    if (!fits(count, size)) {
         out_of_memory();
     }
-    return bytes ? bytes : 1;
+    return count && size ? count * size : 1;
 }
 
 static size_t round_up(size_t bytes, size_t alignment) {
@@ -56,7 +76,10 @@ void *qt_allocate(size_t count, size_t size) {
 }
 
 void *qt_allocate_aligned(size_t count, size_t size) {
-    return or_give_up(aligned_alloc(QT_ALIGNMENT, round_up(bytes_for(count, size), QT_ALIGNMENT)));
+    size_t bytes = bytes_for(count, size);
+    char *memory = or_give_up(aligned_alloc(QT_ALIGNMENT, round_up(bytes, QT_ALIGNMENT)));
+    QT_POISON(memory + bytes, round_up(bytes, QT_ALIGNMENT) - bytes);
+    return memory;
 }
 
 void *qt_reallocate(void *memory, size_t count, size_t size) {
@@ -75,17 +98,20 @@ void *qt_arena_buffer(qt_arena *arena, size_t count, size_t size) {
 }
 
 void *qt_arena_allocate(qt_arena *arena, size_t count, size_t size) {
-    size_t bytes = round_up(bytes_for(count, size), alignof(max_align_t));
+    size_t bytes = bytes_for(count, size);
     if (bytes > BLOCK_BYTES / 4) {
         return memset(add_block(arena, bytes), 0, bytes);
     }
-    if (bytes > arena->left) {
+    size_t taken = round_up(bytes + QT_POISON_GAP, alignof(max_align_t));
+    if (taken > arena->left) {
         arena->next = add_block(arena, BLOCK_BYTES);
         arena->left = BLOCK_BYTES;
+        QT_POISON(arena->next, BLOCK_BYTES);
     }
     char *memory = arena->next;
-    arena->next += bytes;
-    arena->left -= bytes;
+    arena->next += taken;
+    arena->left -= taken;
+    QT_UNPOISON(memory, bytes);
     return memset(memory, 0, bytes);
 }
 

@@ -6,6 +6,8 @@
 #ifndef QT_BASE_MEMORY_H
 #define QT_BASE_MEMORY_H
 
+#include "core/base/error.h"
+
 #include <stddef.h>
 
 #define QT_NEVER_NULL __attribute__((returns_nonnull))
@@ -16,6 +18,11 @@ enum {
 
 /* The handler must not return. The default one aborts. */
 void qt_on_out_of_memory(void (*handler)(void));
+
+/* The most that the process may hold. A single request for more counts as running out. */
+void qt_memory_set_limit(size_t bytes);
+/* Refuses `count` items that could never fit, while the caller can still name the cause. */
+qt_status qt_memory_check(size_t count, size_t size, qt_error *error);
 
 /* Release all three with free(). */
 void *qt_allocate(size_t count, size_t size) QT_NEVER_NULL;         /* zeroed */

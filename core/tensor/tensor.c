@@ -3,17 +3,12 @@
 #include "core/base/checked.h"
 #include "core/base/file.h"
 #include "core/base/hash.h"
+#include "core/base/poison.h"
 
 #include <inttypes.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
-
-#ifdef __SANITIZE_ADDRESS__
-#include <sanitizer/asan_interface.h>
-#else
-#define ASAN_POISON_MEMORY_REGION(start, size) ((void)(start), (void)(size))
-#endif
 
 struct qt_buffer {
     atomic_size_t references;
@@ -77,7 +72,7 @@ static qt_tensor allocate(qt_dtype dtype, qt_shape shape) {
     tensor.buffer = qt_reallocate(NULL, 1, sizeof *tensor.buffer + QT_ALIGNMENT + bytes);
     tensor.data = elements_of(tensor.buffer);
     size_t spare = QT_ALIGNMENT - (size_t)((char *)tensor.data - tensor.buffer->bytes);
-    ASAN_POISON_MEMORY_REGION((char *)tensor.data + bytes, spare);
+    QT_POISON((char *)tensor.data + bytes, spare);
     atomic_init(&tensor.buffer->references, 1);
     tensor.buffer->nested = dtype == QT_SEQUENCE ? (size_t)qt_tensor_count(&tensor) : 0;
     if (dtype == QT_SEQUENCE || !qt_dtype_size(dtype)) {
@@ -88,6 +83,11 @@ static qt_tensor allocate(qt_dtype dtype, qt_shape shape) {
 
 qt_status qt_tensor_create(qt_tensor *tensor, qt_dtype dtype, qt_shape shape, qt_error *error) {
     QT_TRY(qt_shape_check(&shape, error));
+    size_t bytes = qt_bytes_for(dtype, qt_shape_product(&shape, 0, shape.rank));
+    if (qt_memory_check(bytes, 1, error) != QT_OK) {
+        qt_error_prefix(error, "a tensor of shape %s", qt_shape_text(&shape).text);
+        return QT_SYSTEM_FAILED;
+    }
     *tensor = allocate(dtype, shape);
     return QT_OK;
 }
