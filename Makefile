@@ -10,6 +10,7 @@ TEST_PACKAGES := libcmocka-dev python3 python3-venv ca-certificates mandoc paral
 TEST_PACKAGES += $(shell grep -qs '^ID=debian' /etc/os-release && echo chromium)
 NEON_PACKAGES := gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 SIMDE_PACKAGES := libsimde-dev
+FUZZ_PACKAGES := clang libclang-rt-dev llvm
 LINT_PACKAGES := clang clang-format clang-tidy shellcheck
 
 GOALS := $(filter-out deps,$(MAKECMDGOALS))
@@ -24,6 +25,7 @@ deps:
 		$(if $(filter-out all demo,$(GOALS)),$(TEST_PACKAGES)) \
 		$(if $(filter test-neon,$(GOALS)),$(NEON_PACKAGES)) \
 		$(if $(filter test-simde,$(GOALS)),$(SIMDE_PACKAGES)) \
+		$(if $(filter fuzz%,$(GOALS)),$(FUZZ_PACKAGES)) \
 		$(if $(filter lint,$(GOALS)),$(LINT_PACKAGES))
 	$(if $(GOALS),$(MAKE) $(if $(findstring -j,$(MAKEFLAGS)),,-j$(shell nproc)) $(GOALS))
 $(GOALS): deps

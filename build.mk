@@ -29,7 +29,8 @@ DEMO := examples/fashion-mnist
 all: $(BUILD)/qtool
 
 # A folder's rules.mk adds what it generates to GENERATED_HEADERS and LIBRARY_OBJECTS.
-include $(wildcard core/*/rules.mk) onnx/rules.mk tests/tests.mk bench/bench.mk
+include $(wildcard core/*/rules.mk) onnx/rules.mk tests/tests.mk tests/fuzz/fuzz.mk \
+	bench/bench.mk
 
 $(BUILD)/%.o: %.c | $(GENERATED_HEADERS)
 	@mkdir -p $(@D)

@@ -5,6 +5,8 @@ UNIT_SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/unit/support/*.c))
 C_FILES := $(sort $(shell find core onnx cli tests -name '*.[ch]'))
 PYTHON ?= python3
 PYTEST_FLAGS ?= -q -n auto
+# What the tests write stays here, and seeds the fuzzers.
+TEST_FILES ?= $(BUILD)/test-files
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 
 .PHONY: test test-neon test-simde test-optional unit sanitize lint
@@ -26,7 +28,7 @@ unit: $(UNIT_TESTS) | $(BUILD)/rewrite
 	set -e; for test in $^; do $$test; done
 
 test: unit $(BUILD)/qtool $(VENV)/ready
-	QTOOL=$(BUILD)/qtool $(VENV)/bin/python -m pytest $(PYTEST_FLAGS)
+	QTOOL=$(BUILD)/qtool $(VENV)/bin/python -m pytest --basetemp=$(TEST_FILES) $(PYTEST_FLAGS)
 
 # Other runtimes, in an environment of their own. OpenVINO's telemetry package is kept out of it.
 $(BUILD)/optional-venv/ready: tests/optional/requirements.txt

@@ -1,11 +1,19 @@
 """Running the binary under test."""
 
+import functools
 import itertools
 import os
+import resource
 import subprocess
 
 import numpy as np
 import onnx
+
+
+@functools.cache
+def is_sanitized(binary):
+    contents = binary.read_bytes()
+    return b"__asan_init" in contents or b"__tsan_init" in contents
 
 
 class Tool:
@@ -14,8 +22,13 @@ class Tool:
         self.folder = folder
         self.numbers = itertools.count()
 
-    def __call__(self, *words, status=0, env=None):
+    def __call__(self, *words, status=0, env=None, limits=None):
         """Runs a command and checks its exit code, unless `status` is None."""
+
+        def set_limits():
+            for kind, most in limits.items():
+                resource.setrlimit(kind, (most, most))
+
         done = subprocess.run(
             [self.binary, *map(str, words)],
             cwd=self.folder,
@@ -23,10 +36,18 @@ class Tool:
             capture_output=True,
             text=True,
             timeout=300,
+            preexec_fn=set_limits if limits else None,
         )
         assert "Sanitizer" not in done.stderr and "runtime error" not in done.stderr, done.stderr
         assert status in (None, done.returncode), f"exit {done.returncode}: {done.stderr}"
         return done
+
+    def capped(self, *words, status, seconds=5, megabytes=500):
+        """Runs a command on one thread with little memory and processor time."""
+        limits = {resource.RLIMIT_CPU: seconds, resource.RLIMIT_DATA: megabytes << 20}
+        if is_sanitized(self.binary):  # a sanitizer is slow, and reserves terabytes
+            limits = {resource.RLIMIT_CPU: 10 * seconds}
+        return self(*words, "-j", 1, status=status, limits=limits)
 
     def fresh(self, ending=""):
         return self.folder / f"file{next(self.numbers)}{ending}"
