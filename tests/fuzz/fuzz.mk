@@ -33,11 +33,13 @@ fuzzers:
 		$(FUZZ_TARGETS:%=$(FUZZ_BUILD)/tests/fuzz/%)
 
 $(FUZZ_TARGETS:%=$(BUILD)/tests/fuzz/%): %: %.o $(BUILD)/tests/fuzz/harness.o $(BUILD)/libqtool.a
-	$(CC) $(CFLAGS) $(LDFLAGS) -fsanitize=fuzzer $^ $(QT_LIBS) -o $@
+	$(CC) $(CFLAGS) $(LDFLAGS) -fsanitize=fuzzer $(filter %.o,$^) $(BUILD)/libqtool.a $(QT_LIBS) -o $@
+
+$(BUILD)/tests/fuzz/model $(BUILD)/tests/fuzz/run: $(BUILD)/tests/fuzz/support/onnx_mutator.o
 
 $(FUZZ_BUILD)/seeds/ready: tests/fuzz/seeds.py $(VENV)/ready
 	test -d $(TEST_FILES) || $(MAKE) test
 	$(VENV)/bin/python $< $(TEST_FILES) $(@D)
 	touch $@
 
--include $(wildcard $(BUILD)/tests/fuzz/*.d)
+-include $(wildcard $(BUILD)/tests/fuzz/*.d $(BUILD)/tests/fuzz/support/*.d)
