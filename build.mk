@@ -1,42 +1,82 @@
 # The build itself. The Makefile includes it once the packages are there.
 BUILD ?= build
 VENV ?= .venv
-CFLAGS ?= -O2 -g
 
-PACKAGES := libprotobuf-c yaml-0.1 libcjson zlib libjpeg libpng
+# Each setting of a build is kept in a file, on which the objects depend.
+SETTINGS := CC CPPFLAGS CFLAGS TILE_CFLAGS LDFLAGS AUDIO
+kept = $(strip $(file <$(BUILD)/settings/$(1)))
+
+# `make install` takes them from there, since sudo drops the environment that may have held them.
+ifeq ($(MAKECMDGOALS),install)
+$(foreach name,$(notdir $(wildcard $(SETTINGS:%=$(BUILD)/settings/%))), \
+	$(if $(filter undefined default,$(origin $(name))),$(eval $(name) := $$(call kept,$(name)))))
+endif
+
+CFLAGS ?= -O2 -g
 # Audio is optional, because libsndfile brings seven codec libraries with it.
-AUDIO ?= $(shell pkg-config --exists sndfile && echo 1 || echo 0)
-ifeq ($(AUDIO),1)
-PACKAGES += sndfile
+ifndef AUDIO
+AUDIO := $(shell pkg-config --exists sndfile 2>/dev/null && echo 1 || echo 0)
+endif
+ifeq ($(filter 0 1,$(AUDIO)),)
+$(error AUDIO is 0 or 1, not '$(AUDIO)')
+endif
+LIBRARIES := libprotobuf-c yaml-0.1 libcjson zlib libjpeg libpng $(if $(filter 1,$(AUDIO)),sndfile)
+
+GOALS_WITHOUT_COMPILER := clean dist uninstall $(if $(wildcard $(BUILD)/qtool),install)
+ifneq ($(filter-out $(GOALS_WITHOUT_COMPILER),$(or $(MAKECMDGOALS),all)),)
+MISSING := $(shell \
+	for name in $(firstword $(CC)) pkg-config protoc-c; do \
+		command -v $$name >/dev/null || echo $$name; done; \
+	for name in $(LIBRARIES); do pkg-config --exists $$name 2>/dev/null || echo $$name; done)
+ifneq ($(MISSING),)
+$(error Not installed: $(MISSING). Run `make deps` on Debian or Ubuntu, or see docs/install.md)
+endif
 endif
 
 # Every kernel set must give the same bits, so the compiler may not fuse or reorder arithmetic.
 QT_CFLAGS := -std=c11 -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes \
 	-Wno-missing-field-initializers -ffp-contract=off -fno-math-errno -pthread
 QT_CPPFLAGS := -D_GNU_SOURCE -DQT_AUDIO=$(AUDIO) -I. -isystem $(BUILD)/generated \
-	$(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES)))
-QT_LIBS := $(shell pkg-config --libs $(PACKAGES)) -lm -pthread
+	$(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(LIBRARIES) 2>/dev/null))
+QT_LIBS := $(shell pkg-config --libs $(LIBRARIES) 2>/dev/null) -lm -pthread
 COMPILE = $(CC) $(QT_CPPFLAGS) $(CPPFLAGS) $(QT_CFLAGS) $(CFLAGS) -MMD -MP
 
 LIBRARY_SOURCES := $(sort $(wildcard core/*/*.c core/kernels/*/*.c onnx/*.c))
 LIBRARY_OBJECTS := $(LIBRARY_SOURCES:%.c=$(BUILD)/%.o)
 CLI_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(sort $(wildcard cli/*.c)))
+AUDIO_SOURCES := $(shell grep -l QT_AUDIO $(LIBRARY_SOURCES))
 DEMO := examples/fashion-mnist
 
 .PHONY: all demo clean
 .DELETE_ON_ERROR:
-.SECONDARY:
 all: $(BUILD)/qtool
 
 # A folder's rules.mk adds what it generates to GENERATED_HEADERS and LIBRARY_OBJECTS.
 include $(wildcard core/*/rules.mk) onnx/rules.mk tests/tests.mk tests/fuzz/fuzz.mk \
-	bench/bench.mk
+	bench/bench.mk packaging/packaging.mk
 
-$(BUILD)/%.o: %.c | $(GENERATED_HEADERS)
+# A setting's file is written only when the setting has changed. The value is taken here, before a
+# rule adds to it for some objects.
+define keep_setting
+$(BUILD)/settings/$(1): export SETTING := $$(strip $$($(1)))
+ifneq ($$(strip $$($(1))),$$(call kept,$(1)))
+.PHONY: $(BUILD)/settings/$(1)
+endif
+endef
+$(foreach name,$(SETTINGS) QT_CFLAGS,$(eval $(call keep_setting,$(name))))
+COMMON_SETTINGS := $(addprefix $(BUILD)/settings/,$(filter-out AUDIO,$(SETTINGS)) QT_CFLAGS)
+
+$(COMMON_SETTINGS) $(BUILD)/settings/AUDIO:
+	@mkdir -p $(@D)
+	@printf '%s\n' "$$SETTING" >$@
+
+$(AUDIO_SOURCES:%.c=$(BUILD)/%.o): $(BUILD)/settings/AUDIO
+
+$(BUILD)/%.o: %.c $(COMMON_SETTINGS) | $(GENERATED_HEADERS)
 	@mkdir -p $(@D)
 	$(COMPILE) -c $< -o $@
 
-$(BUILD)/generated/%.o: $(BUILD)/generated/%.c | $(GENERATED_HEADERS)
+$(filter $(BUILD)/generated/%,$(LIBRARY_OBJECTS)): %.o: %.c $(COMMON_SETTINGS) | $(GENERATED_HEADERS)
 	$(COMPILE) -c $< -o $@
 
 $(BUILD)/libqtool.a: $(LIBRARY_OBJECTS)

@@ -59,7 +59,8 @@ bench-export: | $(BENCH_ENV)/ready
 $(BENCH_CACHE)/%/model.onnx: | $(BENCH_ENV)/ready
 	$(BENCH_EXPORT) $*
 
-# Built once: delete the folder after changing a pin.
+# Built once, and not for models that are already exported: delete the folder after changing a pin.
+.SECONDARY: $(BENCH_ENV)/ready
 $(BENCH_ENV)/ready:
 	micromamba create --yes --prefix $(abspath $(BENCH_ENV)) --file bench/environment.yml
 	touch $@

@@ -1,0 +1,55 @@
+# Installing and packaging; docs/install.md describes the goals.
+
+VERSION := $(shell sed -n 's/.* QT_VERSION "\(.*\)"/\1/p' core/base/version.h)
+STATIC := $(BUILD)/static
+
+# The scripts read these from the environment, where a path needs no quoting.
+export PREFIX ?= /usr/local
+export DESTDIR
+# The project has no mail address; example.org is reserved for such a placeholder.
+export MAINTAINER ?= The qtool authors <qtool@example.org>
+
+.PHONY: install uninstall dist deb static test-packages
+
+install: $(BUILD)/qtool
+	packaging/install.sh $<
+
+uninstall:
+	packaging/install.sh --remove
+
+dist:
+	packaging/dist.sh $(VERSION) $(BUILD)
+
+deb: $(BUILD)/qtool
+	packaging/deb.sh $(VERSION) $(BUILD)
+
+static: $(STATIC)/qtool $(STATIC)/LICENSES
+
+# The ordinary objects serve, but for those that call libsndfile.
+STATIC_OBJECTS := $(CLI_OBJECTS) $(filter-out $(AUDIO_SOURCES:%.c=$(BUILD)/%.o),$(LIBRARY_OBJECTS)) \
+	$(AUDIO_SOURCES:%.c=$(BUILD)/no-audio/%.o) $(BUILD)/cjson/cJSON.o
+
+$(BUILD)/no-audio/%.o: %.c $(COMMON_SETTINGS) | $(GENERATED_HEADERS)
+	@mkdir -p $(@D)
+	$(COMPILE) -UQT_AUDIO -DQT_AUDIO=0 -c $< -o $@
+-include $(AUDIO_SOURCES:%.c=$(BUILD)/no-audio/%.d)
+
+# Debian and Ubuntu ship no libcjson.a, so it is compiled from their source package.
+$(BUILD)/cjson/source/cJSON.c:
+	packaging/fetch-source.sh libcjson-dev $(@D)
+
+$(BUILD)/cjson/cJSON.o: $(BUILD)/cjson/source/cJSON.c $(COMMON_SETTINGS)
+	$(CC) $(CPPFLAGS) $(CFLAGS) -w -c $< -o $@
+
+# The linker names the files that it reads, and the licences follow from those.
+$(STATIC)/qtool: $(STATIC_OBJECTS)
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(LDFLAGS) -static -s -Wl,--trace $^ \
+		$$(pkg-config --static --libs $(filter-out libcjson sndfile,$(LIBRARIES))) -lm -pthread \
+		-o $@ >$(BUILD)/static.inputs
+
+$(STATIC)/LICENSES: $(STATIC)/qtool LICENSE packaging/licenses.sh
+	packaging/licenses.sh $(BUILD)/static.inputs $(BUILD)/cjson/source >$@
+
+test-packages: deb static dist $(VENV)/ready
+	QTOOL=$(BUILD)/qtool $(VENV)/bin/python -m pytest -q tests/packages.py

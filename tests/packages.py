@@ -1,0 +1,146 @@
+"""What `make deb static dist` wrote. Only `make test-packages` runs these."""
+
+import re
+import shutil
+import tarfile
+import wave
+
+import numpy as np
+import pytest
+from PIL import Image
+from support.feeds import echo
+from support.make import ROOT, files_under, install, make, run
+from support.tool import Tool
+
+EXAMPLE = ROOT / "examples/fashion-mnist"
+
+
+@pytest.fixture
+def version(qtool):
+    return qtool("--version").stdout.split()[1]
+
+
+@pytest.fixture
+def deb(qtool, version):
+    architecture = run("dpkg", "--print-architecture").stdout.strip()
+    return qtool.binary.parent / f"qtool_{version}_{architecture}.deb"
+
+
+@pytest.fixture
+def static(qtool):
+    return Tool(qtool.binary.parent / "static/qtool", qtool.folder)
+
+
+@pytest.fixture
+def tarball(qtool, version):
+    return qtool.binary.parent / f"qtool-{version}.tar.gz"
+
+
+@pytest.fixture
+def unpacked(tarball, version, tmp_path):
+    run("tar", "--extract", "--file", tarball, folder=tmp_path)
+    return tmp_path / f"qtool-{version}"
+
+
+def main_job(tool):
+    """The bytes of the example, quantized."""
+    output = tool.fresh(".onnx")
+    tool("quantize", EXAMPLE / "model.onnx", "-d", EXAMPLE / "calibration.npz", "-o", output)
+    return output.read_bytes()
+
+
+def assert_refuses_audio(tool):
+    with wave.open(str(tool.folder / "clip.wav"), "wb") as file:
+        file.setparams((1, 2, 8000, 0, "NONE", ""))
+        file.writeframes(bytes(200))
+    model = tool.save_model(echo(x=["batch", "samples"]))
+    done = tool("run", model, "-d", "clip.wav", "-o", "out.npz", status=4)
+    assert "clip.wav" in done.stderr and "built without audio" in done.stderr
+
+
+def needed_libraries(binary):
+    return re.findall(r"NEEDED +(\S+)", run("objdump", "--private-headers", binary).stdout)
+
+
+def test_lintian_has_no_complaint(deb):
+    run("lintian", "--fail-on", "error,warning", deb)
+
+
+def test_the_deb_holds_an_installation_that_works(qtool, deb, tmp_path):
+    run("dpkg-deb", "--extract", deb, tmp_path / "deb")
+    install(qtool, f"DESTDIR={tmp_path}/plain", "PREFIX=/usr")
+    packed = {name.removesuffix(".gz") for name in files_under(tmp_path / "deb")}
+    debian_only = {"usr/share/doc/qtool/changelog", "usr/share/doc/qtool/copyright"}
+    assert packed == files_under(tmp_path / "plain") | debian_only
+    assert "usr/share/zsh/vendor-completions/_qtool" in packed
+    assert main_job(Tool(tmp_path / "deb/usr/bin/qtool", tmp_path)) == main_job(qtool)
+
+
+def test_the_deb_depends_on_the_packages_of_its_libraries(qtool, deb):
+    patterns = [f"*-linux-gnu*/{name}" for name in needed_libraries(qtool.binary)]
+    owners = set()
+    for line in run("dpkg-query", "--search", *patterns).stdout.splitlines():
+        if not re.match(r"diversion|\S+-cross:", line):
+            owners.add(line.split(":")[0])
+    depends = run("dpkg-deb", "--field", deb, "Depends").stdout
+    assert {entry.split()[0] for entry in depends.split(",")} == owners
+
+
+def test_the_static_binary_needs_no_library_and_writes_the_same_bytes(qtool, static):
+    assert needed_libraries(qtool.binary) and not needed_libraries(static.binary)
+    assert main_job(static) == main_job(qtool)
+
+
+@pytest.mark.parametrize("name", ["photo.jpg", "photo.png", "rows.json"])
+def test_the_static_binary_reads_data_alike(qtool, static, tmp_path, name):
+    pixels = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)
+    if name == "rows.json":
+        (tmp_path / name).write_text(f'{{"x": {pixels.T[None].tolist()}}}')
+    else:
+        Image.fromarray(pixels).save(tmp_path / name)
+    model = qtool.save_model(echo(x=[1, 3, 8, 8]))
+    config = qtool.save_text("data: {image: {scale: 1}}")
+    for tool, output in [(qtool, "ordinary.npz"), (static, "static.npz")]:
+        tool("run", model, "-c", config, "-d", name, "-o", output)
+    assert (tmp_path / "static.npz").read_bytes() == (tmp_path / "ordinary.npz").read_bytes()
+
+
+def test_the_static_binary_refuses_audio(static):
+    assert_refuses_audio(static)
+
+
+def test_the_static_binary_has_the_licences_of_what_it_holds(static):
+    text = (static.binary.parent / "LICENSES").read_text()
+    headings = " ".join(re.findall(r"^======== (.*) ========$", text, re.MULTILINE))
+    for name in ["cjson", "glibc", "gcc", "jpeg", "png", "protobuf-c", "yaml", "zlib", "LGPL-2.1"]:
+        assert name in headings
+    assert "sndfile" not in headings and (ROOT / "LICENSE").read_text() in text
+
+
+def test_the_tarball_makes_itself_again_without_git(tarball, unpacked):
+    with tarfile.open(tarball) as archive:
+        assert len({(entry.mtime, entry.uid, entry.uname) for entry in archive}) == 1
+    assert not (unpacked / ".git").exists() and not (unpacked / "build").exists()
+    (unpacked / "README.md").chmod(0o600)
+    (unpacked / "README.md").touch()
+    (unpacked / "stray").touch()
+    make("dist", folder=unpacked)
+    assert (unpacked / "build" / tarball.name).read_bytes() == tarball.read_bytes()
+
+
+def test_the_tarball_builds_and_then_builds_without_audio(qtool, unpacked, tmp_path):
+    # The objects are reused to save time. Their lists of headers make a missing file fail.
+    built = qtool.binary.parent
+    for name in ["settings", "core", "onnx", "cli"]:
+        shutil.copytree(built / name, unpacked / "build" / name, copy_function=shutil.copy)
+    settings = {path.name: path.read_text().strip() for path in (built / "settings").iterdir()}
+    run("find", unpacked, "-path", "*/build", "-prune", "-o", "-exec", "touch", "-d@1", "{}", "+")
+    binary = unpacked / "build/qtool"
+
+    make(folder=unpacked, env=settings)
+    assert main_job(Tool(binary, tmp_path)) == main_job(qtool)
+    assert "-o build/" not in make("install", f"PREFIX={tmp_path}/local", folder=unpacked).stdout
+
+    make("AUDIO=0", folder=unpacked, env=settings)
+    assert not any("sndfile" in name for name in needed_libraries(binary))
+    assert_refuses_audio(Tool(binary, tmp_path))
