@@ -57,6 +57,8 @@ const cli_option cli_options[] = {
     {"filter", 0, "TEXT", FIELD(text, filter), CLI_BENCH, 0,
      "only the rows with this in their names"},
     {"threads", 'j', "N", FIELD(count, threads), CLI_ANY, 0, "default: one for each CPU"},
+    {"max-memory", 0, "BYTES", FIELD(size, max_memory), CLI_ANY, 0,
+     "exit 5 rather than take more, as in 4GB"},
     {"quiet", 'q', NULL, FIELD(switch, quiet), CLI_ANY, 0, "print warnings and errors only"},
     {"verbose", 'v', NULL, FIELD(switch, verbose), CLI_ANY, 0, "say what is being done"},
     {"help", 'h', NULL, FIELD(switch, help), CLI_ANY, 0, "show this help"},

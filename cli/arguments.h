@@ -43,6 +43,7 @@ typedef struct {
     bool schema;
     const char *filter;
     uint64_t threads;
+    uint64_t max_memory;
     bool quiet;
     bool verbose;
     bool help;

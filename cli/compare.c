@@ -28,6 +28,7 @@ qt_status cli_compare(qt_arena *arena, const cli_arguments *arguments, qt_error 
     qt_data_request request = cli_data_request(arguments, qconfig, arguments->data);
     QT_TRY(qt_dataset_open(arena, comparison.reference->graph, &request, &comparison.feeds, error));
     QT_TRY(cli_reporting_measure(reporting, &comparison, error));
-    return cli_reporting_finish(reporting, comparison.quantized->path,
-                                comparison.quantized->file_bytes, error);
+    return cli_reporting_finish(reporting, &(qt_output_set){.arena = arena},
+                                comparison.quantized->path, comparison.quantized->file_bytes,
+                                error);
 }

@@ -1,14 +1,14 @@
 #include "cli/conversion.h"
 
 #include "cli/load.h"
-#include "core/base/output.h"
+#include "cli/paths.h"
 #include "core/pipeline/convert.h"
 #include "onnx/onnx.h"
 
 qt_status cli_conversion_begin(qt_arena *arena, const cli_arguments *arguments,
                                cli_conversion *conversion, qt_error *error) {
     *conversion = (cli_conversion){.arguments = arguments};
-    QT_TRY(qt_output_check(arguments->output, error));
+    QT_TRY(cli_claim_output(arguments, arguments->output, arguments->operands.items[0], error));
     return cli_reporting_begin(arena, arguments, &conversion->reporting, error);
 }
 
@@ -47,6 +47,7 @@ qt_status cli_conversion_finish(qt_arena *arena, const cli_conversion *conversio
     QT_TRY(cli_reporting_measure(conversion->reporting, &comparison, error));
 
     uint64_t bytes = 0;
-    QT_TRY(qt_onnx_save(quantized, arguments->output, &bytes, error));
-    return cli_reporting_finish(conversion->reporting, arguments->output, bytes, error);
+    qt_output_set outputs = {.arena = arena};
+    QT_TRY(qt_onnx_stage(&outputs, quantized, arguments->output, &bytes, error));
+    return cli_reporting_finish(conversion->reporting, &outputs, arguments->output, bytes, error);
 }

@@ -1,6 +1,7 @@
 #include "cli/dispatch.h"
 
 #include "cli/commands.h"
+#include "cli/memory.h"
 #include "core/base/checked.h"
 #include "core/base/file.h"
 #include "core/base/log.h"
@@ -96,42 +97,29 @@ static const char *find_misuse(qt_arena *arena, const command *chosen, const qt_
     return NULL;
 }
 
-static bool holds_path(const qt_strings *paths, const char *path) {
-    for (size_t index = 0; index < paths->count; index++) {
-        if (qt_path_is_same(paths->items[index], path)) {
-            return true;
-        }
+static qt_status apply_settings(cli_arguments *arguments, qt_error *error) {
+    if (arguments->output && qt_equal(arguments->output, "-")) {
+        arguments->output = "/dev/stdout";
     }
-    return false;
-}
-
-/* A model may replace a model, but no other input may be lost to a slip of the hand. */
-static qt_status spare_inputs(const command *chosen, const cli_arguments *arguments,
-                              qt_error *error) {
-    const char *output = arguments->output;
-    bool writes_model = chosen->bit & (CLI_PREPARE | CLI_CONVERT | CLI_QUANTIZE);
-    if (output && !qt_path_is_special(output) &&
-        (holds_path(&arguments->data, output) || holds_path(&arguments->eval, output) ||
-         holds_path(&arguments->stats, output) ||
-         (!writes_model && holds_path(&arguments->operands, output)))) {
-        return QT_FAIL(error, QT_BAD_USAGE,
-                       "%s: is an input, and the output would replace it; give -o another name",
-                       output);
-    }
-    return QT_OK;
-}
-
-static qt_status apply_settings(const cli_arguments *arguments, qt_error *error) {
     if (arguments->quiet || arguments->verbose) {
         qt_log_set_verbosity(arguments->quiet ? QT_QUIET : QT_VERBOSE);
     }
+    /* A summary would end up inside the file. */
+    arguments->quiet |= arguments->output && qt_path_is_standard_output(arguments->output);
     if (arguments->threads) {
         qt_threads_set_count((int)QT_MIN(arguments->threads, QT_MAX_THREADS));
+    }
+    if (arguments->max_memory) {
+        cli_cap_memory(arguments->max_memory);
     }
     const char *forced = getenv("QTOOL_ISA");
     QT_TRY(qt_kernels_select(forced && *forced ? forced : NULL, error));
     qt_log_detail("%s kernels on %d threads", qt_kernels_name(), qt_thread_count());
     return QT_OK;
+}
+
+static void drop_first(qt_strings *words) {
+    *words = (qt_strings){words->items + 1, words->count - 1, words->count - 1};
 }
 
 qt_status cli_dispatch(qt_arena *arena, int count, char **words, qt_error *error) {
@@ -142,6 +130,10 @@ qt_status cli_dispatch(qt_arena *arena, int count, char **words, qt_error *error
     if (arguments.version) {
         puts("qtool " QT_VERSION);
         return QT_OK;
+    }
+    if (operands->count && qt_equal(operands->items[0], "help")) {
+        arguments.help = true;
+        drop_first(operands);
     }
     if (!operands->count && arguments.help) {
         print_overview();
@@ -156,13 +148,12 @@ qt_status cli_dispatch(qt_arena *arena, int count, char **words, qt_error *error
         print_help(arena, chosen);
         return QT_OK;
     }
-    *operands = (qt_strings){operands->items + 1, operands->count - 1, operands->count - 1};
+    drop_first(operands);
     const char *misuse = find_misuse(arena, chosen, operands, given);
     if (misuse) {
         return QT_FAIL(error, QT_BAD_USAGE, "%s; usage: qtool %s %s", misuse, chosen->name,
                        chosen->usage);
     }
-    QT_TRY(spare_inputs(chosen, &arguments, error));
     QT_TRY(apply_settings(&arguments, error));
     return chosen->handler(arena, &arguments, error);
 }

@@ -1,9 +1,10 @@
 #include "cli/commands.h"
 #include "cli/load.h"
-#include "core/base/log.h"
-#include "core/base/output.h"
+#include "cli/paths.h"
 #include "core/pipeline/carried.h"
 #include "onnx/onnx.h"
+
+#include <stdio.h>
 
 static void print_result(qt_arena *arena, const char *path, const qt_plan *plan,
                          const qt_changes *changes) {
@@ -25,11 +26,10 @@ qt_status cli_prepare(qt_arena *arena, const cli_arguments *arguments, qt_error 
     qt_model *model = NULL;
     qt_plan *plan = NULL;
     qt_changes changes = {0};
-    uint64_t bytes = 0;
-    QT_TRY(qt_output_check(arguments->output, error));
+    QT_TRY(cli_claim_output(arguments, arguments->output, arguments->operands.items[0], error));
     QT_TRY(cli_load_and_prepare(arena, arguments, &model, &plan, &changes, error));
     qt_attach_carried(model, plan->qconfig);
-    QT_TRY(qt_onnx_save(model, arguments->output, &bytes, error));
+    QT_TRY(qt_onnx_save(model, arguments->output, error));
     if (!arguments->quiet) {
         print_result(arena, arguments->output, plan, &changes);
     }

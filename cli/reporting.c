@@ -1,9 +1,8 @@
 #include "cli/reporting.h"
 
-#include "core/base/checked.h"
+#include "cli/paths.h"
 #include "core/base/file.h"
 #include "core/base/log.h"
-#include "core/base/output.h"
 #include "core/ops/registry.h"
 #include "core/report/baseline.h"
 #include "core/report/findings.h"
@@ -30,21 +29,18 @@ static qt_status add_file(cli_reporting *reporting, const char *path, qt_error *
     const cli_arguments *arguments = reporting->arguments;
     report_file file = {path};
     QT_TRY(qt_report_writer_for(path, &file.write, error));
-    const char *others[] = {arguments->output, arguments->labels, arguments->config};
-    for (size_t index = 0; index < QT_LENGTH(others); index++) {
-        if (others[index] && qt_path_is_same(path, others[index])) {
-            return QT_FAIL(error, QT_BAD_USAGE,
-                           "%s: the report would replace it; give the report another name", path);
-        }
+    if (arguments->output && qt_path_is_same(path, arguments->output)) {
+        return QT_FAIL(error, QT_BAD_USAGE,
+                       "%s: the report would replace it; give the report another name", path);
     }
-    QT_TRY(qt_output_check(path, error));
+    QT_TRY(cli_claim_output(arguments, path, arguments->baseline, error));
     QT_PUSH(reporting->arena, reporting->files, file);
     return QT_OK;
 }
 
-/* NAME.report.json beside NAME.onnx. A device or a pipe has nothing beside it. */
+/* NAME.report.json beside NAME.onnx. */
 static qt_status add_default_file(cli_reporting *reporting, const char *model, qt_error *error) {
-    if (qt_path_is_special(model)) {
+    if (qt_path_is_stream(model)) {
         return QT_OK;
     }
     size_t length = strlen(model) - (qt_has_ending(model, ".onnx") ? strlen(".onnx") : 0);
@@ -155,13 +151,16 @@ static void apply_gates(const cli_reporting *reporting) {
     }
 }
 
-static qt_status write_file(const qt_report *report, const report_file *file, qt_error *error) {
+static qt_status stage_file(qt_output_set *outputs, const qt_report *report,
+                            const report_file *file, qt_error *error) {
+    qt_output *output = NULL;
+    QT_TRY(qt_output_add(outputs, file->path, &output, error));
     qt_arena scratch = {0};
     qt_text text = {.arena = &scratch};
     file->write(report, &text);
-    qt_status status = qt_write_file(file->path, text.data, text.length, error);
+    qt_output_write(output, text.data, text.length);
     qt_arena_free(&scratch);
-    return status;
+    return QT_OK;
 }
 
 static qt_status judge(const qt_report *report, qt_error *error) {
@@ -178,8 +177,9 @@ static qt_status judge(const qt_report *report, qt_error *error) {
                               : "");
 }
 
-qt_status cli_reporting_finish(cli_reporting *reporting, const char *quantized_path,
-                               uint64_t quantized_bytes, qt_error *error) {
+qt_status cli_reporting_finish(cli_reporting *reporting, qt_output_set *outputs,
+                               const char *quantized_path, uint64_t quantized_bytes,
+                               qt_error *error) {
     qt_report *report = reporting->report;
     report->title = qt_path_name(quantized_path);
     report->quantized_bytes = quantized_bytes;
@@ -189,9 +189,10 @@ qt_status cli_reporting_finish(cli_reporting *reporting, const char *quantized_p
     report->notes = *qt_log_notes();
     qt_strings written = {0};
     for (size_t index = 0; index < reporting->files.count; index++) {
-        QT_TRY(write_file(report, &reporting->files.items[index], error));
+        QT_TRY(stage_file(outputs, report, &reporting->files.items[index], error));
         QT_PUSH(reporting->arena, written, reporting->files.items[index].path);
     }
+    QT_TRY(qt_output_commit_set(outputs, error));
     report->files = written;
     if (!reporting->arguments->quiet) {
         qt_text summary = {.arena = reporting->arena};

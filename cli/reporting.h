@@ -3,6 +3,7 @@
 #define QT_CLI_REPORTING_H
 
 #include "cli/arguments.h"
+#include "core/base/output.h"
 #include "core/data/dataset.h"
 #include "core/plan/plan.h"
 
@@ -25,8 +26,9 @@ typedef struct {
 qt_status cli_reporting_measure(cli_reporting *reporting, const cli_comparison *comparison,
                                 qt_error *error);
 
-/* Writes the reports, prints the summary and applies the gates. */
-qt_status cli_reporting_finish(cli_reporting *reporting, const char *quantized_path,
-                               uint64_t quantized_bytes, qt_error *error);
+/* Adds the reports to `outputs` and commits them, prints the summary and applies the gates. */
+qt_status cli_reporting_finish(cli_reporting *reporting, qt_output_set *outputs,
+                               const char *quantized_path, uint64_t quantized_bytes,
+                               qt_error *error);
 
 #endif

@@ -1,5 +1,6 @@
 #include "cli/commands.h"
 #include "cli/load.h"
+#include "cli/paths.h"
 #include "core/base/file.h"
 #include "core/data/numpy.h"
 #include "core/interp/program.h"
@@ -37,21 +38,30 @@ static qt_status name_outputs(qt_arena *arena, const qt_model *model, qt_strings
     return QT_OK;
 }
 
+static qt_status make_folder(run_state *run, qt_error *error) {
+    if (mkdir(run->path, 0777) == 0) {
+        QT_PUSH(run->arena, run->made, run->path);
+        return QT_OK;
+    }
+    int cause = errno;
+    if (qt_path_is_folder(run->path)) {
+        return QT_OK;
+    }
+    return QT_FAIL(error, cause == EEXIST ? QT_BAD_USAGE : QT_SYSTEM_FAILED,
+                   "the data has several feeds, but the folder %s for their outputs cannot be "
+                   "made: %s",
+                   run->path, strerror(cause));
+}
+
 static qt_status write_outputs(run_state *run, const qt_feed *feed, const qt_tensor *outputs,
                                qt_error *error) {
     const char *path = run->path;
-    if (!feed->is_alone && !qt_path_is_folder(path)) {
-        if (mkdir(path, 0777) != 0) {
-            int cause = errno;
-            return QT_FAIL(error, cause == EEXIST ? QT_BAD_USAGE : QT_SYSTEM_FAILED,
-                           "the data has several feeds, but the folder %s for their outputs "
-                           "cannot be made: %s",
-                           path, strerror(cause));
-        }
-        QT_PUSH(run->arena, run->made, path);
+    if (!feed->is_alone || qt_has_ending(path, "/")) {
+        QT_TRY(make_folder(run, error));
     }
     if (qt_path_is_folder(path)) {
-        path = qt_format(run->arena, "%s/%06" PRIu64 ".npz", path, feed->ordinal);
+        path = qt_path_join(run->arena, path,
+                            qt_format(run->arena, "%06" PRIu64 ".npz", feed->ordinal));
     }
     if (run->made.count) {
         QT_PUSH(run->arena, run->made, path);
@@ -70,7 +80,17 @@ static qt_status run_feed(void *context, const qt_feed *feed, qt_tensor *outputs
     return status;
 }
 
+/* A name that is still free may become a file or a folder. */
+static qt_status check_output(qt_arena *arena, const cli_arguments *arguments, qt_error *error) {
+    const char *path = arguments->output;
+    if (qt_path_is_folder(path)) {
+        return cli_claim_folder(arena, arguments, path, error);
+    }
+    return qt_path_exists(path) ? cli_claim_output(arguments, path, NULL, error) : QT_OK;
+}
+
 qt_status cli_run(qt_arena *arena, const cli_arguments *arguments, qt_error *error) {
+    QT_TRY(check_output(arena, arguments, error));
     const qt_qconfig *qconfig = NULL;
     QT_TRY(qt_qconfig_load(arena, arguments->config, &qconfig, error));
     run_state run = {

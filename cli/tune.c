@@ -1,8 +1,8 @@
-/* qtool tune */
 #include "core/improve/tune.h"
 
 #include "cli/commands.h"
 #include "cli/load.h"
+#include "cli/paths.h"
 #include "core/base/file.h"
 #include "core/base/hash.h"
 #include "core/base/log.h"
@@ -27,7 +27,7 @@ static qt_status check_paths(const cli_arguments *arguments, qt_error *error) {
     if (arguments->log && qt_path_is_same(arguments->log, arguments->output)) {
         return QT_FAIL(error, QT_BAD_USAGE, "%s: is both the log and the output", arguments->log);
     }
-    return qt_output_check(arguments->output, error);
+    return cli_claim_output(arguments, arguments->output, arguments->config, error);
 }
 
 /* The options replace the qconfig's budget as a whole, as a file's replaces its base's. */
@@ -120,7 +120,7 @@ static qt_status write_results(const cli_arguments *arguments, const qt_search *
     qt_text file = {.arena = arena};
     QT_TRY(qt_write_tuned_qconfig(search, tuning, &file, error));
     QT_TRY(qt_write_file(arguments->output, file.data, file.length, error));
-    if (qt_log_verbosity() > QT_QUIET) {
+    if (!arguments->quiet) {
         qt_text table = {.arena = arena};
         qt_write_trade_off(search, &table);
         printf("%s\n", table.data);

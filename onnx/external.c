@@ -40,30 +40,19 @@ static bool leaves_folder(const char *location) {
            strstr(location, "/../") || qt_has_ending(location, "/..");
 }
 
-const char *qt_real_path(qt_arena *arena, const char *path) {
-    char *resolved = realpath(path, NULL);
-    if (resolved) {
-        qt_arena_defer(arena, free, resolved);
-    }
-    return resolved;
-}
-
-static bool is_inside(const char *path, const char *folder) {
-    return qt_equal(folder, "/") || (qt_starts_with(path, folder) && path[strlen(folder)] == '/');
-}
-
 /* A link may not lead just anywhere, or a downloaded model could have any file copied into the
  * output. In a Hugging Face cache, snapshots/REVISION/NAME leads to blobs/HASH. */
 static bool belongs_to_model(qt_arena *arena, const char *model_path, const char *file) {
-    const char *folder = qt_real_path(arena, qt_path_folder(arena, model_path));
-    const char *model = qt_real_path(arena, model_path);
+    const char *folder = qt_path_real(arena, qt_path_folder(arena, model_path));
+    const char *model = qt_path_real(arena, model_path);
     if (!folder || !model) {
         return false;
     }
     const char *store = qt_path_folder(arena, file);
     const char *snapshots = qt_path_join(arena, qt_path_folder(arena, store), "snapshots");
-    return is_inside(file, folder) || is_inside(file, qt_path_folder(arena, model)) ||
-           (qt_equal(qt_path_name(store), "blobs") && is_inside(folder, snapshots));
+    return qt_path_is_inside(file, folder) ||
+           qt_path_is_inside(file, qt_path_folder(arena, model)) ||
+           (qt_equal(qt_path_name(store), "blobs") && qt_path_is_inside(folder, snapshots));
 }
 
 static qt_status locate(const qt_external_files *files, const char *location, const char **file,
@@ -76,7 +65,7 @@ static qt_status locate(const qt_external_files *files, const char *location, co
                        location);
     }
     const char *path = qt_path_join(arena, qt_path_folder(arena, files->model_path), location);
-    *file = qt_real_path(arena, path);
+    *file = qt_path_real(arena, path);
     struct stat about;
     if (!*file && errno == ENOENT) {
         return QT_FAIL(error, QT_BAD_INPUT,

@@ -22,7 +22,4 @@ typedef struct {
 qt_status qt_external_find(qt_external_files *files, const Onnx__TensorProto *tensor, size_t size,
                            const uint8_t **data, qt_error *error);
 
-/* The path behind all links; NULL, with errno set, if it leads nowhere. */
-const char *qt_real_path(qt_arena *arena, const char *path);
-
 #endif

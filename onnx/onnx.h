@@ -2,6 +2,7 @@
 #ifndef QT_ONNX_ONNX_H
 #define QT_ONNX_ONNX_H
 
+#include "core/base/output.h"
 #include "core/graph/graph.h"
 
 /* The arena owns the model, which comes sorted and verified. Weights stay in the mapped files. */
@@ -9,7 +10,10 @@ qt_status qt_onnx_load(qt_arena *arena, const char *path, qt_model **model, qt_e
 
 /* Weights go to PATH.data if the model came with external data or would pass 2 GB; to
  * PATH.1.data if the source's own lie there. `bytes` gets the size of all that was written. */
-qt_status qt_onnx_save(const qt_model *model, const char *path, uint64_t *bytes, qt_error *error);
+qt_status qt_onnx_stage(qt_output_set *outputs, const qt_model *model, const char *path,
+                        uint64_t *bytes, qt_error *error);
+/* The same as a set of its own, committed. */
+qt_status qt_onnx_save(const qt_model *model, const char *path, qt_error *error);
 
 /* What qt_onnx_save would write, or a little more where the weights get a file of their own. */
 uint64_t qt_onnx_size(const qt_model *model);

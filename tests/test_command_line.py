@@ -17,6 +17,11 @@ MANUAL = Path(__file__).parent.parent / "man/qtool.1"
     [
         ("", 2, "qtool --help"),
         ("quantise m.onnx", 2, "'quantize'"),
+        ("quant m.onnx", 2, "'quantize'"),
+        ("isnpect m.onnx", 2, "'inspect'"),
+        ("quantize m.onnx --output-file x", 2, "--output"),
+        ("quantize m.onnx --max-mem 1GB", 2, "--max-memory"),
+        ("quantize m.onnx --min_sqnr 1", 2, "--min-sqnr"),
         ("quantize m.onnx --ouput x", 2, "--output"),
         ("quantize m.onnx -config x -o y", 2, "--config"),
         ("quantize m.onnx", 2, "--output is missing"),
@@ -66,6 +71,11 @@ def test_help_and_manual_name_the_same_commands_and_options(qtool):
     options = set(re.findall(r"^  (?:-\w,|   ) --([\w-]+)", helps, re.MULTILINE))
     assert options == set(re.findall(r"^\.It .*Fl -([\w-]+)", manual, re.MULTILINE))
     assert max(map(len, helps.splitlines())) <= 80
+
+
+def test_help_is_also_a_command(qtool):
+    assert qtool("help").stdout == qtool("--help").stdout
+    assert qtool("help", "tune").stdout == qtool("tune", "--help").stdout
 
 
 def test_version(qtool):

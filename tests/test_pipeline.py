@@ -131,17 +131,3 @@ def test_rule_for_a_module_that_was_folded_away_is_a_warning(qtool, key):
     converted = qtool("convert", "p.onnx", "-o", "out.onnx")
     assert "was folded away" in prepared.stderr and "was folded away" in converted.stderr
     assert "1 weight_only" in converted.stdout
-
-
-def test_output_does_not_replace_an_input_of_another_kind(qtool):
-    net = Builder()
-    net.output(net.MatMul(net.input("x", [1, 8]), net.weight(8, 8)), 2)
-    data = qtool.save_feeds(net.feeds(1)) / "0000.npz"
-    qtool("prepare", qtool.save_model(net.model()), "-c", "minmax", "-o", "p.onnx")
-    qtool("calibrate", "p.onnx", "-d", data, "-o", "stats")
-    for words in [
-        ("calibrate", "p.onnx", "-d", data, "-o", "./p.onnx"),
-        ("run", "p.onnx", "-d", data, "-o", data),
-        ("convert", "p.onnx", "-s", "stats", "-o", "stats"),
-    ]:
-        assert "would replace it" in qtool(*words, status=2).stderr

@@ -4,7 +4,9 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <pthread.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -78,6 +80,35 @@ qt_status qt_file_read_failure(const char *path, qt_error *error) {
     return is_missing ? QT_BAD_INPUT : QT_SYSTEM_FAILED;
 }
 
+static bool is_same_file(const struct stat *a, const struct stat *b) {
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+static struct {
+    qt_arena arena;
+    QT_VEC(struct stat) files;
+} reserved;
+
+void qt_file_reserve(const char *path) {
+    struct stat about;
+    if (stat(path, &about) == 0 && S_ISREG(about.st_mode)) {
+        QT_PUSH(&reserved.arena, reserved.files, about);
+    }
+}
+
+qt_status qt_file_check_unreserved(const char *path, qt_error *error) {
+    struct stat about;
+    for (size_t index = 0; index < reserved.files.count; index++) {
+        if (stat(path, &about) == 0 && is_same_file(&about, &reserved.files.items[index])) {
+            return QT_FAIL(error, QT_BAD_USAGE,
+                           "%s: is an input, and an output would replace it; give the output "
+                           "another name",
+                           path);
+        }
+    }
+    return QT_OK;
+}
+
 static qt_status read_stream(qt_arena *arena, const char *path, int descriptor, qt_bytes *contents,
                              qt_error *error) {
     qt_text text = {.arena = arena};
@@ -118,6 +149,7 @@ static qt_status map_open_file(qt_arena *arena, const char *path, int descriptor
 }
 
 qt_status qt_file_map(qt_arena *arena, const char *path, qt_bytes *contents, qt_error *error) {
+    QT_TRY(qt_file_check_unreserved(path, error));
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0) {
         return qt_file_read_failure(path, error);
@@ -141,11 +173,34 @@ bool qt_path_is_special(const char *path) {
     return stat(path, &about) == 0 && !S_ISREG(about.st_mode);
 }
 
+bool qt_path_is_standard_output(const char *path) {
+    struct stat about;
+    struct stat standard;
+    return qt_equal(path, "/dev/stdout") ||
+           (stat(path, &about) == 0 && fstat(STDOUT_FILENO, &standard) == 0 &&
+            is_same_file(&about, &standard));
+}
+
+bool qt_path_is_stream(const char *path) {
+    return (qt_path_is_special(path) && !qt_path_is_folder(path)) ||
+           qt_path_is_standard_output(path);
+}
+
+const char *qt_path_real(qt_arena *arena, const char *path) {
+    char real[PATH_MAX];
+    return realpath(path, real) ? qt_copy_text(arena, real) : NULL;
+}
+
+bool qt_path_is_inside(const char *path, const char *folder) {
+    return qt_equal(folder, "/") ||
+           (qt_starts_with(path, folder) && (!path[strlen(folder)] || path[strlen(folder)] == '/'));
+}
+
 bool qt_path_is_same(const char *a, const char *b) {
     struct stat first;
     struct stat second;
-    return qt_equal(a, b) || (stat(a, &first) == 0 && stat(b, &second) == 0 &&
-                              first.st_dev == second.st_dev && first.st_ino == second.st_ino);
+    return qt_equal(a, b) ||
+           (stat(a, &first) == 0 && stat(b, &second) == 0 && is_same_file(&first, &second));
 }
 
 const char *qt_path_name(const char *path) {

@@ -14,10 +14,22 @@ void qt_file_evict(const void *start, size_t size);
 /* Fails with errno's cause: a missing file is bad input, the rest is the system's fault. */
 qt_status qt_file_read_failure(const char *path, qt_error *error);
 
+/* Notes that an output will replace the file at `path`, if there is one, so that qt_file_map
+ * refuses it as an input. Call before any parallel work. */
+void qt_file_reserve(const char *path);
+qt_status qt_file_check_unreserved(const char *path, qt_error *error);
+
 bool qt_path_exists(const char *path);
 bool qt_path_is_folder(const char *path);
 /* Whether it exists and is not a regular file: a device or pipe, say. */
 bool qt_path_is_special(const char *path);
+bool qt_path_is_standard_output(const char *path);
+/* Whether it is a device, a pipe or standard output, which have no files beside them. */
+bool qt_path_is_stream(const char *path);
+/* The path behind all links; NULL, with errno set, if it leads nowhere. */
+const char *qt_path_real(qt_arena *arena, const char *path);
+/* For real paths. A folder is inside itself. */
+bool qt_path_is_inside(const char *path, const char *folder);
 /* Whether both are spelled alike or lead to one existing file. */
 bool qt_path_is_same(const char *a, const char *b);
 /* The part after the last slash. */

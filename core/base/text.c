@@ -163,11 +163,18 @@ static size_t edit_distance(const char *a, const char *b) {
     return costs[columns];
 }
 
+/* In halves of an edit. An abbreviation, or a word with a tail, lies between one edit and two. */
+static size_t remoteness(const char *word, const char *candidate) {
+    size_t shared = QT_MIN(strlen(word), strlen(candidate));
+    size_t halves = 2 * edit_distance(word, candidate);
+    return shared >= 3 && strncasecmp(word, candidate, shared) == 0 ? QT_MIN(halves, 3) : halves;
+}
+
 const char *qt_nearest(const char *word, const char *const *candidates, size_t count) {
     const char *nearest = NULL;
     size_t least = SIZE_MAX;
     for (size_t index = 0; index < count; index++) {
-        size_t distance = edit_distance(word, candidates[index]);
+        size_t distance = remoteness(word, candidates[index]);
         if (distance < least) {
             least = distance;
             nearest = candidates[index];

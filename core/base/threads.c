@@ -2,15 +2,12 @@
 
 #include "core/base/checked.h"
 #include "core/base/clock.h"
+#include "core/base/machine.h"
 
 #include <pthread.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdatomic.h>
-#include <unistd.h>
-
-enum {
-    STACK_BYTES = 8 << 20
-};
 
 /* Waking a thread takes as long as a small layer does, so one stays awake this long first. */
 #define PATIENCE_SECONDS 100e-6
@@ -38,23 +35,13 @@ static struct {
 
 static _Thread_local bool inside_job;
 
-static long usable_cpus(void) {
-#ifdef CPU_COUNT
-    cpu_set_t cpus;
-    if (sched_getaffinity(0, sizeof cpus, &cpus) == 0) {
-        return CPU_COUNT(&cpus);
-    }
-#endif
-    return sysconf(_SC_NPROCESSORS_ONLN);
-}
-
 void qt_threads_set_count(int count) {
     pool.count = QT_CLAMP(count, 1, QT_MAX_THREADS);
 }
 
 int qt_thread_count(void) {
     if (!pool.count) {
-        qt_threads_set_count((int)usable_cpus());
+        qt_threads_set_count(qt_usable_cpus());
     }
     return pool.count;
 }
@@ -104,17 +91,25 @@ static void *help(void *unused) {
     return NULL;
 }
 
-/* If the system refuses a thread, the others do its share. */
+/* If the system refuses a thread, the others do its share. Signals from outside are left to the
+ * main thread, which can then hold them off. */
 static void start_helpers(void) {
+    sigset_t from_outside;
+    sigset_t before;
+    sigfillset(&from_outside);
+    sigdelset(&from_outside, SIGBUS);
+    sigdelset(&from_outside, SIGSEGV);
+    pthread_sigmask(SIG_BLOCK, &from_outside, &before);
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    pthread_attr_setstacksize(&attributes, QT_STACK_BYTES);
     pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
     for (; pool.helpers < pool.count - 1; pool.helpers++) {
         pthread_t thread;
         pthread_create(&thread, &attributes, help, NULL);
     }
     pthread_attr_destroy(&attributes);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
 void qt_parallel_for(size_t count, qt_task *task, void *context) {
@@ -124,7 +119,9 @@ void qt_parallel_for(size_t count, qt_task *task, void *context) {
         }
         return;
     }
-    start_helpers();
+    if (pool.helpers < pool.count - 1) {
+        start_helpers();
+    }
     job work = {.task = task, .context = context, .count = count};
     pthread_mutex_lock(&pool.lock);
     pool.current = &work;

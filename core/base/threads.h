@@ -7,7 +7,8 @@
 #include <stddef.h>
 
 enum {
-    QT_MAX_THREADS = 256
+    QT_MAX_THREADS = 256,
+    QT_STACK_BYTES = 8 << 20,
 };
 
 /* Call before any parallel work. The default is the number of CPUs that the process may use. */

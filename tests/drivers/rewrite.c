@@ -43,7 +43,7 @@ static qt_status rewrite(qt_arena *arena, char **words, qt_error *error) {
             printf("%s: %s\n", node->name, qt_join(arena, &node->fused, " "));
         }
     }
-    return qt_onnx_save(model, words[2], &(uint64_t){0}, error);
+    return qt_onnx_save(model, words[2], error);
 }
 
 int main(int count, char **words) {

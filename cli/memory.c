@@ -1,0 +1,45 @@
+#include "cli/memory.h"
+
+#include "cli/signals.h"
+#include "core/base/checked.h"
+#include "core/base/machine.h"
+#include "core/base/memory.h"
+#include "core/base/threads.h"
+
+#include <malloc.h>
+#include <sys/resource.h>
+
+static void stop_without_memory(void) {
+    cli_abandon(QT_SYSTEM_FAILED,
+                "out of memory; try fewer threads (-j 1), smaller feeds or a larger machine");
+}
+
+static void stop_at_the_cap(void) {
+    cli_abandon(QT_SYSTEM_FAILED, "out of memory: --max-memory is reached; raise it, or try fewer "
+                                  "threads (-j 1) or smaller feeds");
+}
+
+void cli_set_up_memory(void) {
+#ifdef __GLIBC__
+    /* Every feed frees and allocates the same large tensors. Handing them back to the system in
+     * between would cost a page fault for every 4 KiB. */
+    mallopt(M_MMAP_THRESHOLD, 32 << 20);
+    mallopt(M_TRIM_THRESHOLD, 64 << 20);
+#endif
+    qt_on_out_of_memory(stop_without_memory);
+    qt_memory_set_limit(qt_usable_memory());
+}
+
+/* The kernel does the counting, so the libraries' memory counts too, and mapped files do not. */
+void cli_cap_memory(uint64_t bytes) {
+    qt_on_out_of_memory(stop_at_the_cap);
+    qt_memory_set_limit(QT_MIN(bytes, qt_usable_memory()));
+    /* Stacks count in full, although they are hardly touched. */
+    uint64_t stacks = (uint64_t)(qt_thread_count() - 1) * QT_STACK_BYTES;
+    uint64_t total = qt_mapped_memory() + stacks + bytes;
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_DATA, &limit) == 0 && total < limit.rlim_cur) {
+        limit.rlim_cur = total;
+        setrlimit(RLIMIT_DATA, &limit);
+    }
+}
