@@ -1,4 +1,4 @@
-# Benchmarks on real models; bench/README.md describes them. Included by the top Makefile.
+# Benchmarks on real models; bench/README.md describes them.
 
 BENCH_CACHE ?= $(BUILD)/bench
 BENCH_DATA ?= ../shared/data
@@ -13,8 +13,8 @@ BENCH_OPTIONS = --qtool $(BUILD)/qtool --cache $(BENCH_CACHE) $(BENCH_FLAGS)
 BENCH_TABLE_OPTIONS = --nncf $(BENCH_NNCF) --torch $(BENCH_ENV) $(BENCH_OPTIONS)
 bench_models = $(patsubst %,$(BENCH_CACHE)/%/model.onnx,$(1))
 
-.PHONY: bench-convolutions bench-vision bench-transformers bench-presets
-.PHONY: bench bench-resnet bench-models bench-memory bench-large bench-export
+.PHONY: bench $(addprefix bench-,resnet models memory vision transformers presets large \
+	convolutions export)
 
 bench: $(BUILD)/qtool $(BUILD)/peak $(VENV)/ready $(call bench_models,resnet18 mobilenetv2 minilm)
 	$(VENV)/bin/python bench/speed.py --peak $(BUILD)/peak $(addprefix --zoo ,$(BENCH_ZOO)) \

@@ -15,6 +15,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from goals import Goal, conclude
 from numpy.typing import NDArray
 
 SECONDS = 0.05  # for each timing, as in qtool
@@ -111,7 +112,7 @@ def run_round(options: argparse.Namespace) -> dict[str, list[Row]]:
     return found
 
 
-def compare(options: argparse.Namespace) -> bool:
+def compare(options: argparse.Namespace) -> list[Goal]:
     rounds = [run_round(options) for _ in range(options.rounds)]
     print("| Convolution | qtool, GMAC/s | qtool, ms | ONNX Runtime, ms | PyTorch, ms |")
     print("|---|---|---|---|---|")
@@ -127,9 +128,7 @@ def compare(options: argparse.Namespace) -> bool:
         print(f"| {row['name']} | {row['multiply_adds'] / times['qtool'] / 1e6:.0f} | {cells} |")
     means = {name: statistics.geometric_mean(values) for name, values in ratios.items()}
     print()
-    for name, mean in means.items():
-        print(f"{'met' if mean >= 1 else 'MISSED'}: {name} takes {mean:.2f} times as long as qtool")
-    return min(means.values()) >= 1
+    return [(mean >= 1, f"{name} takes {mean:.2f} times as long") for name, mean in means.items()]
 
 
 def main() -> int:
@@ -145,7 +144,7 @@ def main() -> int:
         rows = json.load(sys.stdin)
         json.dump([time_peer(options.peer, row, options.threads) for row in rows], sys.stdout)
         return 0
-    return 0 if compare(options) else 1
+    return conclude(compare(options))
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 import oracle
 from commands import Cost, measure
+from goals import conclude
 from onnx import TensorProto, helper
 
 WIDTH, LAYERS, ROWS = 4096, 36, 4
@@ -46,13 +47,13 @@ def generate(folder: Path) -> Path:
     return folder / "model.onnx"
 
 
-def run(model: Path) -> np.ndarray:
+def run(model: Path) -> list[oracle.Tensors]:
     x = np.random.default_rng(1).standard_normal((ROWS, WIDTH), np.float32)
-    return np.asarray(oracle.open_session(model).run(None, {"x0": x})[0], float)
+    return oracle.run(model, [{"x0": x}])
 
 
-def show(label: str, cost: Cost, output: Path, expected: np.ndarray) -> float:
-    sqnr = float(10 * np.log10(np.square(expected).sum() / np.square(run(output) - expected).sum()))
+def show(label: str, cost: Cost, output: Path, expected: list[oracle.Tensors]) -> float:
+    sqnr = oracle.worst_sqnr(expected, run(output))
     size = sum(path.stat().st_size for path in output.parent.glob(f"{output.name}*"))
     print(
         f"{label:14} {cost.seconds:5.1f} s, {cost.peak_megabytes:5.0f} MB at the peak, "
@@ -86,9 +87,7 @@ def main() -> int:
         (our_db > 15, f"w4g128 gives {our_db:.1f} dB, over 15"),
         (static_db > 20, f"minmax gives {static_db:.1f} dB, over 20"),
     ]
-    for is_met, text in goals:
-        print("met   " if is_met else "MISSED", text)
-    return 0 if all(is_met for is_met, _ in goals) else 1
+    return conclude(goals)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 from commands import call, measure
+from goals import conclude
 
 COUNTS = (12, 120, 1200)
 QCONFIG = """
@@ -58,9 +59,7 @@ def main() -> int:
         (growth < 0.15, f"memory grows by {growth:.1%}, less than 15%"),
         (slowdown <= 12, f"10 times the feeds take {slowdown:.1f} times as long, at most 12"),
     ]
-    for is_met, text in goals:
-        print("met   " if is_met else "MISSED", text)
-    return 0 if all(is_met for is_met, _ in goals) else 1
+    return conclude(goals)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
-"""ONNX Runtime as the reference: sessions, feeds and signal-to-noise ratios."""
+"""ONNX Runtime as the reference: sessions, feeds, signal-to-noise ratios and latencies."""
 
 import math
+import statistics
+import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,8 @@ Array = NDArray[Any]
 Tensors = dict[str, Array]
 
 EXACT_DB = 200.0  # what qtool's report gives for an exact result
+LATENCY_ROUNDS = 20
+RUNS_IN_ROUND = 5
 
 
 def open_session(
@@ -87,3 +91,16 @@ def output_sqnr(name: str, expected: list[Tensors], actual: list[Tensors]) -> fl
 
 def worst_sqnr(expected: list[Tensors], actual: list[Tensors]) -> float:
     return min(output_sqnr(name, expected, actual) for name in expected[0])
+
+
+def latencies(models: list[Path], feed: Tensors, rounds: int = LATENCY_ROUNDS) -> list[float]:
+    """Median seconds for one feed on one thread, with the models taking turns."""
+    sessions = [open_session(model, threads=1) for model in models]
+    times: list[list[float]] = [[] for _ in models]
+    for _ in range(rounds):
+        for session, seconds in zip(sessions, times, strict=True):
+            for _ in range(RUNS_IN_ROUND):
+                start = time.perf_counter()
+                session.run(None, feed)
+                seconds.append(time.perf_counter() - start)
+    return [statistics.median(seconds) for seconds in times]

@@ -15,7 +15,7 @@ from typing import Any
 
 import onnx
 import oracle
-from commands import Word
+from commands import Word, read_report
 
 PRESETS = sorted(path.stem for path in Path(__file__).parent.parent.glob("configs/*.yaml"))
 FORMATS = ["qdq", "qoperator"]
@@ -47,7 +47,7 @@ def quantize(qtool: Path, folder: Path, qconfig: dict[str, Any], output: Path) -
         raise RefusalError(message.splitlines()[-1])
     if done.returncode:
         raise ValueError(f"exit {done.returncode}: {message}")
-    return json.loads(output.with_suffix(".report.json").read_text())
+    return read_report(output)
 
 
 def check(qtool: Path, folder: Path, qconfig: dict[str, Any]) -> Any:

@@ -6,7 +6,6 @@ suggests a qconfig, the gain from pasting that is shown.
 """
 
 import argparse
-import json
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -15,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-from commands import Word, call
+from commands import Word, call, read_report
 from oracle import open_session, output_sqnr, read_feeds, run, worst_sqnr
 
 CLOSE_DB = 1.5
@@ -74,7 +73,7 @@ class Result:
 def quantize(qtool: Path, folder: Path, qconfig: Word, output: Path, *options: Word) -> Any:
     data: list[Word] = ["-c", qconfig, "-d", folder / "calib"]
     call(qtool, "quantize", folder / "model.onnx", *data, "-o", output, *options)
-    return json.loads(output.with_suffix(".report.json").read_text())
+    return read_report(output)
 
 
 def check(qtool: Path, folder: Path, preset: str, scratch: Path) -> Result:

@@ -4,24 +4,21 @@ Prints medians and ratios, then a line for each goal. Exits 1 if one is missed.
 """
 
 import argparse
-import json
 import os
 import shutil
-import statistics
 import sys
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime as ort
 import oracle
-from commands import CommandError, Cost, Word, call, measure
+from commands import CommandError, Cost, Word, call, measure, read_report, typical
+from goals import Goal, conclude
 from onnx import helper, numpy_helper
-from versus import Goal, latencies
 
 FEEDS = 128
 TOKENS = 128
@@ -50,18 +47,16 @@ class Bench:
         return [sys.executable, SCRIPTS / script, model, "-d", feeds, "-j", self.threads, *options]
 
 
-def race(ours: list[Word], peer: list[Word], rounds: int, peer_rounds: int) -> tuple[Cost, Cost]:
-    """Median time and highest peak of each."""
-    costs: tuple[list[Cost], list[Cost]] = [], []
+def take_turns(
+    ours: list[Word], peer: list[Word], rounds: int, peer_rounds: int
+) -> tuple[Cost, Cost]:
+    """The typical cost of each, with no untimed run: the peer may take minutes."""
+    our_costs, peer_costs = [], []
     for turn in range(max(rounds, peer_rounds)):
-        costs[0].append(measure(*ours))
+        our_costs.append(measure(*ours))
         if turn < peer_rounds:
-            costs[1].append(measure(*peer))
-    first, second = (
-        Cost(statistics.median(c.seconds for c in side), max(c.peak_megabytes for c in side))
-        for side in costs
-    )
-    return first, second
+            peer_costs.append(measure(*peer))
+    return typical(our_costs), typical(peer_costs)
 
 
 def show(title: str, ours: Cost, peer: Cost) -> float:
@@ -84,10 +79,6 @@ def write_long_feeds(source: Path, folder: Path) -> Path:
     return folder
 
 
-def read_report(model: Path) -> Any:
-    return json.loads(model.with_suffix(".report.json").read_text())
-
-
 def quantizing_goals(bench: Bench, name: str, model: Path, feeds: Path) -> Iterator[Goal]:
     prepared, ours, peers = (bench.scratch / f"{stem}.onnx" for stem in ("pre", "ours", "peers"))
     call(sys.executable, SCRIPTS / "preprocess.py", model, "-o", prepared)
@@ -102,11 +93,11 @@ def quantizing_goals(bench: Bench, name: str, model: Path, feeds: Path) -> Itera
             peer = bench.peer("peer.py", prepared, feeds, "--method", method, "-o", peers)
             if (name, method) == ("minilm", "Percentile"):
                 peer.append("--layers")  # it fails on some other tensors; this only saves it time
-            costs = race(command, peer, bench.rounds, peer_rounds)
+            costs = take_turns(command, peer, bench.rounds, peer_rounds)
             ratio, peak = show(title, *costs), costs[0].peak_megabytes
             yield ratio <= goal, f"{title}: {ratio:.2f} of the peer's time (at most {goal})"
             yield peak <= limit, f"{title}: {peak:.0f} MB (at most {limit:.0f})"
-    times = latencies([ours, peers, model], next(oracle.read_feeds(feeds)))
+    times = oracle.latencies([ours, peers, model], next(oracle.read_feeds(feeds)))
     text = "{:.2f} ms in ONNX Runtime, the peer's model {:.2f}, float {:.2f}"
     yield (
         times[0] <= TIMING_NOISE * times[1],
@@ -182,7 +173,7 @@ def growth_goal(bench: Bench) -> Goal:
     for nodes in (20_000, 2_000):
         write_chain(nodes, bench.scratch / f"{nodes}.onnx")
         commands.append(bench.quantize(bench.scratch / f"{nodes}.onnx", feed, "minmax", output))
-    large, small = race(commands[0], commands[1], bench.rounds, bench.rounds)
+    large, small = take_turns(commands[0], commands[1], bench.rounds, bench.rounds)
     ratio = large.seconds / small.seconds
     return ratio <= 15, (
         f"20,000 nodes take {large.seconds:.2f} s, {ratio:.1f} times as long as 2,000 "
@@ -194,7 +185,9 @@ def warning_goal(bench: Bench, folder: Path) -> Goal:
     model, output = folder / "model.onnx", bench.scratch / "zoo.onnx"
     call(*bench.quantize(model, folder / "calib", "minmax", output))
     warns = any(found["kind"] == "slower_than_float" for found in read_report(output)["findings"])
-    quantized, plain = latencies([output, model], next(oracle.read_feeds(folder / "calib")), 4)
+    quantized, plain = oracle.latencies(
+        [output, model], next(oracle.read_feeds(folder / "calib")), 4
+    )
     return warns or quantized <= plain, (
         f"{folder.name}: {quantized / plain:.2f} of the float model's time, "
         f"{'with' if warns else 'without'} a warning"
@@ -250,9 +243,7 @@ def main() -> int:
             goals.extend(all_goals(bench, folders, zoo))
         except CommandError as error:
             goals.append((False, str(error)))
-    for met, text in goals:
-        print(f"{'ok  ' if met else 'FAIL'}  {text}")
-    return 0 if all(met for met, _ in goals) else 1
+    return conclude(goals)
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ COLUMNS = {
     "integer": "Integer weights (%)",
     "megabytes": "File (MB)",
 }
-LONGEST_SECONDS = 15 * 60
+MAX_SECONDS = 15 * 60
 
 
 @dataclass
@@ -70,7 +70,7 @@ def best_peer(bench: Bench, subject: Subject, name: str) -> float:
 
 def time_goal(bench: Bench, subject: Subject, row: str) -> Goal:
     seconds = figure(bench, subject, row, "seconds")
-    return Goal(f"{subject.name}: seconds that `{row}` takes", seconds, "under", LONGEST_SECONDS)
+    return Goal(f"{subject.name}: seconds that `{row}` takes", seconds, "under", MAX_SECONDS)
 
 
 def number(value: float) -> str:

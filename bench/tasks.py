@@ -12,7 +12,7 @@ import oracle
 from oracle import Array
 
 WHISPER_PROMPT = 4  # start, language, task, no timestamps
-WHISPER_MOST_TOKENS = 96
+MAX_WHISPER_TOKENS = 96
 
 Figures = dict[str, float]
 
@@ -92,7 +92,7 @@ def transcribe(models: list[Path], folders: list[Path]) -> Array:
     texts = []
     for feed in oracle.read_feeds(folders[0] / "eval"):
         states, tokens = encoder.run(None, feed)[0], list(prompt)
-        while len(tokens) < WHISPER_MOST_TOKENS:
+        while len(tokens) < MAX_WHISPER_TOKENS:
             step = {"input_ids": np.array([tokens]), "encoder_hidden_states": states}
             token = decoder.run(None, step)[0][0, -1, : len(vocabulary) + 1].argmax()
             if token == len(vocabulary):

@@ -10,7 +10,6 @@ import table
 import tasks
 from rows import FLOAT, Bench, Recipe, Subject, onnxruntime, preset
 from table import Goal, Timing, best_peer, figure
-from versus import latencies
 
 SAME_SIZE = 1.05  # a peer's file may be this much larger than qtool's
 
@@ -58,7 +57,7 @@ def speed(bench: Bench, subject: Subject) -> tasks.Figures:
     """Of the model that the row `int8` left, on the middle feed and one thread."""
     files = oracle.feed_files(bench.folders(subject)[0] / "eval")
     models = bench.models(subject, FLOAT) + bench.models(subject, INT8)
-    exact, quantized = latencies(models, oracle.read_tensors(files[len(files) // 2]))
+    exact, quantized = oracle.latencies(models, oracle.read_tensors(files[len(files) // 2]))
     return {"speedup": exact / quantized}
 
 

@@ -5,13 +5,10 @@ Prints the figures of both, then a line for each of qtool's goals. Exits 1 if on
 
 import argparse
 import importlib.util
-import json
 import os
 import shutil
-import statistics
 import sys
 import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,14 +16,11 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 import oracle
-from commands import CommandError, Cost, Word, call, measure
+from commands import CommandError, Cost, Word, call, race, read_report
+from goals import Goal, conclude
 from onnxruntime.quantization import quant_pre_process
 
 FLOAT_CONVS = {"Conv", "FusedConv", "NhwcFusedConv"}
-LATENCY_ROUNDS = 20
-RUNS_IN_ROUND = 5
-
-Goal = tuple[bool, str]
 
 
 @dataclass
@@ -58,35 +52,6 @@ def peer_command(folder: Path, output: Path) -> list[Word]:
     return [sys.executable, script, prepared, "-d", folder / "calib", "-o", output]
 
 
-def race(commands: dict[str, list[Word]], rounds: int) -> dict[str, Cost]:
-    """Median time and highest peak. Taking turns spreads any drift of the machine over both."""
-    for command in commands.values():
-        call(*command)  # fills the page cache
-    turns = [{name: measure(*command) for name, command in commands.items()} for _ in range(rounds)]
-    return {
-        name: Cost(
-            statistics.median(turn[name].seconds for turn in turns),
-            max(turn[name].peak_megabytes for turn in turns),
-        )
-        for name in commands
-    }
-
-
-def latencies(
-    models: list[Path], feed: oracle.Tensors, rounds: int = LATENCY_ROUNDS
-) -> list[float]:
-    """Median seconds for one feed on one thread, with the models taking turns."""
-    sessions = [oracle.open_session(model, threads=1) for model in models]
-    times: list[list[float]] = [[] for _ in models]
-    for _ in range(rounds):
-        for session, seconds in zip(sessions, times, strict=True):
-            for _ in range(RUNS_IN_ROUND):
-                start = time.perf_counter()
-                session.run(None, feed)
-                seconds.append(time.perf_counter() - start)
-    return [statistics.median(seconds) for seconds in times]
-
-
 def count_float_convs(model: Path) -> int:
     optimized = model.with_suffix(".optimized.onnx")
     oracle.open_session(model, optimized=optimized)
@@ -100,7 +65,7 @@ def top_classes(results: list[oracle.Tensors]) -> oracle.Array:
 def assess(model: Path, cost: Cost, folder: Path, expected: list[oracle.Tensors]) -> Figures:
     actual = oracle.run(model, oracle.read_feeds(folder / "eval"))
     feed = next(oracle.read_feeds(folder / "eval"))
-    latency, float_latency = latencies([model, folder / "model.onnx"], feed)
+    latency, float_latency = oracle.latencies([model, folder / "model.onnx"], feed)
     return Figures(
         cost=cost,
         agreement=100 * float(np.mean(top_classes(actual) == top_classes(expected))),
@@ -160,8 +125,7 @@ def same_bytes_goals(qtool: Path, folder: Path, reference: Path) -> list[Goal]:
 
 def report_goal(qtool: Path, folder: Path, output: Path, measured: float) -> Goal:
     call(*quantize_command(qtool, folder, output), "--eval", folder / "eval")
-    report = json.loads(output.with_suffix(".report.json").read_text())
-    reported = min(entry["sqnr_db"] for entry in report["outputs"])
+    reported = min(entry["sqnr_db"] for entry in read_report(output)["outputs"])
     text = f"report says {reported:.2f} dB, ONNX Runtime gives {measured:.2f} (within 1.5)"
     return abs(reported - measured) <= 1.5, text
 
@@ -215,9 +179,7 @@ def main() -> int:
             goals = benchmark(qtool, folder, options.rounds, Path(scratch))
         except CommandError as error:
             goals = [(False, str(error))]
-    for met, text in goals:
-        print(f"{'ok  ' if met else 'FAIL'}  {text}")
-    return 0 if all(met for met, _ in goals) else 1
+    return conclude(goals)
 
 
 if __name__ == "__main__":

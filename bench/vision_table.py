@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import table
+from commands import race
 from rows import Bench, Recipe, Subject, onnxruntime, preset
 from table import Goal, Timing, best_peer, figure
 from tasks import CLASSES, Figures
-from versus import race
 
 ALGORITHMS = ["equalize", "range_search", "gptq", "bias_correction", "finetune"]
 RACE_ROUNDS = 3

@@ -12,7 +12,7 @@ jobs:
         with:
           submodules: true
       - name: Build qtool
-        run: make -C . deps && make -C . -j"$(nproc)"
+        run: make -C . deps all
       - name: Quantize and apply the gates
         run: examples/ci/quantize.sh
         env:

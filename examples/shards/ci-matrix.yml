@@ -31,7 +31,7 @@ jobs:
           pattern: stats-*
           merge-multiple: true
       - run: qtool prepare model.onnx -o prepared.onnx
-      - run: qtool convert prepared.onnx $(printf -- '-s %s ' *.stats) -o model.int8.onnx
+      - run: qtool convert prepared.onnx -s *.stats -o model.int8.onnx
       - uses: actions/upload-artifact@v4
         with:
           name: quantized
