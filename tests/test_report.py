@@ -316,6 +316,21 @@ def test_a_float_layer_between_integer_ones(qtool):
     assert [layer["status"] for layer in layers] == ["static", "static", "static", "float"]
 
 
+def test_a_signed_value_with_several_readers_costs_the_kernel(qtool):
+    net = Builder()
+    x = net.input("x", [4, 16])
+    sides = [net.MatMul(net.Tanh(x), net.weight(16, 16), name="alone")]
+    shared = net.Sin(x)
+    sides += [net.MatMul(shared, net.weight(16, 16), name=name) for name in ["left", "right"]]
+    net.output(net.Max(*sides), 2)
+    feeds = net.feeds(4)
+    for dtype, kernels in [("int8", [True, False, False]), ("uint8", [True] * 3)]:
+        qconfig = rules(f'"": {{activation: {{dtype: {dtype}}}}}')
+        layers = read_report(qtool.quantize(net.model(), feeds, qconfig))["layers"]
+        assert [layer["has_integer_kernel"] for layer in layers] == kernels
+        assert ["several readers" not in layer["kernel_reason"] for layer in layers] == kernels
+
+
 def test_weights_that_would_saturate(qtool):
     net = small_cnn()
     feeds = net.feeds(32)

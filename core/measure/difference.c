@@ -168,7 +168,8 @@ double qt_decibels(double noise_ratio) {
     if (isnan(noise_ratio)) {
         return NAN;
     }
-    return -10 * log10(QT_CLAMP(noise_ratio, 1 / WORST_RATIO, WORST_RATIO));
+    /* Adding 0 turns the -0 of a ratio of 1 into 0. */
+    return -10 * log10(QT_CLAMP(noise_ratio, 1 / WORST_RATIO, WORST_RATIO)) + 0.0;
 }
 
 double qt_sqnr_db(const qt_difference *difference) {

@@ -15,7 +15,7 @@ enum {
      * this many trips of a loop, a sample stands in for them. */
     WAITING_ELEMENTS = 1 << 23,
     SMALLEST_SAMPLE = 1 << 13,
-    MOST_TRIPS = 16,
+    MAX_TRIPS = 16,
 };
 
 typedef QT_VEC(size_t) indices;
@@ -69,12 +69,12 @@ static bool shares_factor(int64_t a, int64_t b) {
 static qt_status take_sample(const qt_pair *pair, const qt_tensor *tensor, qt_tensor *sample,
                              qt_error *error) {
     int64_t count = qt_tensor_count(tensor);
-    int64_t most = QT_MAX(WAITING_ELEMENTS / (int64_t)pair->count, SMALLEST_SAMPLE);
-    if (count <= most || !qt_is_float(tensor->dtype)) {
+    int64_t limit = QT_MAX(WAITING_ELEMENTS / (int64_t)pair->count, SMALLEST_SAMPLE);
+    if (count <= limit || !qt_is_float(tensor->dtype)) {
         *sample = qt_tensor_share(tensor);
         return QT_OK;
     }
-    int64_t stride = QT_MAX(qt_divide_up(count, most), 2);
+    int64_t stride = QT_MAX(qt_divide_up(count, limit), 2);
     while (shares_factor(count, stride)) { /* or it would miss whole channels */
         stride++;
     }
@@ -123,11 +123,11 @@ static qt_status see_reference(void *context, const qt_value *value, qt_tensor *
             roles->result_of->layer, &run->layers[layer].input, &tensor->shape);
     }
     layer_run *waiting = roles->output_of ? &run->layers[roles->output_of - pair->twins] : NULL;
-    if (!waiting || waiting->kept == MOST_TRIPS) {
+    if (!waiting || waiting->kept == MAX_TRIPS) {
         return QT_OK;
     }
     if (!waiting->samples) {
-        size_t trips = value->graph->owner ? MOST_TRIPS : 1;
+        size_t trips = value->graph->owner ? MAX_TRIPS : 1;
         waiting->samples = qt_arena_tensors(&run->scratch, trips);
         waiting->shapes = QT_NEW_ARRAY(&run->scratch, qt_shape, trips);
     }
@@ -237,10 +237,10 @@ static void hold_if_drawn(qt_session *session, const qt_feed *feed, double harm)
     while (place < session->held_count && goes_before(&session->held[place], &held)) {
         place++;
     }
-    if (place == QT_MOST_HELD_FEEDS) {
+    if (place == QT_MAX_HELD_FEEDS) {
         return;
     }
-    if (session->held_count < QT_MOST_HELD_FEEDS) {
+    if (session->held_count < QT_MAX_HELD_FEEDS) {
         session->held[session->held_count++].inputs =
             qt_arena_tensors(session->arena, feed->input_count);
     }

@@ -9,9 +9,9 @@
 #include <math.h>
 
 enum {
-    MOST_BYTES = 256 << 20,
-    MOST_TITLE_LINES = 20,
-    LONGEST_PATH = 4096,
+    MAX_BYTES = 256 << 20,
+    MAX_TITLE_LINES = 20,
+    MAX_PATH_BYTES = 4096,
     ABSENT = -1,
     NO_SEPARATOR = 1, /* a byte that text does not hold */
 };
@@ -121,7 +121,7 @@ static bool starts_labels(qt_arena *arena, qt_cursor cursor, char separator, lay
 /* Passes over titles. */
 static bool find_layout(qt_arena *arena, qt_cursor cursor, layout *found) {
     qt_row title = {0};
-    for (int skipped = 0; skipped < MOST_TITLE_LINES; skipped++) {
+    for (int skipped = 0; skipped < MAX_TITLE_LINES; skipped++) {
         for (size_t index = 0; index < QT_LENGTH(SEPARATORS); index++) {
             if (starts_labels(arena, cursor, SEPARATORS[index], found)) {
                 return true;
@@ -146,9 +146,10 @@ static qt_status add_label(qt_arena *arena, qt_labels *labels, const qt_row *row
     }
     if (columns->file != ABSENT) {
         qt_bytes name = qt_cell(row, (size_t)columns->file);
-        if (!name.size || name.size > LONGEST_PATH) {
-            return QT_FAIL(error, QT_BAD_INPUT, "%s:%zu: the file's name is missing or too long",
-                           labels->path, row->line);
+        if (!name.size || name.size > MAX_PATH_BYTES) {
+            return QT_FAIL(error, QT_BAD_INPUT,
+                           "%s:%zu: the file's name is missing, or longer than %d bytes",
+                           labels->path, row->line, MAX_PATH_BYTES);
         }
         char *file = text_of(arena, name);
         for (char *at = strchr(file, '\\'); at; at = strchr(at, '\\')) {
@@ -162,7 +163,7 @@ static qt_status add_label(qt_arena *arena, qt_labels *labels, const qt_row *row
 
 qt_status qt_read_label_rows(qt_arena *arena, qt_labels *labels, qt_error *error) {
     const char *text = NULL;
-    QT_TRY(qt_read_text(arena, labels->path, MOST_BYTES, &text, error));
+    QT_TRY(qt_read_text(arena, labels->path, MAX_BYTES, &text, error));
     layout columns;
     qt_row row = {0};
     if (find_layout(arena, (qt_cursor){qt_bytes_of(text), .line = 1}, &columns)) {

@@ -6,6 +6,10 @@
 
 #include <inttypes.h>
 
+enum {
+    MAX_FOLDERS = 16 /* of a row's path that are compared: the innermost */
+};
+
 /* Stands in the map for a name that rows of different classes share. */
 static qt_label ambiguous;
 
@@ -19,8 +23,18 @@ static const char *after_first_folder(const char *path) {
     return slash ? slash + 1 : NULL;
 }
 
+static const char *innermost_part(const char *path) {
+    const char *start = path + strlen(path);
+    for (int folders = 0; start > path; start--) {
+        if (start[-1] == '/' && ++folders > MAX_FOLDERS) {
+            break;
+        }
+    }
+    return start;
+}
+
 static void index_tails(qt_arena *arena, qt_map *map, const char *path, qt_label *row) {
-    for (const char *tail = path; tail; tail = after_first_folder(tail)) {
+    for (const char *tail = innermost_part(path); tail; tail = after_first_folder(tail)) {
         const qt_label *earlier = qt_map_get(map, tail);
         bool clashes = earlier && (earlier == &ambiguous || earlier->class != row->class);
         qt_map_put(map, arena, tail, clashes ? &ambiguous : row);

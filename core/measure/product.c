@@ -74,7 +74,7 @@ bool qt_is_product(const qt_node *node) {
     return kind_of(node) != NULL;
 }
 
-static qt_value *first_output(const qt_node *node) {
+qt_value *qt_first_output(const qt_node *node) {
     for (size_t index = 0; index < node->outputs.count; index++) {
         if (node->outputs.items[index]) {
             return node->outputs.items[index];
@@ -89,7 +89,7 @@ static qt_value *next_in_tail(const qt_value *value) {
         const qt_node *reader = use->node;
         if (reader && reader->graph == value->graph && qt_is_one_of(reader->op_type, FINISHERS) &&
             (use->index == 0 || strstr(reader->op_type, "Add"))) {
-            return first_output(reader);
+            return qt_first_output(reader);
         }
     }
     return NULL;
@@ -97,7 +97,7 @@ static qt_value *next_in_tail(const qt_value *value) {
 
 qt_tail qt_tail_of(const qt_node *product) {
     qt_tail tail = {0};
-    for (qt_value *value = first_output(product); value && tail.count < QT_LONGEST_TAIL;
+    for (qt_value *value = qt_first_output(product); value && tail.count < QT_LONGEST_TAIL;
          value = next_in_tail(value)) {
         tail.values[tail.count++] = value;
     }
@@ -226,6 +226,5 @@ void qt_read_product(qt_arena *arena, qt_twin *twin, const qt_tail *tail, bool *
         twin->weight.value = weight;
     }
     twin->is_integer_operator = form != PLAIN && form != PACKED;
-
     twin->stored_bytes = claim_stored_bytes(tail, data, counted);
 }

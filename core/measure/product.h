@@ -15,6 +15,8 @@ typedef struct {
 } qt_tail;
 
 bool qt_is_product(const qt_node *node);
+/* A recurrent layer may leave its first outputs out. NULL if it has none. */
+qt_value *qt_first_output(const qt_node *node);
 qt_tail qt_tail_of(const qt_node *product);
 
 /* Fills in the mode, the input's codes and the weight of a twin whose node is set. The tail ends

@@ -6,8 +6,8 @@
 #include "core/measure/measure.h"
 
 enum {
-    QT_MOST_TRACED_FEEDS = 8,
-    QT_MOST_HELD_FEEDS, /* the weights need the first priority that was not drawn */
+    QT_MAX_TRACED_FEEDS = 8,
+    QT_MAX_HELD_FEEDS, /* the weights need the first priority that was not drawn */
 };
 
 /* A few feeds often make most of the error, so those to trace are drawn by priority sampling: the
@@ -29,7 +29,7 @@ typedef struct {
     size_t output_count;  /* of the reference */
     size_t *input_order;  /* for each input of the quantized model, its place in a feed */
     size_t *output_order; /* for each output of the reference, its place in the quantized model */
-    qt_held_feed held[QT_MOST_HELD_FEEDS]; /* by priority, the highest first */
+    qt_held_feed held[QT_MAX_HELD_FEEDS]; /* by priority, the highest first */
     size_t held_count;
 } qt_session;
 

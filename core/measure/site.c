@@ -73,14 +73,14 @@ qt_site qt_site_of(qt_arena *arena, qt_value *codes, const qt_value *scale,
         owned[1] = qt_tensor_aligned(zeros);
     }
     owned[0].shape = owned[1].shape = is_single ? QT_SCALAR : scales->shape;
-    return (qt_site){codes,
-                     {.dtype = dtype,
-                      .lowest = qt_traits(dtype)->lowest,
-                      .highest = qt_traits(dtype)->highest,
-                      .axis = is_single ? QT_NO_AXIS : (int)axis,
-                      .block = is_single ? 0 : block,
-                      .scales = owned[0],
-                      .zero_points = owned[1]}};
+    qt_site site = {codes, qt_unit_encoding(dtype)};
+    site.encoding.scales = owned[0];
+    site.encoding.zero_points = owned[1];
+    if (!is_single) {
+        site.encoding.axis = (int)axis;
+        site.encoding.block = block;
+    }
+    return site;
 }
 
 static qt_site site_by_node(qt_arena *arena, qt_value *codes, const qt_node *node, size_t scale) {

@@ -2,9 +2,10 @@
 
 #include "core/base/checked.h"
 #include "core/interp/program.h"
+#include "core/measure/product.h"
 
 enum {
-    MOST_INPUT_ELEMENTS = 1 << 25 /* a count is not worth more memory and time */
+    MAX_INPUT_ELEMENTS = 1 << 25 /* a count is not worth more memory and time */
 };
 
 typedef struct {
@@ -21,22 +22,13 @@ int64_t qt_add_counts(int64_t a, int64_t b) {
     return qt_checked_add(a, b, &sum) ? sum : INT64_MAX;
 }
 
-/* A recurrent layer may leave its first outputs out. */
-static const qt_value *first_output(const qt_node *node) {
-    size_t index = 0;
-    while (index < node->outputs.count && !node->outputs.items[index]) {
-        index++;
-    }
-    return qt_node_output(node, index);
-}
-
 static qt_status see(void *context, const qt_value *value, qt_tensor *tensor, qt_error *error) {
     (void)error;
     const counter *self = context;
     self->shapes[value->id] = tensor->shape;
     const qt_node *node = value->producer;
     const qt_layer *layer = node ? self->layer_of[node->id] : NULL;
-    if (layer && value == first_output(node)) {
+    if (layer && value == qt_first_output(node)) {
         const qt_shape *input = &self->shapes[node->inputs.items[layer->data_index]->id];
         int64_t *total = &self->multiply_adds[node->id];
         *total = qt_add_counts(*total, qt_layer_multiply_adds(layer, input, &tensor->shape));
@@ -58,7 +50,7 @@ qt_status qt_zeros_for(const qt_value *input, qt_tensor *zeros, bool *took_ones,
         *took_ones |= is_dynamic;
     }
     QT_TRY(qt_shape_check(&shape, error));
-    if (qt_shape_product(&shape, 0, shape.rank) > MOST_INPUT_ELEMENTS) {
+    if (qt_shape_product(&shape, 0, shape.rank) > MAX_INPUT_ELEMENTS) {
         return QT_FAIL(error, QT_UNSUPPORTED, "input '%s' is too large to try", input->name);
     }
     return qt_tensor_zeros(zeros, type->dtype, shape, error);
