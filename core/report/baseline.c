@@ -1,33 +1,22 @@
 #include "core/report/baseline.h"
 
+#include "core/base/checked.h"
 #include "core/base/log.h"
 #include "core/data/encoding.h"
 #include "core/report/gates.h"
+#include "core/report/json.h"
 #include "core/report/prose.h"
 
-#include <cJSON.h>
 #include <math.h>
 
 enum {
-    MOST_BYTES = 256 << 20
+    MAX_BYTES = 256 << 20
 };
 
 /* The most that writing a figure can have moved it, so that a report passes against itself. */
 static const double DECIBEL_ROUNDING = 0.00501;
 static const double SHARE_ROUNDING = 1e-6;
 static const double COSINE_ROUNDING = 1e-9;
-
-static const cJSON *member(const cJSON *object, const char *key) {
-    return cJSON_IsObject(object) ? cJSON_GetObjectItemCaseSensitive(object, key) : NULL;
-}
-
-static double number_in(const cJSON *object, const char *key) {
-    return cJSON_GetNumberValue(member(object, key));
-}
-
-static const char *text_in(const cJSON *object, const char *key) {
-    return cJSON_GetStringValue(member(object, key));
-}
 
 static void delete_tree(void *tree) {
     cJSON_Delete(tree);
@@ -36,7 +25,7 @@ static void delete_tree(void *tree) {
 /* A figure of another type would silently switch its check off. */
 static const char *flaw_in_figures(const cJSON *object, const char *const *keys) {
     for (; *keys; keys++) {
-        const cJSON *figure = member(object, *keys);
+        const cJSON *figure = qt_json_at(object, *keys);
         if (figure && !cJSON_IsNull(figure) && !isfinite(cJSON_GetNumberValue(figure))) {
             return *keys;
         }
@@ -48,21 +37,21 @@ static const char *flaw_in_figures(const cJSON *object, const char *const *keys)
 static const char *flaw_in(const cJSON *tree) {
     static const char *const output_keys[] = {"sqnr_db", "cosine", "top1_agreement", "equal_share",
                                               NULL};
-    if (!isfinite(number_in(member(tree, "size"), "quantized_bytes"))) {
+    if (!isfinite(qt_json_number_at(qt_json_at(tree, "size"), "quantized_bytes"))) {
         return "size";
     }
-    if (!cJSON_IsArray(member(tree, "outputs")) || !cJSON_IsArray(member(tree, "layers"))) {
-        return cJSON_IsArray(member(tree, "outputs")) ? "layers" : "outputs";
+    if (!cJSON_IsArray(qt_json_at(tree, "outputs")) || !cJSON_IsArray(qt_json_at(tree, "layers"))) {
+        return cJSON_IsArray(qt_json_at(tree, "outputs")) ? "layers" : "outputs";
     }
-    for (const cJSON *output = member(tree, "outputs")->child; output; output = output->next) {
-        const char *flaw = !text_in(output, "name")     ? "name"
-                           : !member(output, "sqnr_db") ? "sqnr_db"
-                                                        : flaw_in_figures(output, output_keys);
+    for (const cJSON *output = qt_json_at(tree, "outputs")->child; output; output = output->next) {
+        const char *flaw = !qt_json_text_at(output, "name") ? "name"
+                           : !qt_json_at(output, "sqnr_db") ? "sqnr_db"
+                                                            : flaw_in_figures(output, output_keys);
         if (flaw) {
             return flaw;
         }
     }
-    return flaw_in_figures(member(tree, "accuracy"), (const char *const[]){"quantized", NULL});
+    return flaw_in_figures(qt_json_at(tree, "accuracy"), (const char *const[]){"quantized", NULL});
 }
 
 static size_t line_of(const char *text, const char *place) {
@@ -78,14 +67,14 @@ qt_status qt_baseline_read(qt_arena *arena, const char *path, const qt_baseline 
     static const char advice[] = "give a .json report that qtool wrote";
     const char *text = NULL;
     const char *end = NULL;
-    QT_TRY(qt_read_text(arena, path, MOST_BYTES, &text, error));
+    QT_TRY(qt_read_text(arena, path, MAX_BYTES, &text, error));
     cJSON *tree = cJSON_ParseWithOpts(text, &end, true);
     if (!tree) {
         return QT_FAIL(error, QT_BAD_INPUT, "%s:%zu: not valid JSON; %s", path, line_of(text, end),
                        advice);
     }
     qt_arena_defer(arena, delete_tree, tree);
-    double format = number_in(tree, "format");
+    double format = qt_json_number_at(tree, "format");
     if (format > QT_REPORT_FORMAT) {
         return QT_FAIL(error, QT_UNSUPPORTED, "%s: a report of format %g needs a newer qtool", path,
                        format);
@@ -111,10 +100,10 @@ static void hold_to(qt_report *report, qt_check check, double earlier) {
 
 static void hold_output(qt_report *report, const qt_output_row *now, const cJSON *earlier,
                         double tolerance) {
-    double sqnr = number_in(earlier, "sqnr_db");
-    double cosine = number_in(earlier, "cosine");
-    double top1 = number_in(earlier, "top1_agreement");
-    double equal = number_in(earlier, "equal_share");
+    double sqnr = qt_json_number_at(earlier, "sqnr_db");
+    double cosine = qt_json_number_at(earlier, "cosine");
+    double top1 = qt_json_number_at(earlier, "top1_agreement");
+    double equal = qt_json_number_at(earlier, "equal_share");
     double points = tolerance / 100 + SHARE_ROUNDING;
     double distance = (1 - cosine + COSINE_ROUNDING) * pow(10, tolerance / 10);
     const struct {
@@ -128,7 +117,7 @@ static void hold_output(qt_report *report, const qt_output_row *now, const cJSON
         {QT_FIGURE_TOP1, now->top1_agreement, top1, top1 - points},
         {QT_FIGURE_EQUAL, now->equal_share, equal, equal - points},
     };
-    for (size_t index = 0; index < sizeof figures / sizeof *figures; index++) {
+    for (size_t index = 0; index < QT_LENGTH(figures); index++) {
         qt_check check = {NULL,
                           figures[index].figure,
                           now->name,
@@ -152,7 +141,7 @@ static void hold_outputs(qt_report *report, const cJSON *outputs, double toleran
     }
     size_t before = report->verdicts.count;
     for (const cJSON *earlier = outputs->child; earlier; earlier = earlier->next) {
-        const char *name = text_in(earlier, "name");
+        const char *name = qt_json_text_at(earlier, "name");
         const qt_output_row *now = qt_map_get(&current, as_stored(report->arena, name));
         if (now) {
             hold_output(report, now, earlier, tolerance);
@@ -176,15 +165,17 @@ static void note_text(qt_arena *arena, qt_strings *parts, const char *what, cons
 
 static const char *layer_change(qt_arena *arena, const cJSON *earlier, const qt_layer_row *now,
                                 double tolerance) {
-    const cJSON *weight = member(earlier, "weight");
-    const cJSON *activation = member(earlier, "activation");
+    const cJSON *weight = qt_json_at(earlier, "weight");
+    const cJSON *activation = qt_json_at(earlier, "activation");
     qt_strings parts = {0};
-    note_text(arena, &parts, "status", text_in(earlier, "status"), now->status);
-    note_text(arena, &parts, "weights", text_in(weight, "dtype"), now->weight.dtype);
-    note_text(arena, &parts, "weights", text_in(weight, "granularity"), now->weight.granularity);
-    note_text(arena, &parts, "input", text_in(activation, "dtype"), now->activation.dtype);
-    note_text(arena, &parts, "observer", text_in(activation, "observer"), now->activation.observer);
-    double own = number_in(earlier, "own_sqnr_db");
+    note_text(arena, &parts, "status", qt_json_text_at(earlier, "status"), now->status);
+    note_text(arena, &parts, "weights", qt_json_text_at(weight, "dtype"), now->weight.dtype);
+    note_text(arena, &parts, "weights", qt_json_text_at(weight, "granularity"),
+              now->weight.granularity);
+    note_text(arena, &parts, "input", qt_json_text_at(activation, "dtype"), now->activation.dtype);
+    note_text(arena, &parts, "observer", qt_json_text_at(activation, "observer"),
+              now->activation.observer);
+    double own = qt_json_number_at(earlier, "own_sqnr_db");
     if (fabs(own - now->own_sqnr_db) > tolerance + DECIBEL_ROUNDING) {
         note_text(arena, &parts, "own SQNR", qt_decibel_text(arena, own),
                   qt_decibel_text(arena, now->own_sqnr_db));
@@ -202,8 +193,9 @@ static void list_changes(qt_report *report, const cJSON *layers, double toleranc
     qt_arena *arena = report->arena;
     qt_map unmatched = {0};
     for (cJSON *earlier = layers->child; earlier; earlier = earlier->next) {
-        if (text_in(earlier, "name")) {
-            qt_map_put(&unmatched, arena, as_stored(arena, text_in(earlier, "name")), earlier);
+        if (qt_json_text_at(earlier, "name")) {
+            qt_map_put(&unmatched, arena, as_stored(arena, qt_json_text_at(earlier, "name")),
+                       earlier);
         }
     }
     for (size_t index = 0; index < report->layers.count; index++) {
@@ -215,21 +207,21 @@ static void list_changes(qt_report *report, const cJSON *layers, double toleranc
         qt_map_put(&unmatched, arena, key, NULL);
     }
     for (const cJSON *earlier = layers->child; earlier; earlier = earlier->next) {
-        const char *name = text_in(earlier, "name");
+        const char *name = qt_json_text_at(earlier, "name");
         add_change(report, name,
                    name && qt_map_get(&unmatched, as_stored(arena, name)) ? "gone" : "");
     }
 }
 
 void qt_apply_baseline(qt_report *report, const qt_baseline *baseline, double tolerance) {
-    double feeds = number_in(member(baseline, "data"), "feeds");
+    double feeds = qt_json_number_at(qt_json_at(baseline, "data"), "feeds");
     if (feeds > 0 && report->measurement->feeds && feeds != (double)report->measurement->feeds) {
         qt_warn("the baseline was measured on %.0f feeds and this model on %s, so their figures "
                 "may differ for that reason alone",
                 feeds, qt_counted(report->arena, report->measurement->feeds, "feed"));
     }
-    hold_outputs(report, member(baseline, "outputs"), tolerance);
-    double accuracy = number_in(member(baseline, "accuracy"), "quantized");
+    hold_outputs(report, qt_json_at(baseline, "outputs"), tolerance);
+    double accuracy = qt_json_number_at(qt_json_at(baseline, "accuracy"), "quantized");
     hold_to(report,
             (qt_check){.figure = QT_FIGURE_ACCURACY,
                        .value = report->quantized_accuracy,
@@ -238,11 +230,11 @@ void qt_apply_baseline(qt_report *report, const qt_baseline *baseline, double to
                                        ? "the baseline has one, which needs compare --labels"
                                        : NULL},
             accuracy);
-    double size = number_in(member(baseline, "size"), "quantized_bytes");
+    double size = qt_json_number_at(qt_json_at(baseline, "size"), "quantized_bytes");
     hold_to(report,
             (qt_check){.figure = QT_FIGURE_SIZE,
                        .value = (double)report->quantized_bytes,
                        .limit = floor(size * (1 + tolerance / 100))},
             size);
-    list_changes(report, member(baseline, "layers"), tolerance);
+    list_changes(report, qt_json_at(baseline, "layers"), tolerance);
 }

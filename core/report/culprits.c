@@ -5,7 +5,7 @@
 #include <math.h>
 
 enum {
-    MOST_CULPRITS = 8
+    MAX_CULPRITS = 8
 };
 
 static const char STAY_FLOAT[] = "null";
@@ -30,8 +30,7 @@ static bool uses_few_codes(const qt_layer_row *row) {
     return input->seen_max - input->seen_min < (input->max - input->min) / QT_DOMINANT_CHANNEL;
 }
 
-/* Its input's range does not fit, or else neither its weights nor its output can explain its error.
- */
+/* Its input's range does not fit, or neither its weights nor its output explain its error. */
 static bool suffers_from_input(const qt_layer_row *row) {
     const qt_twin *twin = row->twin;
     bool rounds_output = qt_site_has_codes(&twin->own_output.site) && !twin->rounds_for_next;
@@ -45,7 +44,7 @@ static bool has_narrow_weights(const qt_layer_row *row) {
     return dtype && qt_traits(dtype)->bits < 8 && !suffers_from_input(row);
 }
 
-static void advise_culprit(qt_draft *found, const qt_layer_row *row) {
+static void advise_culprit(qt_finding_draft *found, const qt_layer_row *row) {
     if (has_narrow_weights(row)) {
         qt_advise_layer(found, row, WIDER_WEIGHTS);
     } else if (suffers_from_input(row)) {
@@ -55,7 +54,7 @@ static void advise_culprit(qt_draft *found, const qt_layer_row *row) {
     }
 }
 
-static const char *advise_whole_model(qt_draft *found) {
+static const char *advise_whole_model(qt_finding_draft *found) {
     const qt_layer_row *worst = found->report->ranking.items[0];
     bool rounds_input = worst->twin->mode != QT_MODE_WEIGHT_ONLY;
     const char *rule = has_narrow_weights(worst) ? WIDER_WEIGHTS : QT_WEIGHTS_ONLY;
@@ -81,12 +80,12 @@ static double goal_for(const qt_report *report) {
 }
 
 /* The fewest layers that reach the goal, as long as each makes a difference. */
-const char *qt_find_culprits(qt_draft *found) {
+const char *qt_find_culprits(qt_finding_draft *found) {
     const qt_report *report = found->report;
     double goal = goal_for(report);
     double allowed = pow(10, (qt_worst_sqnr(report) - goal) / 10);
     double left = 1;
-    for (size_t rank = 0; rank < QT_MIN(report->ranking.count, MOST_CULPRITS); rank++) {
+    for (size_t rank = 0; rank < QT_MIN(report->ranking.count, MAX_CULPRITS); rank++) {
         const qt_layer_row *row = report->ranking.items[rank];
         if (!(left > allowed) || row->error_share < left / 10) {
             break;
@@ -104,7 +103,7 @@ const char *qt_find_culprits(qt_draft *found) {
                      100 * (1 - left), qt_picked_names(found));
 }
 
-const char *qt_find_error_between_layers(qt_draft *found) {
+const char *qt_find_error_between_layers(qt_finding_draft *found) {
     const qt_report *report = found->report;
     if (!(qt_worst_sqnr(report) < QT_GOOD_DB && explained_part(report) < 0.1) ||
         !report->ranking.count) {

@@ -6,7 +6,8 @@ enum {
     NAMED_LAYERS = 3
 };
 
-bool qt_pick_where(qt_draft *found, bool (*applies)(const qt_report *, const qt_layer_row *)) {
+bool qt_pick_where(qt_finding_draft *found,
+                   bool (*applies)(const qt_report *, const qt_layer_row *)) {
     for (size_t index = 0; index < found->report->layers.count; index++) {
         if (applies(found->report, &found->report->layers.items[index])) {
             QT_PUSH(found->arena, found->rows, &found->report->layers.items[index]);
@@ -15,7 +16,7 @@ bool qt_pick_where(qt_draft *found, bool (*applies)(const qt_report *, const qt_
     return found->rows.count > 0;
 }
 
-const char *qt_picked_names(const qt_draft *found) {
+const char *qt_picked_names(const qt_finding_draft *found) {
     qt_text text = {.arena = found->arena};
     size_t count = found->rows.count;
     size_t named = count > NAMED_LAYERS ? NAMED_LAYERS - 1 : count;
@@ -32,11 +33,11 @@ const char *qt_picked_names(const qt_draft *found) {
     return qt_text_string(&text);
 }
 
-void qt_advise_layer(qt_draft *found, const qt_layer_row *row, const char *rule) {
+void qt_advise_layer(qt_finding_draft *found, const qt_layer_row *row, const char *rule) {
     qt_advise(found->arena, &found->advice, (qt_advised_rule){row->name, rule});
 }
 
-void qt_advise_exact_input(qt_draft *found, const qt_layer_row *row, const char *rule) {
+void qt_advise_exact_input(qt_finding_draft *found, const qt_layer_row *row, const char *rule) {
     const qt_qconfig *qconfig = found->report->qconfig;
     const qt_twin *source = row->twin->source;
     qt_advise_layer(found, row, rule);

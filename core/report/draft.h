@@ -1,5 +1,4 @@
-/* A finding in the making, and what the functions that find things share. Private to this folder.
- */
+/* A finding in the making, and what the finders share. Private to this folder. */
 #ifndef QT_REPORT_DRAFT_H
 #define QT_REPORT_DRAFT_H
 
@@ -19,23 +18,24 @@ typedef struct {
     qt_arena *arena;
     QT_VEC(const qt_layer_row *) rows;
     qt_advice advice;
-} qt_draft;
+} qt_finding_draft;
 
 /* Picks layers and advises on them. Gives the message, or NULL if there is nothing to say. */
-typedef const char *qt_finder(qt_draft *found);
+typedef const char *qt_finder(qt_finding_draft *found);
 
 qt_finder qt_find_culprits;
 qt_finder qt_find_error_between_layers;
 qt_finder qt_find_slowness;
 
 /* False if there is none. */
-bool qt_pick_where(qt_draft *found, bool (*applies)(const qt_report *, const qt_layer_row *));
+bool qt_pick_where(qt_finding_draft *found,
+                   bool (*applies)(const qt_report *, const qt_layer_row *));
 /* The first few, and how many more. */
-const char *qt_picked_names(const qt_draft *found);
+const char *qt_picked_names(const qt_finding_draft *found);
 
-void qt_advise_layer(qt_draft *found, const qt_layer_row *row, const char *rule);
+void qt_advise_layer(qt_finding_draft *found, const qt_layer_row *row, const char *rule);
 /* Also for the layer before, if its kernel would go on rounding the same value. */
-void qt_advise_exact_input(qt_draft *found, const qt_layer_row *row, const char *rule);
+void qt_advise_exact_input(qt_finding_draft *found, const qt_layer_row *row, const char *rule);
 
 /* NAN if no output has one. */
 double qt_worst_sqnr(const qt_report *report);

@@ -9,7 +9,7 @@
 #include <math.h>
 
 enum {
-    MOST_WARNED_OUTPUTS = 5,
+    MAX_WARNED_OUTPUTS = 5,
     SAFE_ACTIVATION = 127,
 };
 
@@ -26,7 +26,7 @@ static bool has_dominant_channels(const qt_report *report, const qt_layer_row *r
            (does_harm(report, row) || row->own_sqnr_db < QT_POOR_DB);
 }
 
-static const char *find_dominant_channels(qt_draft *found) {
+static const char *find_dominant_channels(qt_finding_draft *found) {
     if (!qt_pick_where(found, has_dominant_channels)) {
         return NULL;
     }
@@ -56,7 +56,7 @@ static bool leaves_range(const qt_report *report, const qt_layer_row *row) {
            (spread->seen.min < known.min - slack || spread->seen.max > known.max + slack);
 }
 
-static const char *find_data_out_of_range(qt_draft *found) {
+static const char *find_data_out_of_range(qt_finding_draft *found) {
     qt_pick_where(found, leaves_range);
     const qt_activation_row *worst = NULL;
     for (size_t index = 0; index < found->rows.count; index++) {
@@ -80,7 +80,7 @@ static bool is_uncalibrated(const qt_report *report, const qt_layer_row *row) {
     return row->twin->layer->is_uncalibrated;
 }
 
-static const char *find_uncalibrated(qt_draft *found) {
+static const char *find_uncalibrated(qt_finding_draft *found) {
     if (!qt_pick_where(found, is_uncalibrated)) {
         return NULL;
     }
@@ -104,7 +104,7 @@ static bool touches(const qt_values *values, const bool *marked) {
 }
 
 /* Marks, by id, the values that a static layer lies before, or after, with no layer between. */
-static const bool *next_to_static(const qt_draft *found, const qt_nodes *nodes,
+static const bool *next_to_static(const qt_finding_draft *found, const qt_nodes *nodes,
                                   const qt_twin *const *twins, bool forwards) {
     const qt_model *model = found->report->measurement->pair->reference;
     bool *marked = QT_NEW_ARRAY(found->arena, bool, model->values.count);
@@ -123,7 +123,7 @@ static const bool *next_to_static(const qt_draft *found, const qt_nodes *nodes,
     return marked;
 }
 
-static const char *find_split_regions(qt_draft *found) {
+static const char *find_split_regions(qt_finding_draft *found) {
     const qt_report *report = found->report;
     const qt_pair *pair = report->measurement->pair;
     qt_nodes nodes = qt_graph_all_nodes(found->arena, pair->reference->graph);
@@ -161,7 +161,7 @@ static bool ranges_over_non_finite(const qt_report *report, const qt_layer_row *
 }
 
 /* The interpreter's range passes over NaN, so the figures do not show this harm. */
-static const char *find_non_finite_input(qt_draft *found) {
+static const char *find_non_finite_input(qt_finding_draft *found) {
     if (!qt_pick_where(found, ranges_over_non_finite)) {
         return NULL;
     }
@@ -202,7 +202,7 @@ static bool would_saturate(const qt_report *report, const qt_layer_row *row) {
            !qt_node_is(layer->node, "ConvTranspose");
 }
 
-static const char *find_saturation(qt_draft *found) {
+static const char *find_saturation(qt_finding_draft *found) {
     if (!qt_pick_where(found, would_saturate)) {
         return NULL;
     }
@@ -215,7 +215,7 @@ static const char *find_saturation(qt_draft *found) {
                                             : "Quantizing with 7-bit weights (reduce_range)");
 }
 
-static const char *find_unused_remedies(qt_draft *found) {
+static const char *find_unused_remedies(qt_finding_draft *found) {
     const qt_report *report = found->report;
     const qt_plan *plan = report->measurement->pair->plan;
     double now = qt_worst_sqnr(report);
@@ -273,7 +273,7 @@ static void warn_of_poor_sqnr(const qt_report *report) {
 
 static void warn_of_other_faults(const qt_report *report) {
     size_t warned = 0;
-    for (size_t index = 0; index < report->outputs.count && warned < MOST_WARNED_OUTPUTS; index++) {
+    for (size_t index = 0; index < report->outputs.count && warned < MAX_WARNED_OUTPUTS; index++) {
         const qt_output_row *output = &report->outputs.items[index];
         if (*output->problem) {
             qt_warn("output '%s': %s", output->name, output->problem);
@@ -290,7 +290,7 @@ void qt_add_findings(qt_report *report) {
     qt_arena *arena = report->arena;
     qt_advice suggested = {0};
     for (size_t index = 0; index < QT_LENGTH(FINDERS); index++) {
-        qt_draft found = {report, arena};
+        qt_finding_draft found = {report, arena};
         qt_finding finding = {FINDERS[index].kind, FINDERS[index].find(&found)};
         if (!finding.message) {
             continue;

@@ -5,8 +5,8 @@
 #include "core/report/tuning.h"
 
 enum {
-    MOST_ROWS = 10,
-    MOST_ITEMS = 30,
+    MAX_ROWS = 10,
+    MAX_ITEMS = 30,
 };
 
 /* GitHub makes links of addresses, @names and #numbers even when they are escaped. A space of no
@@ -52,11 +52,11 @@ static void add_list(qt_text *text, const char *heading, const qt_strings *items
     if (items->count) {
         qt_text_print(text, "\n### %s\n\n", heading);
     }
-    for (size_t index = 0; index < QT_MIN(items->count, MOST_ITEMS); index++) {
+    for (size_t index = 0; index < QT_MIN(items->count, MAX_ITEMS); index++) {
         qt_text_print(text, "- %s\n", escaped(text->arena, items->items[index]));
     }
-    if (items->count > MOST_ITEMS) {
-        qt_text_print(text, "- and %zu more\n", items->count - MOST_ITEMS);
+    if (items->count > MAX_ITEMS) {
+        qt_text_print(text, "- and %zu more\n", items->count - MAX_ITEMS);
     }
 }
 
@@ -110,8 +110,8 @@ void qt_write_markdown_report(const qt_report *report, qt_text *text) {
                       escaped(arena, facts.items[index].text));
     }
     add_verdicts(text, report, "Gates that failed", false);
-    add_table(text, qt_output_table(arena, report, MOST_ROWS));
-    add_table(text, qt_worst_layer_table(arena, report, MOST_ROWS));
+    add_table(text, qt_output_table(arena, report, MAX_ROWS));
+    add_table(text, qt_worst_layer_table(arena, report, MAX_ROWS));
     add_raises(text, report->measurement->pair->plan);
     add_findings(text, report);
     add_changes(text, report);

@@ -84,27 +84,28 @@ static qt_outline_row *add_row(qt_arena *arena, qt_outline_row *parent, qt_outli
     return added;
 }
 
-static const qt_module *module_at(builder *b, const char *path) {
-    const qt_module *module = qt_module_at(b->arena, &b->tree, path);
-    while (b->module_rows.count < b->tree.modules.count) {
-        const qt_module *next = b->tree.modules.items[b->module_rows.count];
-        qt_outline_row *parent = next->parent ? b->module_rows.items[next->parent->index] : NULL;
+static const qt_module *module_at(builder *build, const char *path) {
+    const qt_module *module = qt_module_at(build->arena, &build->tree, path);
+    while (build->module_rows.count < build->tree.modules.count) {
+        const qt_module *next = build->tree.modules.items[build->module_rows.count];
+        qt_outline_row *parent =
+            next->parent ? build->module_rows.items[next->parent->index] : NULL;
         qt_outline_row row = {.name = next->path, .multiply_adds = QT_UNKNOWN};
-        qt_outline_row *added = add_row(b->arena, parent, row);
-        QT_PUSH(b->arena, b->module_rows, added);
+        qt_outline_row *added = add_row(build->arena, parent, row);
+        QT_PUSH(build->arena, build->module_rows, added);
     }
     return module;
 }
 
 /* The floats that the node is the first to read, scalars aside. */
-static int64_t new_parameters(builder *b, const qt_node *node) {
+static int64_t new_parameters(builder *build, const qt_node *node) {
     int64_t count = 0;
     for (size_t index = 0; index < node->inputs.count; index++) {
         const qt_value *input = node->inputs.items[index];
         const qt_tensor *tensor = qt_value_constant(input);
         if (tensor && tensor->shape.rank && qt_is_float(tensor->dtype) &&
-            !b->is_counted[input->id]) {
-            b->is_counted[input->id] = true;
+            !build->is_counted[input->id]) {
+            build->is_counted[input->id] = true;
             count += qt_tensor_count(tensor);
         }
     }
@@ -141,22 +142,22 @@ static void find_codes(const qt_node *node, qt_outline_row *row) {
     }
 }
 
-static void add_node(builder *b, const qt_node *node, const qt_layer *layer) {
-    const qt_module *module = module_at(b, node->module);
+static void add_node(builder *build, const qt_node *node, const qt_layer *layer) {
+    const qt_module *module = module_at(build, node->module);
     qt_outline_row row = {.name = node->name, .node = node, .layer = layer};
-    row.multiply_adds = b->outline->work.multiply_adds[node->id];
+    row.multiply_adds = build->outline->work.multiply_adds[node->id];
     if (layer) {
         row.parameters = layer->parameters;
     } else {
         find_codes(node, &row);
     }
     if (layer || row.stored) {
-        add_row(b->arena, b->module_rows.items[module->index], row);
+        add_row(build->arena, build->module_rows.items[module->index], row);
     }
     /* In a quantized model, most floats are scales. */
-    int64_t parameters = b->outline->plan ? new_parameters(b, node) : row.parameters;
+    int64_t parameters = build->outline->plan ? new_parameters(build, node) : row.parameters;
     for (; module; module = module->parent) {
-        qt_outline_row *total = b->module_rows.items[module->index];
+        qt_outline_row *total = build->module_rows.items[module->index];
         total->parameters += parameters;
         total->multiply_adds = qt_add_counts(total->multiply_adds, row.multiply_adds);
     }
@@ -170,13 +171,13 @@ qt_outline qt_outline_create(qt_arena *arena, const qt_model *model, const qt_pl
     qt_nodes nodes = qt_graph_all_nodes(arena, model->graph);
     count_operators(arena, nodes, &outline);
 
-    builder b = {arena, &outline, .is_counted = QT_NEW_ARRAY(arena, bool, model->values.count)};
-    module_at(&b, "");
+    builder build = {arena, &outline, .is_counted = QT_NEW_ARRAY(arena, bool, model->values.count)};
+    module_at(&build, "");
     size_t next = 0;
     for (size_t index = 0; index < nodes.count; index++) {
         bool is_layer = next < layers.count && layers.items[next].node == nodes.items[index];
-        add_node(&b, nodes.items[index], is_layer ? &layers.items[next++] : NULL);
+        add_node(&build, nodes.items[index], is_layer ? &layers.items[next++] : NULL);
     }
-    outline.root = b.module_rows.items[0];
+    outline.root = build.module_rows.items[0];
     return outline;
 }

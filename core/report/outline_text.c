@@ -43,55 +43,58 @@ static const char *count_text(qt_arena *arena, int64_t count) {
     return qt_format(arena, "%.1f %c", scaled, *unit);
 }
 
-static const char *footnote_mark(table *t, const char *reason) {
-    char *mark = qt_map_get(&t->footnotes, reason);
+static const char *footnote_mark(table *listing, const char *reason) {
+    char *mark = qt_map_get(&listing->footnotes, reason);
     if (!mark) {
-        QT_PUSH(t->arena, t->reasons, reason);
-        mark = qt_format(t->arena, " [%zu]", t->reasons.count);
-        qt_map_put(&t->footnotes, t->arena, reason, mark);
+        QT_PUSH(listing->arena, listing->reasons, reason);
+        mark = qt_format(listing->arena, " [%zu]", listing->reasons.count);
+        qt_map_put(&listing->footnotes, listing->arena, reason, mark);
     }
     return mark;
 }
 
-static const char *mode_text(table *t, const qt_outline_row *row) {
+static const char *mode_text(table *listing, const qt_outline_row *row) {
     const qt_layer *layer = row->layer;
     if (!layer || !layer->scheme) {
         return qt_dtype_name(layer ? layer->stored->constant.dtype : row->stored);
     }
     bool needs_note = *layer->reason && layer->scheme->weight.enabled;
-    return qt_format(t->arena, "%s%s%s%s", qt_mode_name(layer->mode), layer->weight ? " " : "",
+    return qt_format(listing->arena, "%s%s%s%s", qt_mode_name(layer->mode),
+                     layer->weight ? " " : "",
                      layer->weight ? qt_dtype_name(layer->weight->spec.dtype) : "",
-                     needs_note ? footnote_mark(t, layer->reason) : "");
+                     needs_note ? footnote_mark(listing, layer->reason) : "");
 }
 
 /* A module that is just one layer shares its line. */
-static void add_lines(table *t, const qt_outline_row *row) {
+static void add_lines(table *listing, const qt_outline_row *row) {
     bool is_one_layer = row->depth && row->children.count == 1 && row->children.items[0]->node;
     const qt_outline_row *shown = is_one_layer ? row->children.items[0] : row;
     const qt_layer *layer = shown->layer;
     line added = {{
-        qt_format(t->arena, "%*s%s", 2 * row->depth, "", row->depth ? row->name : "\"\""),
+        qt_format(listing->arena, "%*s%s", 2 * row->depth, "", row->depth ? row->name : "\"\""),
         shown->node ? shown->node->op_type : "",
-        count_text(t->arena, shown->parameters),
-        count_text(t->arena, shown->multiply_adds),
-        shown->node ? mode_text(t, shown) : "",
+        count_text(listing->arena, shown->parameters),
+        count_text(listing->arena, shown->multiply_adds),
+        shown->node ? mode_text(listing, shown) : "",
         layer && layer->scheme ? layer->scheme->rule : "",
     }};
-    QT_PUSH(t->arena, t->lines, added);
+    QT_PUSH(listing->arena, listing->lines, added);
     for (size_t index = 0; index < row->children.count && !is_one_layer; index++) {
-        add_lines(t, row->children.items[index]);
+        add_lines(listing, row->children.items[index]);
     }
 }
 
-static void add_table(qt_text *text, table *t) {
+static void add_table(qt_text *text, table *listing) {
     size_t widths[COLUMNS] = {0};
-    for (line *row = t->lines.items; row < t->lines.items + t->lines.count; row++) {
+    for (line *row = listing->lines.items; row < listing->lines.items + listing->lines.count;
+         row++) {
         for (int column = 0; column < COLUMNS; column++) {
-            row->cells[column] = qt_printable(t->arena, row->cells[column]);
+            row->cells[column] = qt_printable(listing->arena, row->cells[column]);
             widths[column] = QT_MAX(widths[column], strnlen(row->cells[column], WIDEST_COLUMN));
         }
     }
-    for (const line *row = t->lines.items; row < t->lines.items + t->lines.count; row++) {
+    for (const line *row = listing->lines.items; row < listing->lines.items + listing->lines.count;
+         row++) {
         for (int column = 0; column < COLUMNS; column++) {
             bool is_number = column == PARAMETERS || column == MULTIPLY_ADDS;
             qt_text_print(text, is_number ? "%*s  " : "%-*s  ", (int)widths[column],
@@ -183,12 +186,12 @@ const char *qt_outline_text(qt_arena *arena, const qt_outline *outline) {
     qt_text text = {.arena = arena};
     add_facts(&text, outline);
     qt_text_print(&text, "\n");
-    table t = {arena};
+    table listing = {arena};
     line planned = {{"Module or node", "Operator", "Parameters", "Multiply-adds", "Mode", "Rule"}};
     line converted = {{"Module or node", "Operator", "Parameters", "", "Stored as", ""}};
-    QT_PUSH(arena, t.lines, outline->plan ? planned : converted);
-    add_lines(&t, outline->root);
-    add_table(&text, &t);
-    add_notes(&text, outline, &t.reasons);
+    QT_PUSH(arena, listing.lines, outline->plan ? planned : converted);
+    add_lines(&listing, outline->root);
+    add_table(&text, &listing);
+    add_notes(&text, outline, &listing.reasons);
     return text.data;
 }

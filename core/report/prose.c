@@ -174,7 +174,7 @@ static void add_row(qt_arena *arena, qt_table *table, const char *const *cells, 
 #define ADD_ROW(arena, table, ...)                                                                 \
     add_row(arena, table, (const char *[]){__VA_ARGS__}, QT_LENGTH(((const char *[]){__VA_ARGS__})))
 
-qt_table qt_output_table(qt_arena *arena, const qt_report *report, size_t most_rows) {
+qt_table qt_output_table(qt_arena *arena, const qt_report *report, size_t max_rows) {
     qt_table table = {.footnote = ""};
     if (report->unmeasured) {
         return table;
@@ -184,7 +184,7 @@ qt_table qt_output_table(qt_arena *arena, const qt_report *report, size_t most_r
     for (size_t index = 0; index < report->outputs.count; index++) {
         const qt_output_row *row = &report->outputs.items[index];
         double agreement = isnan(row->top1_agreement) ? row->equal_share : row->top1_agreement;
-        if (index < most_rows || row == worst) {
+        if (index < max_rows || row == worst) {
             ADD_ROW(arena, &table, row->name, qt_decibel_text(arena, row->sqnr_db),
                     isnan(row->cosine) ? "-" : qt_format(arena, "%.5f", row->cosine),
                     qt_figure_text(arena, 3, row->max_error), qt_percent_text(arena, agreement));
@@ -206,7 +206,7 @@ static int worst_weight_first(const void *a, const void *b) {
     return first < second ? -1 : 1;
 }
 
-static qt_table worst_weight_table(qt_arena *arena, const qt_report *report, size_t most_rows) {
+static qt_table worst_weight_table(qt_arena *arena, const qt_report *report, size_t max_rows) {
     qt_table table = {.footnote = ""};
     const qt_layer_row **rows = QT_NEW_ARRAY(arena, const qt_layer_row *, report->layers.count);
     size_t count = 0;
@@ -219,7 +219,7 @@ static qt_table worst_weight_table(qt_arena *arena, const qt_report *report, siz
     if (count) {
         ADD_ROW(arena, &table, "Worst weights", "SQNR", "Type", "Status");
     }
-    for (size_t index = 0; index < QT_MIN(count, most_rows); index++) {
+    for (size_t index = 0; index < QT_MIN(count, max_rows); index++) {
         const qt_layer_row *row = rows[index];
         ADD_ROW(arena, &table, row->name, qt_decibel_text(arena, row->weight.sqnr_db),
                 row->weight.dtype, row->status);
@@ -227,13 +227,13 @@ static qt_table worst_weight_table(qt_arena *arena, const qt_report *report, siz
     return table;
 }
 
-qt_table qt_worst_layer_table(qt_arena *arena, const qt_report *report, size_t most_rows) {
+qt_table qt_worst_layer_table(qt_arena *arena, const qt_report *report, size_t max_rows) {
     if (!report->ranking.count) {
-        return worst_weight_table(arena, report, most_rows);
+        return worst_weight_table(arena, report, max_rows);
     }
     qt_table table = {.footnote = ""};
     ADD_ROW(arena, &table, "Worst layers", "Error share", "Alone", "Weights", "Clipped");
-    for (size_t index = 0; index < QT_MIN(report->ranking.count, most_rows); index++) {
+    for (size_t index = 0; index < QT_MIN(report->ranking.count, max_rows); index++) {
         const qt_layer_row *row = report->ranking.items[index];
         bool is_estimated = row->figures->damage_is_estimated;
         ADD_ROW(arena, &table, row->name,

@@ -23,7 +23,7 @@ typedef struct {
 } qt_fact;
 typedef QT_VEC(qt_fact) qt_facts;
 
-/* Size, qconfig, layers, data, accuracy and perplexity. */
+/* The lines that every form opens with: size, qconfig, layers and so on. */
 qt_facts qt_report_facts(qt_arena *arena, const qt_report *report);
 
 /* The first row is the heading, and the first column holds names. The rest are the product's own
@@ -33,9 +33,9 @@ typedef struct {
     const char *footnote;    /* "" if there is none */
 } qt_table;
 
-qt_table qt_output_table(qt_arena *arena, const qt_report *report, size_t most_rows);
+qt_table qt_output_table(qt_arena *arena, const qt_report *report, size_t max_rows);
 /* By their share of the error, or without data by their weights' SQNR. */
-qt_table qt_worst_layer_table(qt_arena *arena, const qt_report *report, size_t most_rows);
+qt_table qt_worst_layer_table(qt_arena *arena, const qt_report *report, size_t max_rows);
 
 /* Says how to use the suggested qconfig. */
 const char *qt_suggestion_lead(qt_arena *arena, const qt_report *report);

@@ -76,7 +76,7 @@ static balance weigh(const qt_plan *plan, const qt_layer_row *row) {
     return sum;
 }
 
-const char *qt_find_slowness(qt_draft *found) {
+const char *qt_find_slowness(qt_finding_draft *found) {
     const qt_report *report = found->report;
     const qt_plan *plan = report->measurement->pair->plan;
     balance total = {0};
@@ -95,7 +95,6 @@ const char *qt_find_slowness(qt_draft *found) {
     return qt_format(found->arena,
                      "The quantized model may run slower than the float one: converting values and "
                      "weights probably takes about as long as integers save, or longer, at %s. "
-                     "Time both in your "
-                     "runtime if speed matters more than size.",
+                     "Time both in your runtime if speed matters more than size.",
                      qt_picked_names(found));
 }

@@ -7,10 +7,10 @@ enum {
     WIDTH = 80,
     LABEL_WIDTH = 10,
     GAP = 2,
-    MOST_COLUMNS = 8,
-    MOST_OUTPUTS = 6,
-    MOST_LAYERS = 5,
-    MOST_ITEMS = 8, /* of the lists of gates and of changes */
+    MAX_COLUMNS = 8,
+    MAX_OUTPUTS = 6,
+    MAX_LAYERS = 5,
+    MAX_ITEMS = 8, /* of the lists of gates and of changes */
 };
 
 /* The bytes of printable text that fit in `*columns`, which is left with those not used. Scripts
@@ -68,7 +68,7 @@ static void add_fact(qt_text *text, const char *label, const char *raw) {
 }
 
 static void add_table(qt_text *text, qt_table table) {
-    size_t widths[MOST_COLUMNS] = {0};
+    size_t widths[MAX_COLUMNS] = {0};
     for (size_t row = 0; row < table.rows.count; row++) {
         qt_strings *cells = &table.rows.items[row];
         for (size_t column = 0; column < cells->count; column++) {
@@ -77,7 +77,7 @@ static void add_table(qt_text *text, qt_table table) {
         }
     }
     size_t room = WIDTH;
-    for (size_t column = 1; column < MOST_COLUMNS && widths[column]; column++) {
+    for (size_t column = 1; column < MAX_COLUMNS && widths[column]; column++) {
         room -= widths[column] + GAP;
     }
     widths[0] = QT_MIN(widths[0], room);
@@ -97,8 +97,8 @@ static void add_table(qt_text *text, qt_table table) {
 }
 
 static void add_rest_count(qt_text *text, size_t count) {
-    if (count > MOST_ITEMS) {
-        qt_text_print(text, "  and %zu more in the report\n", count - MOST_ITEMS);
+    if (count > MAX_ITEMS) {
+        qt_text_print(text, "  and %zu more in the report\n", count - MAX_ITEMS);
     }
 }
 
@@ -115,7 +115,7 @@ static void add_findings(qt_text *text, const qt_report *report) {
 }
 
 static void add_changes(qt_text *text, const qt_report *report) {
-    for (size_t index = 0; index < QT_MIN(report->changes.count, MOST_ITEMS); index++) {
+    for (size_t index = 0; index < QT_MIN(report->changes.count, MAX_ITEMS); index++) {
         const qt_change *change = &report->changes.items[index];
         qt_text_print(text, "%s", index ? "" : "\nChanged since the baseline\n");
         add_wrapped(text, "- ", qt_format(text->arena, "'%s': %s", change->layer, change->message));
@@ -130,7 +130,7 @@ static void add_verdicts(qt_text *text, const qt_report *report) {
                       failed);
     }
     for (size_t index = 0, shown = 0; index < report->verdicts.count; index++) {
-        if (report->verdicts.items[index].passed == 0 && shown++ < MOST_ITEMS) {
+        if (report->verdicts.items[index].passed == 0 && shown++ < MAX_ITEMS) {
             add_wrapped(text, "FAILED  ", report->verdicts.items[index].message);
         }
     }
@@ -144,8 +144,8 @@ void qt_write_summary(const qt_report *report, qt_text *text) {
     for (size_t index = 0; index < facts.count; index++) {
         add_fact(text, facts.items[index].label, facts.items[index].text);
     }
-    add_table(text, qt_output_table(arena, report, MOST_OUTPUTS));
-    add_table(text, qt_worst_layer_table(arena, report, MOST_LAYERS));
+    add_table(text, qt_output_table(arena, report, MAX_OUTPUTS));
+    add_table(text, qt_worst_layer_table(arena, report, MAX_LAYERS));
     add_findings(text, report);
     add_changes(text, report);
     add_verdicts(text, report);

@@ -1,11 +1,9 @@
 #include "core/report/tuning.h"
 
+#include "core/base/checked.h"
 #include "core/qconfig/yaml.h"
-#include "core/report/fields.h"
-#include "core/report/json.h"
 #include "core/report/prose.h"
 
-#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -26,7 +24,7 @@ static const char *budget_text(qt_arena *arena, const qt_budget *budget) {
                              (double)budget->max_size};
     static const char *const names[] = {"min_sqnr", "min_cosine", "min_agreement", "max_size"};
     qt_strings parts = {0};
-    for (size_t index = 0; index < sizeof bounds / sizeof *bounds; index++) {
+    for (size_t index = 0; index < QT_LENGTH(bounds); index++) {
         if (bounds[index]) {
             QT_PUSH(arena, parts, qt_format(arena, "%s %.15g", names[index], bounds[index]));
         }
@@ -52,70 +50,6 @@ const char *qt_tuning_text(qt_arena *arena, const qt_tuning *tuning) {
 
 const char *qt_raise_text(qt_arena *arena, const qt_raise *raise) {
     return qt_format(arena, "'%s' to %s: %s", raise->layer, raise->description, raise->why);
-}
-
-static void add_number(qt_text *text, const char *before, const char *key, qt_field_kind kind,
-                       double number) {
-    const char *literal = qt_number_text(text->arena, kind, number);
-    qt_text_print(text, "%s\"%s\": %s", before, key, literal ? literal : "null");
-}
-
-static void add_effects(qt_text *text, const qt_effects *effects) {
-    for (size_t index = 0; index < effects->count; index++) {
-        const qt_effect *effect = &effects->items[index];
-        qt_json_member(text, index ? ",\n  {" : "\n  {", "name", effect->algorithm);
-        add_number(text, ", ", "kept", QT_FIELD_FLAG, effect->is_kept);
-        add_number(text, ", ", "sqnr_before_db", QT_FIELD_DECIBELS, effect->sqnr_before);
-        add_number(text, ", ", "sqnr_after_db", QT_FIELD_DECIBELS, effect->sqnr_after);
-        qt_text_print(text, "}");
-    }
-}
-
-static void add_figures(qt_text *text, const char *key, const qt_figures *figures) {
-    qt_text_print(text, ",\n  \"%s\": ", key);
-    add_number(text, "{", "sqnr_db", QT_FIELD_DECIBELS, figures->sqnr_db);
-    add_number(text, ", ", "cosine", QT_FIELD_NUMBER, figures->cosine);
-    add_number(text, ", ", "agreement", QT_FIELD_SHARE, figures->agreement);
-    qt_text_print(text, ", \"bytes\": %" PRIu64 "}", figures->bytes);
-}
-
-static void add_bound(qt_text *text, const char *before, const char *key, double bound) {
-    add_number(text, before, key, QT_FIELD_NUMBER, bound ? bound : NAN);
-}
-
-static void add_tuning(qt_text *text, const qt_tuning *tuning) {
-    add_bound(text, "{\"budget\": {", "min_sqnr", tuning->budget.min_sqnr);
-    add_bound(text, ", ", "min_cosine", tuning->budget.min_cosine);
-    add_bound(text, ", ", "min_agreement", tuning->budget.min_agreement);
-    add_bound(text, ", ", "max_size", (double)tuning->budget.max_size);
-    add_number(text, "},\n  ", "met", QT_FIELD_FLAG, !*tuning->shortfall);
-    qt_json_member(text, ", ", "shortfall", tuning->shortfall);
-    qt_text_print(text, ", \"trials\": %zu", tuning->trials);
-    add_figures(text, "before", &tuning->before);
-    add_figures(text, "after", &tuning->after);
-    qt_text_print(text, ",\n  \"raised\": [");
-    for (size_t index = 0; index < tuning->raises.count; index++) {
-        const qt_raise *raise = &tuning->raises.items[index];
-        qt_json_member(text, index ? ",\n   {" : "\n   {", "layer", raise->layer);
-        qt_json_member(text, ", ", "to", raise->rung);
-        add_number(text, ", ", "noise_share", QT_FIELD_SHARE, raise->noise_share);
-        qt_json_member(text, ", ", "message", qt_raise_text(text->arena, raise));
-        qt_text_print(text, "}");
-    }
-    qt_text_print(text, "]}");
-}
-
-void qt_json_tuning(qt_text *text, const qt_plan *plan) {
-    qt_text_print(text, ",\n \"algorithms\": [");
-    if (plan) {
-        add_effects(text, &plan->effects);
-    }
-    qt_text_print(text, "],\n \"tuning\": ");
-    if (plan && plan->tuning) {
-        add_tuning(text, plan->tuning);
-    } else {
-        qt_text_print(text, "null");
-    }
 }
 
 static bool beats(const qt_trial *a, const qt_trial *b) {

@@ -11,9 +11,6 @@ const char *qt_tuning_text(qt_arena *arena, const qt_tuning *tuning);
 /* As in "'conv1' to float: 40.2% of the noise came from its weights". */
 const char *qt_raise_text(qt_arena *arena, const qt_raise *raise);
 
-/* The members "algorithms" and "tuning", each after a comma. `plan` may be NULL. */
-void qt_json_tuning(qt_text *text, const qt_plan *plan);
-
 /* For a terminal: the trials that no other beats in size, integer share and accuracy at once. */
 void qt_write_trade_off(const qt_search *search, qt_text *text);
 
