@@ -76,7 +76,10 @@ def test_later_steps_refuse_a_model_that_was_not_prepared(qtool):
     assert "qtool prepare" in qtool("convert", model, "-c", "w8", "-o", "out.onnx", status=3).stderr
 
 
-@pytest.mark.parametrize("key, text, status", [("qtool.format", "2", 4), ("qtool.nodes", "[", 3)])
+@pytest.mark.parametrize(
+    "key, text, status",
+    [("qtool.format", "2", 4), ("qtool.nodes", "[", 3), ("qtool.float_bytes", "-1", 3)],
+)
 def test_prepared_model_of_another_format_or_damaged(qtool, key, text, status):
     qtool("prepare", qtool.save_model(perceptron().model()), "-c", "w8", "-o", "prepared.onnx")
     model = onnx.load(qtool.folder / "prepared.onnx")

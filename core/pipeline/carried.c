@@ -134,6 +134,9 @@ qt_status qt_detach_carried(qt_model *model, qt_error *error) {
     const char *nodes = NULL;
     QT_TRY(read_key(model, SIZE_KEY, &size, error));
     QT_TRY(read_key(model, NODES_KEY, &nodes, error));
+    if (!*size || size[strspn(size, "0123456789")]) {
+        return damaged(model, SIZE_KEY, error);
+    }
     model->file_bytes = strtoull(size, NULL, 10);
     qt_arena scratch = {0};
     bool restored = restore_nodes(&scratch, model, nodes);
