@@ -7,7 +7,7 @@ from support.networks import perceptron
 from support.reports import ROOT
 from support.schemas import names_in
 
-ANYWHERE = "--config=minmax --threads=1 --quiet --verbose"
+ANYWHERE = "--config=minmax --threads=1 --max-memory=64GiB --quiet --verbose"
 BOUNDS = "--min-sqnr=20 --min-cosine=0.9 --min-agreement=0.9 --max-size=1MB"
 REPORTING = f"{BOUNDS} --report=r.json --baseline=b.json --tolerance=1"
 CONVERTING = f"{REPORTING} --output=out --eval=d --debug --skip-bad"
