@@ -98,9 +98,13 @@ static void write_shape(qt_writer *writer, const qt_type *type) {
     qt_writer_close(writer);
 }
 
+static bool has_element_type(const qt_type *type) {
+    return type->dtype != QT_UNDEFINED && type->dtype != QT_SEQUENCE;
+}
+
 static void write_tensor_type(qt_writer *writer, const qt_type *type, bool needs_shape) {
     qt_writer_open(writer, "tensor_type");
-    if (type->dtype != QT_UNDEFINED) {
+    if (has_element_type(type)) {
         qt_writer_integer(writer, "elem_type", type->dtype);
     }
     if (type->dims || (needs_shape && type->rank != QT_UNKNOWN)) {
@@ -120,7 +124,7 @@ static void write_declaration(qt_writer *writer, const char *field, const qt_val
         qt_writer_open(writer, "type");
         qt_writer_encoded(writer, type->extra);
         qt_writer_close(writer);
-    } else if (type->dims || (type->dtype != QT_UNDEFINED && type->dtype != QT_SEQUENCE)) {
+    } else if (type->dims || has_element_type(type)) {
         qt_writer_open(writer, "type");
         write_tensor_type(writer, type, needs_shape);
         qt_writer_close(writer);

@@ -1,12 +1,17 @@
 #include "onnx/external.h"
 
 #include "core/base/file.h"
+#include "core/graph/limits.h"
 #include "onnx/foreign.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+
+enum {
+    MAX_FILES = 1 << 14 /* each stays mapped */
+};
 
 /* NULL if absent. */
 static const char *entry(const Onnx__TensorProto *tensor, const char *key) {
@@ -88,21 +93,26 @@ static qt_status locate(const qt_external_files *files, const char *location, co
 
 static qt_status map_once(qt_external_files *files, const char *location, qt_bytes **contents,
                           qt_error *error) {
-    *contents = location[0] == '/' ? NULL : qt_map_get(&files->files, location);
+    *contents = qt_map_get(&files->by_location, location);
     if (*contents) {
         return QT_OK;
     }
     const char *file = NULL;
     QT_TRY(locate(files, location, &file, error));
-    *contents = qt_map_get(&files->files, file);
+    *contents = qt_map_get(&files->by_path, file);
     if (!*contents) {
+        if (files->paths.count == MAX_FILES) {
+            return QT_FAIL(error, QT_UNSUPPORTED,
+                           "external data is past the limit of %d files; save it in one",
+                           MAX_FILES);
+        }
         *contents = QT_NEW(files->arena, qt_bytes);
         QT_TRY(qt_file_map(files->arena, file, *contents, error));
         QT_PUSH(files->arena, files->paths, file);
         files->file_bytes += (*contents)->size;
-        qt_map_put(&files->files, files->arena, file, *contents);
+        qt_map_put(&files->by_path, files->arena, file, *contents);
     }
-    qt_map_put(&files->files, files->arena, qt_copy_text(files->arena, location), *contents);
+    qt_map_put(&files->by_location, files->arena, qt_copy_text(files->arena, location), *contents);
     return QT_OK;
 }
 
@@ -132,6 +142,12 @@ qt_status qt_external_find(qt_external_files *files, const Onnx__TensorProto *te
             error, QT_BAD_INPUT,
             "its external data %s is cut short at %zu bytes; download or export it again", location,
             contents->size);
+    }
+    files->tensor_bytes += size;
+    if (files->tensor_bytes > qt_growth_limit(files->file_bytes)) {
+        return QT_FAIL(error, QT_UNSUPPORTED,
+                       "tensors that overlap in external data come to more than " QT_GROWTH_LIMIT
+                       "; let nodes share one initializer");
     }
     *data = contents->data + offset;
     return QT_OK;

@@ -13,9 +13,11 @@ enum {
 typedef struct {
     qt_arena *arena;
     const char *model_path;
-    qt_map files;     /* by location, and by real path */
-    qt_strings paths; /* the real ones, of those mapped so far */
+    qt_map by_location; /* the contents of the files that are mapped so far */
+    qt_map by_path;
+    qt_strings paths; /* the real ones */
     uint64_t file_bytes;
+    uint64_t tensor_bytes; /* more than `file_bytes` if tensors overlap */
 } qt_external_files;
 
 /* The `size` bytes of a tensor whose data is external. */

@@ -1,13 +1,9 @@
 #include "onnx/import.h"
 
 #include "core/graph/edit.h"
-#include "core/graph/verify.h"
+#include "core/graph/limits.h"
 
 #include <inttypes.h>
-
-enum {
-    MAX_ATTRIBUTES = 1024 /* they are searched from end to end */
-};
 
 typedef struct {
     qt_model *model;
@@ -92,7 +88,7 @@ static qt_status add_output(importer *in, const scope *names, const char *name) 
     return QT_OK;
 }
 
-/* Takes the tensor, which `status` says whether it was read. */
+/* Takes the tensor, also if `status` says that reading it failed. */
 static qt_status define_constant(importer *in, scope *names, const Onnx__TensorProto *proto,
                                  qt_status status, qt_tensor *tensor) {
     qt_value *value = status == QT_OK ? qt_map_get(&names->values, proto->name) : NULL;
@@ -129,9 +125,9 @@ static qt_status import_graph(importer *in, const scope *outer, const Onnx__Grap
 static qt_status import_attributes(importer *in, const scope *names, qt_node *owner,
                                    Onnx__AttributeProto **protos, size_t count,
                                    qt_attributes *attributes) {
-    if (count > MAX_ATTRIBUTES) {
+    if (count > QT_MAX_ATTRIBUTES) {
         return QT_FAIL(in->error, QT_UNSUPPORTED, "is past the limit of %d attributes",
-                       MAX_ATTRIBUTES);
+                       QT_MAX_ATTRIBUTES);
     }
     qt_arena *arena = &in->model->arena;
     *attributes = (qt_attributes){QT_NEW_ARRAY(arena, qt_attribute, count), count, count};
@@ -241,25 +237,21 @@ static qt_status import_opsets(importer *in, Onnx__OperatorSetIdProto **protos, 
     if (count > QT_MAX_OPSETS) {
         return QT_FAIL(in->error, QT_UNSUPPORTED, "is past the limit of %d opsets", QT_MAX_OPSETS);
     }
-    qt_map seen = {0};
+    *opsets = (qt_opsets){QT_NEW_ARRAY(&in->model->arena, qt_opset, count), 0, count};
+    qt_map by_domain = {0};
     for (size_t index = 0; index < count; index++) {
         qt_opset opset = {keep_domain(in, protos[index]->domain), protos[index]->version};
         if (opset.version < 0 || opset.version > INT32_MAX) {
             return QT_FAIL(in->error, QT_BAD_INPUT, "imports the impossible opset %" PRId64,
                            opset.version);
         }
-        const Onnx__OperatorSetIdProto *earlier = qt_map_get(&seen, opset.domain);
-        if (!earlier) {
-            qt_map_put(&seen, in->scratch, opset.domain, protos[index]);
-            QT_PUSH(&in->model->arena, *opsets, opset);
+        qt_opset *listed = qt_map_get(&by_domain, opset.domain);
+        if (!listed) {
+            listed = &opsets->items[opsets->count++];
+            qt_map_put(&by_domain, in->scratch, opset.domain, listed);
         }
         /* The format binds a domain that is listed twice to the higher version. */
-        for (size_t place = 0; earlier && place < opsets->count; place++) {
-            qt_opset *listed = &opsets->items[place];
-            if (qt_equal(listed->domain, opset.domain) && listed->version < opset.version) {
-                *listed = opset;
-            }
-        }
+        *listed = opset.version >= listed->version ? opset : *listed;
     }
     return QT_OK;
 }

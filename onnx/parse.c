@@ -1,5 +1,7 @@
 #include "onnx/parse.h"
 
+#include "core/graph/limits.h"
+
 enum {
     MAX_DEPTH = 128, /* a subgraph takes three levels */
     MAX_MESSAGES = 1 << 22,
@@ -11,6 +13,7 @@ enum {
 typedef struct {
     const uint8_t *file;
     qt_text copy;
+    size_t nodes;
     size_t messages;
     size_t fields;
     qt_error *error;
@@ -40,6 +43,8 @@ static qt_status copy_nested(walk *state, const ProtobufCFieldDescriptor *known,
     if (depth == MAX_DEPTH) {
         return past_limit(state, MAX_DEPTH, "levels of nested messages");
     }
+    state->nodes += known->descriptor == &onnx__node_proto__descriptor;
+    QT_TRY(qt_check_node_count(state->nodes, state->error));
     if (++state->messages > MAX_MESSAGES) {
         return past_limit(state, MAX_MESSAGES, "nodes, attributes, tensors and types");
     }
@@ -98,7 +103,7 @@ static qt_status copy_message(walk *state, const ProtobufCMessageDescriptor *mes
     if (rest.size) {
         return damaged(state, rest.data, "a field that is cut short or malformed");
     }
-    if (message == &onnx__tensor_proto__descriptor) {
+    if (message == &onnx__tensor_proto__descriptor) { /* for qt_onnx_tensor_fields */
         qt_wire_add_bytes(&state->copy, qt_wire_number(message, "raw_data"), &bytes, sizeof bytes);
     }
     return QT_OK;

@@ -335,7 +335,7 @@ BAD_GRAPHS = {
     "element type 99": (4, weight(data_type=99)),
     "limit of 30 levels": (4, nested_graphs(35)),
     "limit of 128 levels": (4, nested_graphs(3000)),
-    "limit of 4194304": (4, field(1, b"") * (1 << 22)),
+    "limit of 4194304": (4, field(13, b"") * (1 << 22)),
 }
 
 

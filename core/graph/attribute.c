@@ -53,7 +53,7 @@ static qt_arena *arena_of(const qt_node *node) {
     return &node->graph->model->arena;
 }
 
-void qt_attribute_set(qt_node *node, qt_attribute attribute) {
+static void set(qt_node *node, qt_attribute attribute) {
     attribute.name = qt_copy_text(arena_of(node), attribute.name);
     qt_attribute *existing = qt_attribute_find(node, attribute.name);
     if (existing) {
@@ -65,8 +65,7 @@ void qt_attribute_set(qt_node *node, qt_attribute attribute) {
 
 static void set_integers(qt_node *node, const char *name, int kind, qt_ints values) {
     const int64_t *copy = qt_arena_copy(arena_of(node), values.items, values.count, sizeof *copy);
-    qt_attribute_set(
-        node, (qt_attribute){.name = name, .kind = kind, .count = values.count, .ints = copy});
+    set(node, (qt_attribute){.name = name, .kind = kind, .count = values.count, .ints = copy});
 }
 
 void qt_attribute_set_int(qt_node *node, const char *name, int64_t value) {
@@ -80,14 +79,14 @@ void qt_attribute_set_ints(qt_node *node, const char *name, const int64_t *value
 void qt_attribute_set_float(qt_node *node, const char *name, float value) {
     qt_attribute attribute = {.name = name, .kind = QT_ATTRIBUTE_FLOAT, .count = 1};
     attribute.floats = qt_arena_copy(arena_of(node), &value, 1, sizeof value);
-    qt_attribute_set(node, attribute);
+    set(node, attribute);
 }
 
 void qt_attribute_set_string(qt_node *node, const char *name, const char *value) {
     qt_bytes string = {(const uint8_t *)qt_copy_text(arena_of(node), value), strlen(value)};
     qt_attribute attribute = {.name = name, .kind = QT_ATTRIBUTE_STRING, .count = 1};
     attribute.strings = qt_arena_copy(arena_of(node), &string, 1, sizeof string);
-    qt_attribute_set(node, attribute);
+    set(node, attribute);
 }
 
 void qt_attribute_remove(qt_node *node, const char *name) {

@@ -26,8 +26,7 @@ qt_floats qt_attribute_floats(const qt_node *node, const char *name);
 const qt_tensor *qt_attribute_tensor(const qt_node *node, const char *name);
 qt_graph *qt_attribute_graph(const qt_node *node, const char *name);
 
-/* Adds or replaces. The plain form borrows what the attribute points to; the others copy. */
-void qt_attribute_set(qt_node *node, qt_attribute attribute);
+/* Each adds or replaces, and copies what it is given. */
 void qt_attribute_set_int(qt_node *node, const char *name, int64_t value);
 void qt_attribute_set_float(qt_node *node, const char *name, float value);
 void qt_attribute_set_string(qt_node *node, const char *name, const char *value);

@@ -1,5 +1,7 @@
 #include "core/graph/edit.h"
 
+#include "core/graph/limits.h"
+
 /* Each name maps to the last number that was tried behind it, so that clashes stay cheap. */
 static const char *claim_name(qt_model *model, qt_map *names, const char *name) {
     const char *copy = qt_copy_text(&model->arena, name);
@@ -9,7 +11,17 @@ static const char *claim_name(qt_model *model, qt_map *names, const char *name) 
     return copy;
 }
 
+/* Leaves room for a number within the limit, and cuts no UTF-8 character in two. */
+static const char *shortened(qt_arena *arena, const char *name) {
+    size_t length = strnlen(name, QT_MAX_NAME_BYTES - sizeof "_18446744073709551615");
+    for (int trailing = 0; trailing < 3 && (name[length] & 0xc0) == 0x80; trailing++) {
+        length--;
+    }
+    return name[length] ? qt_copy_span(arena, name, length) : name;
+}
+
 static const char *fresh_name(qt_model *model, qt_map *names, const char *wanted) {
+    wanted = shortened(&model->arena, wanted);
     size_t *number = qt_map_get(names, wanted);
     const char *name = wanted;
     while (number && qt_map_get(names, name)) {
@@ -67,6 +79,7 @@ static void add_use(qt_value *value, qt_use use) {
         qt_arena *arena = &value->graph->model->arena;
         *position_of(arena, use) = value->uses.count;
         QT_PUSH(arena, value->uses, use);
+        value->output_uses += !use.node;
     }
 }
 
@@ -77,6 +90,7 @@ static void drop_use(qt_value *value, qt_use use) {
         qt_use last = value->uses.items[--value->uses.count];
         value->uses.items[position] = last;
         *position_of(arena, last) = position;
+        value->output_uses -= !use.node;
     }
 }
 
@@ -91,6 +105,30 @@ static void set_use(qt_value **place, qt_use use, qt_value *value) {
     drop_use(*place, use);
     *place = value;
     add_use(value, use);
+}
+
+static void list_uses(qt_graph *graph) {
+    QT_EACH_NODE (node, graph) {
+        for (size_t index = 0; index < node->inputs.count; index++) {
+            add_use(node->inputs.items[index], (qt_use){node, NULL, index});
+        }
+        for (size_t index = 0; index < node->attributes.count; index++) {
+            if (node->attributes.items[index].graph) {
+                list_uses(node->attributes.items[index].graph);
+            }
+        }
+    }
+    for (size_t index = 0; index < graph->outputs.count; index++) {
+        add_use(graph->outputs.items[index], (qt_use){NULL, graph, index});
+    }
+}
+
+void qt_model_order_uses(qt_model *model) {
+    for (size_t id = 0; id < model->values.count; id++) {
+        model->values.items[id]->uses.count = 0;
+        model->values.items[id]->output_uses = 0;
+    }
+    list_uses(model->graph);
 }
 
 qt_graph *qt_graph_create(qt_model *model, qt_node *owner) {

@@ -9,12 +9,16 @@ void qt_graph_add_input(qt_graph *graph, qt_value *value);
 /* Sets an existing output, or adds one when `index` is their count. */
 void qt_graph_set_output(qt_graph *graph, size_t index, qt_value *value);
 
-/* `wanted` if no value, or no node, has had that name; otherwise it gets a number. */
+/* `wanted` if no value, or no node, has had that name; otherwise it gets a number. One that is near
+ * the limit on names is cut short. */
 const char *qt_fresh_value_name(qt_model *model, const char *wanted);
 const char *qt_fresh_node_name(qt_model *model, const char *wanted);
 
 /* Frees the names of what has been removed for use again. */
 void qt_model_forget_names(qt_model *model);
+/* Lists each value's uses in the order that loading the saved model would, so that no later choice
+ * can depend on the edits that were made. For a model without functions. */
+void qt_model_order_uses(qt_model *model);
 
 /* A value of unknown type under exactly this name. */
 qt_value *qt_value_create(qt_graph *graph, const char *name);

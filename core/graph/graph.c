@@ -147,10 +147,5 @@ qt_node *qt_value_only_reader(const qt_value *value) {
 }
 
 bool qt_value_is_output(const qt_value *value) {
-    for (size_t index = 0; index < value->uses.count; index++) {
-        if (!value->uses.items[index].node) {
-            return true;
-        }
-    }
-    return false;
+    return value->output_uses > 0;
 }

@@ -63,6 +63,7 @@ struct qt_value {
     qt_node *producer;   /* NULL for inputs and constants */
     size_t output_index; /* among the producer's outputs */
     QT_VEC(qt_use) uses;
+    size_t output_uses; /* how many of them are a graph's outputs */
     qt_type type;
     bool is_input;
     bool is_declared; /* the file has a value_info entry for it */

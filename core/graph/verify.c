@@ -1,15 +1,27 @@
 #include "core/graph/verify.h"
 
+#include "core/graph/limits.h"
+
 typedef struct {
     qt_arena *arena;
     qt_map visible; /* values by name */
     size_t *reads;  /* by value id */
     qt_values defined;
+    size_t node_count;
     qt_error *error;
 } verifier;
 
 static qt_status fault(verifier *state, const qt_value *value, const char *what) {
     return QT_FAIL(state->error, QT_BAD_INPUT, "the value '%s' %s", value->name, what);
+}
+
+static qt_status check_name(const char *name, qt_error *error) {
+    if (strlen(name) > QT_MAX_NAME_BYTES) {
+        return QT_FAIL(error, QT_UNSUPPORTED,
+                       "the name '%.40s...' is past the limit of %d bytes; shorten it", name,
+                       QT_MAX_NAME_BYTES);
+    }
+    return QT_OK;
 }
 
 static qt_status define(verifier *state, const qt_graph *graph, const qt_node *producer,
@@ -55,6 +67,8 @@ static qt_status check_uses(verifier *state, const qt_value *value) {
 static qt_status verify_graph(verifier *state, const qt_graph *graph, int depth);
 
 static qt_status verify_node(verifier *state, const qt_node *node, int depth) {
+    QT_TRY(qt_check_node_count(++state->node_count, state->error));
+    QT_TRY(check_name(node->name, state->error));
     qt_status status = check_reads(state, &node->inputs, true);
     for (size_t index = 0; status == QT_OK && index < node->attributes.count; index++) {
         const qt_graph *subgraph = node->attributes.items[index].graph;
@@ -95,6 +109,7 @@ static qt_status verify_graph(verifier *state, const qt_graph *graph, int depth)
     QT_TRY(check_reads(state, &graph->outputs, false));
     while (state->defined.count > outer_count) {
         const qt_value *value = state->defined.items[--state->defined.count];
+        QT_TRY(check_name(value->name, state->error));
         QT_TRY(check_uses(state, value));
         qt_map_put(&state->visible, state->arena, value->name, NULL);
     }

@@ -1,6 +1,7 @@
 #include "core/passes/passes.h"
 
 #include "core/graph/clone.h"
+#include "core/graph/limits.h"
 #include "core/graph/verify.h"
 #include "core/ops/registry.h"
 #include "core/passes/upgrade.h"

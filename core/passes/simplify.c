@@ -105,7 +105,7 @@ qt_status qt_simplify(qt_model *model, qt_changes *changes, qt_error *error) {
     } while (state.change_count != before);
     qt_share_among_subgraphs(&state, model);
     qt_remove_unused(model);
-    qt_order_uses(model);
+    qt_model_order_uses(model);
     note_folded_modules(&arena, model, original);
     for (size_t index = 0; changes && index < state.tallies.count; index++) {
         struct qt_tally tally = state.tallies.items[index];

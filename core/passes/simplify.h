@@ -46,8 +46,4 @@ double qt_folded_size(const qt_node *node);
 /* Stores the equal weights of subgraphs once, in the main graph. */
 void qt_share_among_subgraphs(qt_simplifier *state, qt_model *model);
 
-/* Lists each value's uses in the order that loading the saved model would, so that no later choice
- * can depend on the edits that were made. */
-void qt_order_uses(qt_model *model);
-
 #endif

@@ -5,7 +5,6 @@
 #include <math.h>
 
 enum {
-    PER_AXIS_OPSET = 13,
     TURNED_OPSET = 14, /* Reshape takes a dimension of 0 as it is */
     FLOAT8_OPSET = 19,
 };
@@ -48,11 +47,11 @@ static int opset_for(qt_dtype dtype) {
     if (qt_traits(dtype)->bits != 8) {
         return QT_BLOCKS_OPSET;
     }
-    return qt_is_float(dtype) ? FLOAT8_OPSET : PER_AXIS_OPSET;
+    return qt_is_float(dtype) ? FLOAT8_OPSET : QT_PER_AXIS_OPSET;
 }
 
 static int lowest_opset(const qt_plan *plan) {
-    int opset = PER_AXIS_OPSET;
+    int opset = QT_PER_AXIS_OPSET;
     for (size_t index = 0; index < plan->activations.count; index++) {
         opset = QT_MAX(opset, opset_for(plan->activations.items[index]->spec.dtype));
     }

@@ -7,7 +7,8 @@
 #include "core/plan/scheme.h"
 
 enum {
-    QT_BLOCKS_OPSET = 21 /* the first with blocks of scales, and with 4 and 16 bits */
+    QT_PER_AXIS_OPSET = 13, /* the first with a scale for each channel; prepared models have it */
+    QT_BLOCKS_OPSET = 21,   /* the first with blocks of scales, and with 4 and 16 bits */
 };
 
 typedef struct {
@@ -20,8 +21,7 @@ typedef struct {
     qt_dtype dtype;
     double lowest;
     double highest;
-    bool
-        symmetric; /* zero lies at the middle code, rounding up, and the range is -absmax..absmax */
+    bool symmetric; /* zero lies at the middle code, rounding up, and the range is centred on it */
 } qt_grid;
 
 /* The grid that a spec asks for. QT_REDUCE_IF_NEEDED counts as no reduction. */
@@ -210,7 +210,7 @@ typedef struct {
     int opset;               /* the lowest that can express it */
 } qt_plan;
 
-/* For a prepared model. The arena owns the plan. */
+/* For a prepared model; one that cannot be is refused. The arena owns the plan. */
 qt_status qt_plan_create(qt_arena *arena, const qt_model *model, const qt_qconfig *qconfig,
                          qt_plan **plan, qt_error *error);
 
