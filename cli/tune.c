@@ -148,7 +148,7 @@ qt_status cli_tune(qt_arena *arena, const cli_arguments *arguments, qt_error *er
     qt_search *search = QT_NEW(arena, qt_search);
     *search = (qt_search){.arena = arena,
                           .size_of = qt_onnx_size,
-                          .most_trials = arguments->trials ? arguments->trials : tuner->trials};
+                          .max_trials = arguments->trials ? arguments->trials : tuner->trials};
     QT_TRY(calibrate(arguments, search, &log, error));
     search->base = search->start;
     QT_TRY(qt_fit(&search->base, error));

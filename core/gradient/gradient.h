@@ -1,5 +1,4 @@
-/* The backward pass of operators, in float32. Sums keep one order whatever the threads or the CPU.
- */
+/* The backward pass of operators, in float32. Sums keep one order on any threads and CPU. */
 #ifndef QT_GRADIENT_GRADIENT_H
 #define QT_GRADIENT_GRADIENT_H
 

@@ -20,7 +20,7 @@ typedef qt_status qt_refiner(const qt_fitting *fitting, const qt_algorithm *opti
                              qt_error *error);
 
 qt_refiner qt_search_ranges;
-qt_refiner qt_clip_weights; /* the weights' part of that */
+qt_refiner qt_clip_weights; /* the weights' part of range_search, which awq runs too */
 qt_refiner qt_gptq;
 qt_refiner qt_finetune;
 qt_refiner qt_correct_biases;

@@ -4,6 +4,7 @@
 #include "core/calib/observer.h"
 #include "core/improve/algorithms.h"
 #include "core/improve/rescale.h"
+#include "core/improve/strength.h"
 
 #include <math.h>
 
@@ -134,8 +135,9 @@ static void protect(qt_channels *channels, const qt_sets *sets, const qt_rescali
                 note_sizes(channels, &self.layers.items[self.layers.count - 1], sizes);
             }
         }
-        qt_search_scales(&scratch, channels, set,
-                         &(qt_search){&family, 1, rescaling->strength, output_error, &self});
+        qt_search_strength(
+            &scratch, channels, set,
+            &(qt_strength_search){&family, 1, rescaling->strength, output_error, &self});
         qt_arena_free(&scratch);
     }
 }

@@ -3,6 +3,7 @@
  * theirs. */
 #include "core/calib/ranges.h"
 #include "core/improve/rescale.h"
+#include "core/improve/strength.h"
 
 enum {
     SAMPLED_ROWS = 128,
@@ -157,7 +158,8 @@ static double weight_noise(qt_arena *scratch, const balancer *work, const summar
 }
 
 /* Pinned channels count as much as the others do on average. */
-static double rounding_noise(const balancer *work, const qt_rounding *rounding, bool is_scaled) {
+static double rounding_noise(const balancer *work, const qt_rounded_value *rounding,
+                             bool is_scaled) {
     qt_range whole = {0, 0};
     double scaled = 0;
     double plain = 0;
@@ -207,7 +209,7 @@ static void note_shares(const balancer *work, float *by_variable, const int32_t 
     }
 }
 
-static void note_spread(qt_arena *scratch, const balancer *work, const qt_rounding *rounding) {
+static void note_spread(qt_arena *scratch, const balancer *work, const qt_rounded_value *rounding) {
     float *sizes = QT_NEW_ARRAY(scratch, float, (size_t)rounding->count);
     for (int64_t channel = 0; channel < rounding->count; channel++) {
         sizes[channel] = qt_range_reach(rounding->ranges[channel]);
@@ -285,8 +287,8 @@ static bool balance_set(qt_arena *scratch, const balancer *work, const qt_set *s
         {work->spread, NULL, STRENGTHS, QT_LENGTH(STRENGTHS)},
         {work->rows, work->columns, &HALFWAY, 1},
     };
-    qt_search_scales(scratch, work->channels, set,
-                     &(qt_search){families, 2 + has_rows, strength, noise, &self});
+    qt_search_strength(scratch, work->channels, set,
+                       &(qt_strength_search){families, 2 + has_rows, strength, noise, &self});
     return has_rows;
 }
 

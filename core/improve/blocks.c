@@ -3,11 +3,11 @@
 #include "core/gradient/gradient.h"
 
 enum {
-    FEWEST_LAYERS = 2, /* of a short block */
-    MOST_LAYERS = 6,
-    MOST_SHORT_NODES = 64,
-    MOST_NODES = 512,
-    MOST_PARAMETERS = 1 << 25, /* each takes about 24 bytes */
+    MIN_LAYERS = 2, /* of a short block */
+    MAX_LAYERS = 6,
+    MAX_SHORT_NODES = 64,
+    MAX_NODES = 512,
+    MAX_PARAMETERS = 1 << 25, /* each takes about 24 bytes */
 };
 
 static bool holds(qt_nodes nodes, const qt_node *node) {
@@ -76,13 +76,13 @@ static size_t short_length(const qt_plan *plan, qt_nodes nodes) {
     for (qt_nodes part = {nodes.items, 1}; part.count <= nodes.count; part.count++) {
         layers += has_quantized_weight(plan, nodes.items[part.count - 1]);
         const qt_node *next = part.count < nodes.count ? nodes.items[part.count] : NULL;
-        if (layers <= MOST_LAYERS &&
+        if (layers <= MAX_LAYERS &&
             (!next || has_quantized_weight(plan, next) || qt_node_is(next, "GlobalAveragePool"))) {
             size_t count = loose_ends(plan, part);
             if (count < fewest || (count == fewest && wants_more)) {
                 best = part.count;
                 fewest = count;
-                wants_more = layers < FEWEST_LAYERS;
+                wants_more = layers < MIN_LAYERS;
             }
         }
     }
@@ -94,12 +94,12 @@ qt_nodes qt_block_from(qt_arena *arena, const qt_plan *plan, qt_node *first, qt_
     if (!has_quantized_weight(plan, first)) {
         return nodes;
     }
-    size_t most = size == QT_SHORT_BLOCK ? MOST_SHORT_NODES : MOST_NODES;
+    size_t max_nodes = size == QT_SHORT_BLOCK ? MAX_SHORT_NODES : MAX_NODES;
     int64_t parameters = 0;
-    for (qt_node *node = first; node && nodes.count < most; node = node->next) {
+    for (qt_node *node = first; node && nodes.count < max_nodes; node = node->next) {
         const qt_layer *layer = plan->steps[node->id].layer;
         parameters += layer ? layer->parameters : 0;
-        if (parameters > MOST_PARAMETERS || !can_join(plan, node)) {
+        if (parameters > MAX_PARAMETERS || !can_join(plan, node)) {
             break;
         }
         QT_PUSH(arena, nodes, node);

@@ -5,8 +5,8 @@
 
 enum {
     CHANNEL_AXIS = 1 << 1,
-    MOST_MOVED = 1 << 27, /* elements */
-    MOST_LABELS = 1 << 20,
+    MAX_MOVED = 1 << 27, /* elements */
+    MAX_LABELS = 1 << 20,
 };
 
 /* Returns false if the node needs its inputs as they are. */
@@ -68,7 +68,7 @@ void qt_divide_constant(qt_channels *channels, const qt_node *node, size_t index
         return;
     }
     bool fits = constant && qt_is_quantizable(constant->dtype) && qt_tensor_count(constant) > 0 &&
-                qt_tensor_count(constant) <= MOST_MOVED;
+                qt_tensor_count(constant) <= MAX_MOVED;
     for (int axis = 0; fits && axis < labels.shape.rank; axis++) {
         int own = axis - labels.shape.rank + constant->shape.rank;
         int64_t size = labels.shape.dims[axis];
@@ -259,7 +259,7 @@ static bool move_labels(qt_arena *scratch, qt_channels *channels, const qt_node 
         }
         qt_labels labels = qt_labels_compress(
             channels->variables.arena, (qt_labels){outputs[index].shape, outputs[index].data});
-        if (qt_shape_product(&labels.shape, 0, labels.shape.rank) > MOST_LABELS) {
+        if (qt_labels_count(labels) > MAX_LABELS) {
             return false;
         }
         channels->labels[node->outputs.items[index]->id] =
@@ -313,7 +313,7 @@ static bool are_shaped(const qt_channels *channels, const qt_values *values, boo
         const qt_shape *shape = shape_of(channels, value);
         int64_t count = qt_shape_product(shape, 0, shape->rank);
         if (!channels->survey.is_shaped[value->id] || (!count && !may_be_empty) ||
-            count > MOST_MOVED) {
+            count > MAX_MOVED) {
             return false;
         }
     }

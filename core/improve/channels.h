@@ -67,7 +67,7 @@ typedef struct {
     float *weights;    /* by row, input channel and tap */
 } qt_rows;
 
-qt_rows qt_site_rows(qt_arena *arena, const qt_site *site, int64_t most);
+qt_rows qt_site_rows(qt_arena *arena, const qt_site *site, int64_t max_rows);
 
 /* The first input channel of an output channel's group. */
 static inline int64_t qt_site_first_input(const qt_site *site, int64_t output) {

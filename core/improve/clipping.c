@@ -27,11 +27,11 @@ typedef struct {
     int64_t block;       /* inputs under one scale */
     int64_t blocks;
     double *errors; /* by output and block */
-} search;
+} layer_work;
 
 static void measure_outputs(void *context, size_t task, int worker) {
     (void)worker;
-    const search *work = context;
+    const layer_work *work = context;
     const qt_linear *linear = &work->linear;
     int64_t runs = qt_divide_up(linear->outputs, OUTPUTS_AT_ONCE);
     int64_t group = (int64_t)task / runs;
@@ -56,7 +56,7 @@ static void measure_outputs(void *context, size_t task, int worker) {
 }
 
 /* Sets the error that each scale leaves at the output. */
-static qt_status measure(search *work, const qt_tensor *weights, const qt_tensor *scales,
+static qt_status measure(layer_work *work, const qt_tensor *weights, const qt_tensor *scales,
                          double *by_scale, qt_error *error) {
     const qt_linear *linear = &work->linear;
     qt_encoding encoding = linear->layer->weight->encoding;
@@ -78,7 +78,7 @@ static qt_status measure(search *work, const qt_tensor *weights, const qt_tensor
     return QT_OK;
 }
 
-static qt_status try_factors(qt_arena *scratch, search *work, const qt_tensor *weights,
+static qt_status try_factors(qt_arena *scratch, layer_work *work, const qt_tensor *weights,
                              qt_error *error) {
     qt_weight *weight = work->linear.layer->weight;
     const qt_tensor *scales = &weight->encoding.scales;
@@ -110,7 +110,7 @@ static qt_status try_factors(qt_arena *scratch, search *work, const qt_tensor *w
 
 qt_status qt_clip_layer(qt_arena *scratch, const qt_plan *plan, const qt_sweep *sweep,
                         const qt_node *node, qt_error *error) {
-    search work = {0};
+    layer_work work = {0};
     const qt_linear *linear = &work.linear;
     if (!qt_linear_of(plan, node, &work.linear) ||
         linear->layer->weight->spec.observer == QT_OBSERVER_FIXED) {

@@ -11,6 +11,7 @@
 #include "core/improve/linear.h"
 #include "core/improve/simulate.h"
 #include "core/improve/triangle.h"
+#include "core/kernels/rows.h"
 #include "core/tensor/cast.h"
 
 #include <stdlib.h>
@@ -270,18 +271,30 @@ static void subtract_means(float *matrix, const float *means, int64_t rows, int6
     }
 }
 
-static qt_status collect(qt_arena *arena, layer_work *work, const qt_sweep *sweep, int64_t most,
-                         qt_error *error) {
+/* Subtracts each row's mean from it, and returns the means. */
+static float *centre_rows(qt_arena *arena, float *matrix, int64_t rows, int64_t columns) {
+    float *means = QT_NEW_ARRAY(arena, float, (size_t)rows);
+    float *ones = qt_arena_buffer(arena, (size_t)columns, sizeof *ones);
+    qt_row_fill(1, ones, columns);
+    for (int64_t row = 0; columns && row < rows; row++) {
+        means[row] = (float)(qt_dot(matrix + row * columns, ones, columns) / (double)columns);
+    }
+    subtract_means(matrix, means, rows, columns);
+    return means;
+}
+
+static qt_status collect(qt_arena *arena, layer_work *work, const qt_sweep *sweep,
+                         int64_t max_columns, qt_error *error) {
     const qt_linear *linear = &work->linear;
     qt_sample sample = qt_sweep_sample(sweep);
     int64_t rows = linear->groups * linear->inputs;
-    QT_TRY(qt_linear_columns(arena, linear, sweep, 0, sample.fitting_count, most, &work->fitting,
-                             error));
+    QT_TRY(qt_linear_columns(arena, linear, sweep, 0, sample.fitting_count, max_columns,
+                             &work->fitting, error));
     QT_TRY(qt_linear_columns(arena, linear, sweep, sample.fitting_count, sample.count,
-                             qt_divide_up(most, HELD_OUT_SHARE), &work->held_out, error));
+                             qt_divide_up(max_columns, HELD_OUT_SHARE), &work->held_out, error));
     if (qt_layer_takes_bias(linear->layer)) {
-        work->exact_means = qt_centre_rows(arena, work->fitting.exact, rows, work->fitting.count);
-        work->noisy_means = qt_centre_rows(arena, work->fitting.noisy, rows, work->fitting.count);
+        work->exact_means = centre_rows(arena, work->fitting.exact, rows, work->fitting.count);
+        work->noisy_means = centre_rows(arena, work->fitting.noisy, rows, work->fitting.count);
         subtract_means(work->held_out.exact, work->exact_means, rows, work->held_out.count);
         subtract_means(work->held_out.noisy, work->noisy_means, rows, work->held_out.count);
     }
@@ -329,9 +342,9 @@ static qt_status visit(void *context, qt_sweep *sweep, const qt_node *node, qt_a
                 node->name);
         return QT_OK;
     }
-    int64_t most = QT_MIN(asked->options->rows ? asked->options->rows : DEFAULT_COLUMNS,
-                          floats / 3 / (linear->groups * linear->inputs) + 1);
-    QT_TRY(collect(scratch, &work, sweep, most, error));
+    int64_t max_columns = QT_MIN(asked->options->rows ? asked->options->rows : DEFAULT_COLUMNS,
+                                 floats / 3 / (linear->groups * linear->inputs) + 1);
+    QT_TRY(collect(scratch, &work, sweep, max_columns, error));
     if (!work.fitting.count) {
         return QT_OK;
     }

@@ -12,49 +12,14 @@
 
 #include <math.h>
 
-enum {
-    HELD_OUT_EVERY = 4
-};
-
 /* Chance alone moves a few held-out feeds by about this much. */
 static const double HELD_OUT_SLACK_DB = 0.3;
-
-static qt_sample split_kept_feeds(qt_arena *arena, const qt_stats *stats) {
-    size_t count = 0;
-    const qt_feed *kept = qt_stats_kept_feeds(stats, &count);
-    qt_feed *feeds = QT_NEW_ARRAY(arena, qt_feed, count);
-    qt_sample sample = {feeds, count, count - count / HELD_OUT_EVERY};
-    for (size_t index = 0; index < count; index++) {
-        size_t held = (index + 1) / HELD_OUT_EVERY;
-        bool is_held = (index + 1) % HELD_OUT_EVERY == 0;
-        feeds[is_held ? sample.fitting_count + held - 1 : index - held] = kept[index];
-    }
-    return sample;
-}
-
-qt_sample qt_sample_part(qt_arena *arena, qt_sample sample, size_t count) {
-    if (count >= sample.count) {
-        return sample;
-    }
-    count = QT_MAX(count, 1);
-    size_t held = QT_MIN(count / HELD_OUT_EVERY, sample.count - sample.fitting_count);
-    size_t fitting = count - held;
-    qt_feed *feeds = QT_NEW_ARRAY(arena, qt_feed, count);
-    for (size_t index = 0; index < fitting; index++) {
-        feeds[index] = sample.feeds[index * sample.fitting_count / fitting];
-    }
-    for (size_t index = 0; index < held; index++) {
-        size_t place = index * (sample.count - sample.fitting_count) / held;
-        feeds[fitting + index] = sample.feeds[sample.fitting_count + place];
-    }
-    return (qt_sample){feeds, count, fitting};
-}
 
 typedef struct {
     const qt_judge *judge;
     const qt_program *program;
     qt_outcome *outcomes;
-} hearing;
+} feed_job;
 
 static qt_status note_size(void *largest, const qt_value *value, qt_tensor *tensor,
                            qt_error *error) {
@@ -63,8 +28,8 @@ static qt_status note_size(void *largest, const qt_value *value, qt_tensor *tens
     return QT_OK;
 }
 
-static qt_status run_float(void *context, size_t feed, qt_error *error) {
-    const hearing *work = context;
+static qt_status keep_float_outputs(void *context, size_t feed, qt_error *error) {
+    const feed_job *work = context;
     const qt_judge *judge = work->judge;
     return qt_program_run(work->program, judge->judged.feeds[feed].inputs,
                           &judge->expected[feed * judge->output_count], NULL, error);
@@ -84,9 +49,9 @@ static const qt_feed *largest_feed(qt_sample sample) {
     return largest;
 }
 
-static qt_status hear_float(qt_arena *arena, qt_arena *scratch, qt_judge *judge, uint64_t budget,
-                            qt_error *error) {
-    hearing work = {judge};
+static qt_status run_float_model(qt_arena *arena, qt_arena *scratch, qt_judge *judge,
+                                 uint64_t budget, qt_error *error) {
+    feed_job work = {judge};
     QT_TRY(qt_program_create(scratch, judge->model, &work.program, error));
     qt_tensor *outputs = qt_arena_tensors(scratch, judge->output_count);
     QT_TRY(qt_program_run(work.program, largest_feed(judge->sample)->inputs, outputs,
@@ -97,18 +62,18 @@ static qt_status hear_float(qt_arena *arena, qt_arena *scratch, qt_judge *judge,
     }
     judge->judged = qt_sample_part(arena, judge->sample, budget / bytes);
     judge->expected = qt_arena_tensors(arena, judge->judged.count * judge->output_count);
-    return qt_parallel_try(judge->judged.count, run_float, &work, error);
+    return qt_parallel_try(judge->judged.count, keep_float_outputs, &work, error);
 }
 
 qt_status qt_judge_create(qt_arena *arena, const qt_model *model, const qt_qconfig *qconfig,
                           const qt_stats *stats, qt_judge **judge, qt_error *error) {
     *judge = QT_NEW(arena, qt_judge);
     **judge = (qt_judge){.model = model,
-                         .sample = split_kept_feeds(arena, stats),
+                         .sample = qt_sample_create(arena, stats),
                          .output_count = model->graph->outputs.count};
     qt_arena scratch = {0};
     uint64_t budget = (uint64_t)qconfig->calibration.work_bytes / 4;
-    qt_status status = hear_float(arena, &scratch, *judge, budget, error);
+    qt_status status = run_float_model(arena, &scratch, *judge, budget, error);
     qt_arena_free(&scratch);
     return status;
 }
@@ -172,8 +137,8 @@ static void compare_output(qt_arena *scratch, const qt_value *output, const qt_t
     outcome->noise = isfinite(behind) ? behind : qt_noise_ratio(&outcome->difference);
 }
 
-static qt_status run_quantized(void *context, size_t feed, qt_error *error) {
-    const hearing *work = context;
+static qt_status compare_feed(void *context, size_t feed, qt_error *error) {
+    const feed_job *work = context;
     const qt_judge *judge = work->judge;
     qt_arena scratch = {0};
     qt_tensor *outputs = qt_arena_tensors(&scratch, judge->output_count);
@@ -192,12 +157,13 @@ static qt_status run_quantized(void *context, size_t feed, qt_error *error) {
     return status;
 }
 
-static qt_status hear_quantized(qt_arena *scratch, hearing *work, qt_plan *plan, qt_error *error) {
+static qt_status run_lowered_plan(qt_arena *scratch, feed_job *work, qt_plan *plan,
+                                  qt_error *error) {
     qt_model *lowered = NULL;
     QT_TRY(qt_choose_biases(plan, error));
     QT_TRY(qt_lower(scratch, plan, false, &lowered, error));
     QT_TRY(qt_program_create_fused(scratch, lowered, (qt_values){0}, &work->program, error));
-    return qt_parallel_try(work->judge->judged.count, run_quantized, work, error);
+    return qt_parallel_try(work->judge->judged.count, compare_feed, work, error);
 }
 
 qt_status qt_judge_plan(qt_arena *arena, const qt_judge *judge, qt_plan *plan, qt_score *score,
@@ -206,7 +172,7 @@ qt_status qt_judge_plan(qt_arena *arena, const qt_judge *judge, qt_plan *plan, q
                         QT_NEW_ARRAY(arena, qt_outcome, judge->judged.count * judge->output_count)};
     qt_arena scratch = {0};
     qt_status status =
-        hear_quantized(&scratch, &(hearing){judge, NULL, score->outcomes}, plan, error);
+        run_lowered_plan(&scratch, &(feed_job){judge, NULL, score->outcomes}, plan, error);
     qt_arena_free(&scratch);
     return status;
 }
@@ -222,15 +188,12 @@ qt_outcome qt_score_pooled(const qt_score *score, size_t output, size_t first, s
     return pooled;
 }
 
-static size_t first_held_out(qt_sample sample) {
-    return sample.fitting_count < sample.count ? sample.fitting_count : 0;
-}
-
 double qt_score_sqnr(const qt_score *score) {
     qt_sample judged = score->judge->judged;
     double worst = NAN;
     for (size_t output = 0; output < score->judge->output_count; output++) {
-        qt_outcome pooled = qt_score_pooled(score, output, first_held_out(judged), judged.count);
+        qt_outcome pooled =
+            qt_score_pooled(score, output, qt_sample_first_checked(judged), judged.count);
         worst = fmin(worst, qt_sqnr_db(&pooled.difference));
     }
     return worst;
@@ -254,5 +217,6 @@ static double mean_gain(const qt_score *after, const qt_score *before, size_t fi
 
 bool qt_score_improves(const qt_score *after, const qt_score *before) {
     return mean_gain(after, before, 0) > 0 &&
-           mean_gain(after, before, first_held_out(after->judge->judged)) > -HELD_OUT_SLACK_DB;
+           mean_gain(after, before, qt_sample_first_checked(after->judge->judged)) >
+               -HELD_OUT_SLACK_DB;
 }

@@ -2,18 +2,8 @@
 #ifndef QT_IMPROVE_JUDGE_H
 #define QT_IMPROVE_JUDGE_H
 
-#include "core/calib/stats.h"
+#include "core/improve/sample.h"
 #include "core/measure/difference.h"
-
-/* Algorithms fit to the first feeds. The rest are held out, to tell learning from memorizing. */
-typedef struct {
-    const qt_feed *feeds;
-    size_t count;
-    size_t fitting_count;
-} qt_sample;
-
-/* So many of the sample's feeds, with the same share held out. */
-qt_sample qt_sample_part(qt_arena *arena, qt_sample sample, size_t count);
 
 typedef struct {
     const qt_model *model;

@@ -36,6 +36,10 @@ static int64_t count_of(const qt_shape *shape) {
     return qt_shape_product(shape, 0, shape->rank);
 }
 
+int64_t qt_labels_count(qt_labels labels) {
+    return labels.ids ? count_of(&labels.shape) : 0;
+}
+
 static qt_labels all_pinned(qt_arena *arena, qt_shape shape) {
     return (qt_labels){shape, QT_NEW_ARRAY(arena, int32_t, (size_t)count_of(&shape))};
 }
@@ -49,7 +53,7 @@ qt_labels qt_labels_create(qt_variables *variables, qt_shape shape) {
 }
 
 bool qt_labels_are_pinned(const qt_variables *variables, qt_labels labels) {
-    for (int64_t index = labels.ids ? count_of(&labels.shape) : 0; index-- > 0;) {
+    for (int64_t index = qt_labels_count(labels); index-- > 0;) {
         if (qt_variable_root(variables, labels.ids[index]) != QT_PINNED) {
             return false;
         }
@@ -58,7 +62,7 @@ bool qt_labels_are_pinned(const qt_variables *variables, qt_labels labels) {
 }
 
 void qt_labels_pin(qt_variables *variables, qt_labels labels) {
-    for (int64_t index = labels.ids ? count_of(&labels.shape) : 0; index-- > 0;) {
+    for (int64_t index = qt_labels_count(labels); index-- > 0;) {
         qt_variables_join(variables, labels.ids[index], QT_PINNED);
     }
 }

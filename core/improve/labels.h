@@ -26,6 +26,9 @@ typedef struct {
     int32_t *ids;
 } qt_labels;
 
+/* How many ids they hold. */
+int64_t qt_labels_count(qt_labels labels);
+
 qt_labels qt_labels_create(qt_variables *variables, qt_shape shape);
 bool qt_labels_are_pinned(const qt_variables *variables, qt_labels labels);
 void qt_labels_pin(qt_variables *variables, qt_labels labels);

@@ -5,7 +5,7 @@
 #include "core/qconfig/rules.h"
 
 enum {
-    MOST_PATTERNS = 128 /* half of what a qconfig may hold */
+    MAX_PATTERNS = 128 /* half of what a qconfig may hold */
 };
 
 /* Of changing every layer at all, or a hundred if there are fewer, so that fewer changes win. */
@@ -142,7 +142,7 @@ qt_ladder *qt_ladder_create(qt_arena *arena, const qt_plan *plan) {
             choose_rules(arena, ladder, layer->scheme);
         }
         const char *key = qt_key_for_name(arena, layer->node->name);
-        climber->key = key == layer->node->name || ++patterns <= MOST_PATTERNS ? key : NULL;
+        climber->key = key == layer->node->name || ++patterns <= MAX_PATTERNS ? key : NULL;
         for (qt_rung rung = QT_RUNG_OBSERVER; climber->key && rung < QT_RUNG_COUNT; rung++) {
             if (ladder->rules[rung] && is_a_step_up(&plan->qconfig->target, layer, rung)) {
                 climber->rungs |= 1U << rung;
@@ -167,7 +167,7 @@ bool qt_ladder_is_sensible(const qt_ladder *ladder, const qt_rung *rungs) {
         }
         in_float += rungs[layer] == QT_RUNG_FLOAT ? ladder->climbers[layer].weights : 0;
     }
-    return in_float <= qt_ladder_most_in_float(ladder);
+    return in_float <= qt_ladder_max_in_float(ladder);
 }
 
 double qt_ladder_bytes(const qt_ladder *ladder, size_t layer, qt_rung rung) {

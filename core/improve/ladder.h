@@ -48,7 +48,7 @@ static inline bool qt_ladder_allows(const qt_ladder *ladder, size_t layer, qt_ru
 qt_rung qt_ladder_next(const qt_ladder *ladder, size_t layer, qt_rung rung);
 
 /* The most weights that may go to float: a model that is all float is no answer. */
-static inline double qt_ladder_most_in_float(const qt_ladder *ladder) {
+static inline double qt_ladder_max_in_float(const qt_ladder *ladder) {
     return ladder->weights > 0 ? ladder->weights - 1 : 0;
 }
 /* Whether that holds, and each layer can take its rung. */

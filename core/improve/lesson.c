@@ -99,7 +99,7 @@ static qt_status examine_feed(void *context, size_t index, qt_error *error) {
 qt_status qt_lesson_examine(const qt_lesson *lesson, const qt_tape *tape, double *mean,
                             qt_error *error) {
     qt_sample sample = lesson->sample;
-    size_t first = sample.fitting_count < sample.count ? sample.fitting_count : 0;
+    size_t first = qt_sample_first_checked(sample);
     size_t count = sample.count - first;
     feed_job job = {lesson, tape, first, qt_allocate(count, sizeof(double))};
     qt_status status = qt_parallel_try(count, examine_feed, &job, error);

@@ -10,7 +10,7 @@
 #include <math.h>
 
 /* Anything larger is a mask, and its square would overflow. */
-static const float LARGEST_INPUT = 1e15F;
+static const float MAX_INPUT = 1e15F;
 
 static bool is_shared(const qt_plan *plan, const qt_layer *layer) {
     for (size_t index = 0; index < layer->stored->uses.count; index++) {
@@ -153,7 +153,7 @@ static void copy_columns(const collection *work, const feed_layout *layout, cons
         float *to = matrix + row * work->columns->count + layout->first;
         for (int64_t column = 0; column < layout->count; column++) {
             float value = from[column] < 0 ? 0 : channel[from[column]];
-            to[column] = fabsf(value) < LARGEST_INPUT ? value : 0;
+            to[column] = fabsf(value) < MAX_INPUT ? value : 0;
         }
     }
 }
@@ -205,7 +205,7 @@ static qt_status collect_feed(void *context, size_t index, qt_error *error) {
 }
 
 qt_status qt_linear_columns(qt_arena *arena, const qt_linear *linear, const qt_sweep *sweep,
-                            size_t first, size_t end, int64_t most, qt_columns *columns,
+                            size_t first, size_t end, int64_t max_columns, qt_columns *columns,
                             qt_error *error) {
     const qt_value *data = qt_node_input(linear->layer->node, linear->layer->data_index);
     const qt_tensor *exact = qt_sweep_exact(sweep, data);
@@ -227,8 +227,9 @@ qt_status qt_linear_columns(qt_arena *arena, const qt_linear *linear, const qt_s
     for (size_t index = 0; index < end - first; index++) {
         feed_layout *layout = &work.layouts[index];
         layout->first = columns->count;
-        layout->count =
-            places && places > most ? qt_divide_up(layout->places * most, places) : layout->places;
+        layout->count = places && places > max_columns
+                            ? qt_divide_up(layout->places * max_columns, places)
+                            : layout->places;
         columns->count += layout->count;
     }
     size_t size = (size_t)(linear->groups * linear->inputs * columns->count);
@@ -253,20 +254,4 @@ double qt_dot(const float *a, const float *b, int64_t count) {
         sum += lanes[lane] + (done + lane < count ? (double)a[done + lane] * b[done + lane] : 0);
     }
     return sum;
-}
-
-float *qt_centre_rows(qt_arena *arena, float *matrix, int64_t rows, int64_t columns) {
-    float *means = QT_NEW_ARRAY(arena, float, (size_t)rows);
-    float *ones = qt_arena_buffer(arena, (size_t)columns, sizeof *ones);
-    for (int64_t column = 0; column < columns; column++) {
-        ones[column] = 1;
-    }
-    for (int64_t row = 0; columns && row < rows; row++) {
-        float *values = matrix + row * columns;
-        float mean = means[row] = (float)(qt_dot(values, ones, columns) / (double)columns);
-        for (int64_t column = 0; column < columns; column++) {
-            values[column] -= mean;
-        }
-    }
-    return means;
 }

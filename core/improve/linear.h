@@ -35,13 +35,11 @@ typedef struct {
     int64_t count;
 } qt_columns;
 
-/* Up to `most` columns, spread over the swept feeds from `first` up to, but without, `end`. */
+/* Up to `max_columns` columns, spread over the swept feeds from `first` up to, but without, `end`.
+ */
 qt_status qt_linear_columns(qt_arena *arena, const qt_linear *linear, const qt_sweep *sweep,
-                            size_t first, size_t end, int64_t most, qt_columns *columns,
+                            size_t first, size_t end, int64_t max_columns, qt_columns *columns,
                             qt_error *error);
-
-/* Subtracts each row's mean from it, and returns the means. */
-float *qt_centre_rows(qt_arena *arena, float *matrix, int64_t rows, int64_t columns);
 
 /* The sum of the products of two vectors, in a fixed order. */
 double qt_dot(const float *a, const float *b, int64_t count);

@@ -15,16 +15,16 @@
 enum {
     PARTS = 4,   /* into which a group is divided */
     DETAIL = 12, /* sources are told apart down to this part of the noise that is aimed at */
-    FEWEST_FEEDS = 2,
-    MOST_FEEDS = 16,
-    FEWEST_PROBES = 64,
+    MIN_FEEDS = 2,
+    MAX_FEEDS = 16,
+    MIN_PROBES = 64,
     WORK_PER_ELEMENT = 30, /* writing one takes about as long as so many multiply-adds */
     WORK_PER_NODE = 30000,
 };
 
 /* In multiply-adds: what more feeds may take, and what all probes may. */
 static const double EASY_WORK = 1e11;
-static const double MOST_WORK = 6e11;
+static const double MAX_WORK = 6e11;
 
 /* Roughly, of the error of the nearest codes. */
 static const float LEFT_BY_CHOSEN_CODES = 0.5F;
@@ -42,12 +42,12 @@ struct qt_probe {
     const qt_ladder *ladder;
     const qt_sources *sources;
     const qt_program *program;
-    size_t feeds[MOST_FEEDS]; /* among the judged ones */
+    size_t feeds[MAX_FEEDS]; /* among the judged ones */
     size_t feed_count;
     double *signals; /* by output, over all the judged feeds */
     QT_VEC(group) groups;
     size_t probes;
-    size_t most_probes;
+    size_t max_probes;
 };
 
 typedef struct {
@@ -56,7 +56,7 @@ typedef struct {
     const qt_source **rounded; /* by value id */
     const qt_tensor *weights;
     size_t weight_count;
-    double noises[MOST_FEEDS];
+    double noises[MAX_FEEDS];
 } experiment;
 
 static qt_status apply_rounding(void *context, const qt_value *value, qt_tensor *tensor,
@@ -247,7 +247,7 @@ static qt_status divide(qt_probe *probe, group whole, qt_error *error) {
 
 qt_status qt_probe_refine(qt_probe *probe, double aim, qt_error *error) {
     double level = aim / DETAIL;
-    while (probe->probes < probe->most_probes) {
+    while (probe->probes < probe->max_probes) {
         group *noisiest = NULL;
         for (size_t index = 0; index < probe->groups.count; index++) {
             group *other = &probe->groups.items[index];
@@ -259,7 +259,7 @@ qt_status qt_probe_refine(qt_probe *probe, double aim, qt_error *error) {
             break;
         }
         noisiest->is_settled = true;
-        qt_progress("finding the noisy layers", probe->probes, probe->most_probes);
+        qt_progress("finding the noisy layers", probe->probes, probe->max_probes);
         QT_TRY(divide(probe, *noisiest, error));
     }
     qt_progress_end();
@@ -270,12 +270,12 @@ typedef struct {
     qt_ladder *ladder;
     qt_shape *shapes; /* by value id */
     double work;
-} survey;
+} work_count;
 
 static qt_status count_work(void *context, const qt_value *value, qt_tensor *tensor,
                             qt_error *error) {
     (void)error;
-    survey *self = context;
+    work_count *self = context;
     const qt_plan *plan = self->ladder->plan;
     const qt_node *node = value->producer;
     self->shapes[value->id] = tensor->shape;
@@ -305,7 +305,7 @@ static void choose_feeds(qt_probe *probe) {
             noises[feed] += noise_share(probe, output, &outcome.difference);
         }
     }
-    probe->feed_count = QT_MIN(judge->judged.count, MOST_FEEDS);
+    probe->feed_count = QT_MIN(judge->judged.count, MAX_FEEDS);
     for (size_t rank = 0; rank < probe->feed_count; rank++) {
         size_t *noisiest = &probe->feeds[rank];
         for (size_t feed = 0; feed < judge->judged.count; feed++) {
@@ -323,14 +323,14 @@ qt_status qt_probe_create(qt_arena *arena, const qt_fitting *fitting, qt_ladder 
                        .signals = QT_NEW_ARRAY(arena, double, judge->output_count)};
     choose_feeds(self);
     QT_TRY(qt_program_create(arena, sources->probed, &self->program, error));
-    survey run = {ladder, QT_NEW_ARRAY(arena, qt_shape, sources->probed->values.count), 1};
+    work_count run = {ladder, QT_NEW_ARRAY(arena, qt_shape, sources->probed->values.count), 1};
     QT_TRY(qt_program_run(self->program, judge->judged.feeds[self->feeds[0]].inputs, NULL,
                           &(qt_tap){count_work, &run}, error));
 
     double count = (double)sources->list.count;
-    double affordable = fmax(EASY_WORK / (run.work * fmax(count, 1)), FEWEST_FEEDS);
+    double affordable = fmax(EASY_WORK / (run.work * fmax(count, 1)), MIN_FEEDS);
     self->feed_count = (size_t)fmin(affordable, (double)self->feed_count);
-    affordable = MOST_WORK / (run.work * (double)self->feed_count);
-    self->most_probes = (size_t)fmin(fmax(affordable, FEWEST_PROBES), 4 * count);
+    affordable = MAX_WORK / (run.work * (double)self->feed_count);
+    self->max_probes = (size_t)fmin(fmax(affordable, MIN_PROBES), 4 * count);
     return add_group(self, 0, sources->list.count, error);
 }

@@ -122,7 +122,7 @@ static double worth(proposal *work) {
     totals after = weigh(work, false);
     double gain = work->now.noise - after.noise;
     if (gain <= work->now.noise * LEAST_GAIN / QT_MAX(1, (double)aim->sources->list.count / 100) ||
-        after.bytes > aim->bytes || after.in_float > qt_ladder_most_in_float(aim->ladder)) {
+        after.bytes > aim->bytes || after.in_float > qt_ladder_max_in_float(aim->ladder)) {
         return 0;
     }
     return QT_MIN(gain, work->now.noise - aim->noise) / QT_MAX(after.cost - work->now.cost, 1e-6);

@@ -20,7 +20,7 @@ typedef struct {
 } writer;
 
 static bool changes(const qt_channels *channels, qt_labels labels) {
-    int64_t count = labels.ids ? qt_shape_product(&labels.shape, 0, labels.shape.rank) : 0;
+    int64_t count = qt_labels_count(labels);
     for (int64_t index = 0; index < count; index++) {
         if (qt_channel_scale(channels, labels.ids[index]) != 1) {
             return true;

@@ -12,11 +12,11 @@
 static const double DB_PER_COST = 10;
 
 /* Layers that were picked to just meet the budget on these feeds tend to miss it on others. */
-static const double MOST_MARGIN_DB = 6;
+static const double MAX_MARGIN_DB = 6;
 static const double COST_PER_MARGIN_DB = 0.065;
 
 double qt_price_with_margin(double cost, double excess) {
-    return cost > 0 ? cost - COST_PER_MARGIN_DB * fmin(-10 * log10(excess), MOST_MARGIN_DB)
+    return cost > 0 ? cost - COST_PER_MARGIN_DB * fmin(-10 * log10(excess), MAX_MARGIN_DB)
                     : -INFINITY;
 }
 
@@ -108,7 +108,7 @@ static qt_status enter(qt_search *search, qt_trial *trial, bool is_new, qt_error
     qt_log_detail("trial %zu: %.1f dB with %.0f%% of the weights integer, at a cost of %.3f%s",
                   search->trials.count, trial->figures.sqnr_db, 100 * trial->integer_share,
                   trial->cost, is_new ? "" : " (recalled)");
-    const qt_memory *memory = &search->memory;
+    const qt_trial_memory *memory = &search->memory;
     return is_new && memory->record ? memory->record(memory->context, search, trial, error) : QT_OK;
 }
 

@@ -1,5 +1,4 @@
-/* The search for a qconfig that meets a budget: its trials, each a real fit, and the best so far.
- */
+/* The search for a qconfig that meets a budget: its trials, each a real fit, and the best yet. */
 #ifndef QT_IMPROVE_SEARCH_H
 #define QT_IMPROVE_SEARCH_H
 
@@ -32,7 +31,7 @@ typedef struct {
     qt_status (*record)(void *context, const qt_search *search, const qt_trial *trial,
                         qt_error *error);
     void *context;
-} qt_memory;
+} qt_trial_memory;
 
 struct qt_search {
     /* The caller sets these. */
@@ -40,8 +39,8 @@ struct qt_search {
     qt_fitting start; /* the model, the qconfig and the statistics, before any algorithm */
     qt_fitting base;  /* the same after qt_fit */
     qt_sizer *size_of;
-    size_t most_trials;
-    qt_memory memory; /* or `{0}` */
+    size_t max_trials;
+    qt_trial_memory memory; /* or `{0}` */
 
     const qt_budget *budget;
     qt_ladder *ladder;
@@ -59,8 +58,7 @@ qt_status qt_search_begin(qt_search *search, qt_error *error);
 /* Finds the sources of noise and the layers' costs, unless that has been done. */
 qt_status qt_search_probe(qt_search *search, qt_error *error);
 
-/* What trials that meet the budget are ranked by: their cost, less a little for each dB to spare.
- */
+/* Ranks the trials that meet the budget: their cost, less a little for each dB to spare. */
 double qt_price_with_margin(double cost, double excess);
 
 /* A copy for the caller to change. */
@@ -69,7 +67,7 @@ bool qt_search_is_same(const qt_search *search, const qt_choice *a, const qt_cho
 double qt_search_cost(const qt_search *search, const qt_choice *choice);
 
 static inline bool qt_search_is_spent(const qt_search *search) {
-    return search->trials.count >= search->most_trials;
+    return search->trials.count >= search->max_trials;
 }
 
 /* Fits and measures the choice, or finds the trial that already did. It keeps the choice. */

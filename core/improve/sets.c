@@ -2,40 +2,25 @@
 
 #include "core/calib/ranges.h"
 #include "core/calib/rescaled.h"
-#include "core/kernels/functions.h"
 
-#include <float.h>
-#include <stdlib.h>
+#include <math.h>
 
-/* The share of the error that may remain: a Mul costs time in every run. */
-static const double WORTH_SCALING = 0.95;
-static const double WORTH_A_MUL = 0.85;
-/* A channel that was nearly dead in calibration may wake up later, so none counts as narrower than
- * this share of the median. */
-static const float LEAST_OF_MEDIAN = 0.25F;
 /* What a channel may reach, against what it has. With more than 8 bits, rounding costs next to
  * nothing and clipping as much as ever. */
 static const float HEADROOM = 1.5F;
 static const float WIDE_HEADROOM = 16;
 /* A channel fires rarely if all the feeds took it so many times as far as a few did. */
 static const float RESTLESS_GROWTH = 4;
-/* Between a set's scales. Half precision has little room above and below. */
-static const float WIDEST_RATIO = 1024;
-static const float WIDEST_HALF_RATIO = 32;
 
 typedef struct {
     qt_channels *channels;
     const qt_stats *stats;
     qt_arena *arena;
     qt_variables groups;
-    QT_VEC(qt_rounding) roundings;
+    QT_VEC(qt_rounded_value) roundings;
     size_t *places; /* by group: its set, from 1 */
     qt_sets sets;
 } finder;
-
-static int64_t count_of(qt_labels labels) {
-    return qt_shape_product(&labels.shape, 0, labels.shape.rank);
-}
 
 static float surprise(float few, float all) {
     return few * RESTLESS_GROWTH < all ? all : 0;
@@ -44,7 +29,7 @@ static float surprise(float few, float all) {
 /* One range for all channels leaves the narrow ones room for data that calibration has not seen,
  * and evening them out spends it. Where channels fire rarely, so that the survey's few feeds missed
  * some altogether, any other may fire as high. */
-static const qt_range *expected_ranges(qt_arena *arena, const qt_rounding *rounding,
+static const qt_range *expected_ranges(qt_arena *arena, const qt_rounded_value *rounding,
                                        const qt_range *surveyed) {
     qt_range whole = {0, 0};
     qt_range sudden = {0, 0};
@@ -66,7 +51,7 @@ static const qt_range *expected_ranges(qt_arena *arena, const qt_rounding *round
 }
 
 static void add_rounding(finder *work, const qt_value *value, qt_labels labels,
-                         qt_rounding rounding) {
+                         qt_rounded_value rounding) {
     const qt_survey *survey = &work->channels->survey;
     const qt_shape *shape = &survey->shapes[value->id];
     int axis = 0;
@@ -82,8 +67,8 @@ static void add_rounding(finder *work, const qt_value *value, qt_labels labels,
     QT_PUSH(work->arena, work->roundings, rounding);
 }
 
-static qt_rounding static_rounding(const qt_activation *activation) {
-    return (qt_rounding){.grid = qt_grid_of(&activation->spec), .useful = activation->useful};
+static qt_rounded_value static_rounding(const qt_activation *activation) {
+    return (qt_rounded_value){.grid = qt_grid_of(&activation->spec), .useful = activation->useful};
 }
 
 static void find_roundings(finder *work) {
@@ -98,7 +83,7 @@ static void find_roundings(finder *work) {
     for (size_t index = 0; index < channels->multipliers.count; index++) {
         const qt_multiplier *multiplier = &channels->multipliers.items[index];
         if (multiplier->activation) {
-            qt_rounding rounding = static_rounding(multiplier->activation);
+            qt_rounded_value rounding = static_rounding(multiplier->activation);
             rounding.loses_clamp = true;
             add_rounding(work, multiplier->value, multiplier->labels, rounding);
         }
@@ -109,9 +94,9 @@ static void find_roundings(finder *work) {
         const qt_value *data = qt_node_input(site->layer->node, site->layer->data_index);
         if (site->layer->mode == QT_MODE_DYNAMIC && !is_rounded[data->id]) {
             is_rounded[data->id] = true;
-            add_rounding(
-                work, data, site->inputs,
-                (qt_rounding){.grid = {QT_UINT8, 0, UINT8_MAX}, .useful = {-INFINITY, INFINITY}});
+            add_rounding(work, data, site->inputs,
+                         (qt_rounded_value){.grid = {QT_UINT8, 0, UINT8_MAX},
+                                            .useful = {-INFINITY, INFINITY}});
         }
     }
 }
@@ -167,7 +152,7 @@ qt_sets qt_find_sets(qt_channels *channels, const qt_stats *stats) {
         }
     }
     for (size_t index = 0; index < work.roundings.count; index++) {
-        qt_rounding rounding = work.roundings.items[index];
+        qt_rounded_value rounding = work.roundings.items[index];
         qt_set *set = set_of(&work, rounding.ids, rounding.count);
         QT_PUSH(arena, set->roundings, rounding);
     }
@@ -180,119 +165,7 @@ qt_sets qt_find_sets(qt_channels *channels, const qt_stats *stats) {
     }
     for (size_t index = 0; index < channels->multipliers.count; index++) {
         qt_labels labels = channels->multipliers.items[index].labels;
-        set_of(&work, labels.ids, count_of(labels))->needs_mul = true;
+        set_of(&work, labels.ids, qt_labels_count(labels))->needs_mul = true;
     }
     return (qt_sets){work.sets.items + 1, work.sets.count - 1, work.sets.count - 1};
-}
-
-static int by_size(const void *a, const void *b) {
-    return (*(const float *)a > *(const float *)b) - (*(const float *)a < *(const float *)b);
-}
-
-static float *logarithms(qt_arena *scratch, const qt_set *set, const float *by_variable) {
-    size_t count = set->variables.count;
-    float *numbers = QT_NEW_ARRAY(scratch, float, count);
-    float *alive = QT_NEW_ARRAY(scratch, float, count);
-    size_t alive_count = 0;
-    for (size_t index = 0; by_variable && index < count; index++) {
-        float number = by_variable[set->variables.items[index]];
-        if (number > 0 && number <= FLT_MAX) {
-            numbers[index] = alive[alive_count++] = number;
-        }
-    }
-    qsort(alive, alive_count, sizeof *alive, by_size);
-    float least = alive_count ? QT_MAX(alive[alive_count / 2] * LEAST_OF_MEDIAN, FLT_MIN) : 1;
-    for (size_t index = 0; index < count; index++) {
-        numbers[index] = QT_MAX(numbers[index], least);
-    }
-    qt_log(numbers, numbers, (int64_t)count);
-    return numbers;
-}
-
-static float widest_ratio(const qt_set *set) {
-    const qt_sites *sites = set->sinks.count ? &set->sinks : &set->sources;
-    bool is_half = sites->count && sites->items[0]->layer->stored->constant.dtype == QT_FLOAT16;
-    return is_half ? WIDEST_HALF_RATIO : WIDEST_RATIO;
-}
-
-/* The common factor with which no rounded value outgrows its range, and one fills it. */
-static float growth(const qt_channels *channels, const qt_set *set) {
-    float most = 0;
-    for (size_t index = 0; index < set->roundings.count; index++) {
-        const qt_rounding *rounding = &set->roundings.items[index];
-        float before = 0;
-        float after = 0;
-        for (int64_t channel = 0; channel < rounding->count; channel++) {
-            float reach = qt_range_reach(rounding->ranges[channel]);
-            int32_t root = qt_variable_root(&channels->variables, rounding->ids[channel]);
-            before = QT_MAX(before, reach);
-            after = root == QT_PINNED ? after : QT_MAX(after, reach / channels->scales[root]);
-        }
-        most = before > 0 ? QT_MAX(most, after / before) : most;
-    }
-    return most;
-}
-
-static void put_scales(qt_channels *channels, const qt_set *set, const float *scales,
-                       float factor) {
-    for (size_t index = 0; index < set->variables.count; index++) {
-        channels->scales[set->variables.items[index]] = scales ? scales[index] * factor : 1;
-    }
-}
-
-static void try_strength(qt_channels *channels, const qt_set *set, const float *spread,
-                         const float *weight, float strength, float *scales) {
-    size_t count = set->variables.count;
-    float top = -INFINITY;
-    for (size_t index = 0; index < count; index++) {
-        scales[index] = strength * spread[index] - (1 - strength) * weight[index];
-        top = QT_MAX(top, scales[index]);
-    }
-    for (size_t index = 0; index < count; index++) {
-        scales[index] -= top;
-    }
-    qt_exp(scales, scales, (int64_t)count);
-    float floor = 1 / widest_ratio(set);
-    float least = 1;
-    for (size_t index = 0; index < count; index++) {
-        scales[index] = QT_MAX(scales[index], floor);
-        least = QT_MIN(least, scales[index]);
-    }
-    put_scales(channels, set, scales, 1);
-    /* Where no range is known, values may only shrink. */
-    float factor = growth(channels, set);
-    put_scales(channels, set, scales, factor > 0 ? QT_MAX(factor, floor) : 1 / least);
-}
-
-void qt_search_scales(qt_arena *scratch, qt_channels *channels, const qt_set *set,
-                      const qt_search *search) {
-    size_t count = set->variables.count;
-    float *scales = QT_NEW_ARRAY(scratch, float, count);
-    float *best = NULL;
-    double least = search->cost(search->context, false);
-    least *= set->needs_mul ? WORTH_A_MUL : WORTH_SCALING;
-    for (size_t index = 0; index < search->family_count; index++) {
-        const qt_family *family = &search->families[index];
-        const float *spread = logarithms(scratch, set, family->spread);
-        const float *weight = logarithms(scratch, set, family->weight);
-        if (search->strength > 0) {
-            try_strength(channels, set, spread, weight, (float)search->strength, scales);
-            if (!set->needs_mul || search->cost(search->context, true) < least) {
-                return;
-            }
-            break;
-        }
-        for (size_t step = 0; step < family->count; step++) {
-            try_strength(channels, set, spread, weight, family->strengths[step], scales);
-            double cost = search->cost(search->context, true);
-            if (cost < least) {
-                least = cost;
-                best = best ? best : QT_NEW_ARRAY(scratch, float, count);
-                for (size_t place = 0; place < count; place++) {
-                    best[place] = channels->scales[set->variables.items[place]];
-                }
-            }
-        }
-    }
-    put_scales(channels, set, best, 1);
 }

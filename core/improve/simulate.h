@@ -15,8 +15,7 @@ qt_status qt_round_dynamically(const qt_tensor *values, qt_tensor *rounded, qt_e
 qt_status qt_round_to_codes(const qt_tensor *values, const qt_encoding *encoding,
                             qt_tensor *rounded, qt_error *error);
 
-/* Adds a number for each output channel to the bias, as it now stands, of a layer that takes one.
- */
+/* Adds a number for each output channel to the bias as it now stands. The layer takes a bias. */
 qt_status qt_shift_bias(qt_layer *layer, const float *shifts, qt_error *error);
 
 /* What the codes stand for, in the shape that the model stores. */

@@ -1,9 +1,8 @@
 /* The layers that take up scales, and the places where a Mul could. */
+#include "core/base/checked.h"
 #include "core/graph/attribute.h"
 #include "core/improve/channels.h"
 #include "core/tensor/cast.h"
-
-#include "core/base/checked.h"
 
 static unsigned axis_bit(const qt_shape *shape, int axis) {
     return 1U << (axis < 0 ? axis + shape->rank : axis);
@@ -161,9 +160,9 @@ static void load_columns(qt_arena *arena, const qt_site *site, const qt_rows *ro
     }
 }
 
-qt_rows qt_site_rows(qt_arena *arena, const qt_site *site, int64_t most) {
+qt_rows qt_site_rows(qt_arena *arena, const qt_site *site, int64_t max_rows) {
     int64_t outputs = site->result->count;
-    qt_rows rows = {site->groups > 1 ? outputs : QT_MIN(outputs, most),
+    qt_rows rows = {site->groups > 1 ? outputs : QT_MIN(outputs, max_rows),
                     site->input->count / site->groups};
     int64_t length = rows.width * site->taps;
     rows.channels = QT_NEW_ARRAY(arena, int64_t, (size_t)rows.count);

@@ -22,8 +22,7 @@ typedef struct {
 } qt_source;
 
 typedef struct {
-    /* A copy of the plan's, in which a value that is rounded for one reader has a name of its own.
-     */
+    /* A copy of the plan's, in which a value that is rounded for one reader has its own name. */
     qt_model *probed;
     QT_VEC(qt_source *) list; /* activations in the graph's order, then weights */
     qt_positions *by_layer;   /* the sources that each layer holds */

@@ -11,7 +11,7 @@ enum {
     ONE_FEED_IN = 4, /* at most, so that the others can show what these have missed */
     FEEDS_FOR_ROWS = 8,
     LANES = 8,
-    LARGEST_SETTING = 1 << 16,
+    MAX_SETTING = 1 << 16,
 };
 
 typedef struct {
@@ -145,7 +145,7 @@ static qt_status see(void *context, const qt_value *value, qt_tensor *tensor, qt
     if (work->feed == 0) {
         survey->shapes[value->id] = tensor->shape;
         survey->is_shaped[value->id] = true;
-        if (work->plan->is_exact[value->id] && qt_tensor_count(tensor) <= LARGEST_SETTING) {
+        if (work->plan->is_exact[value->id] && qt_tensor_count(tensor) <= MAX_SETTING) {
             qt_tensor_replace(&survey->settings[value->id],
                               qt_tensor_from(tensor->dtype, tensor->shape, tensor->data));
         }

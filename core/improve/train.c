@@ -5,8 +5,8 @@
 #include <math.h>
 
 enum {
-    FEWEST_STEPS = 8,
-    LARGEST_BATCH = 4,
+    MIN_STEPS = 8,
+    MAX_BATCH = 4,
     PRODUCTS = 3,       /* forwards, back to the input, and back to the weight */
     ELEMENT_WORK = 100, /* of taking one element forwards and backwards, in multiply-adds */
 };
@@ -92,7 +92,7 @@ static double work_of(const qt_tape *tape, const qt_tape_run *run) {
 }
 
 /* One feed tells what a step costs, and how far each layer's bias and scales may have to go. */
-static qt_status survey(training *work) {
+static qt_status measure_first_feed(training *work) {
     qt_arena scratch = {0};
     qt_tape_run runs[2];
     qt_status status = QT_OK;
@@ -175,8 +175,8 @@ static qt_status take_steps(const training *work, qt_lesson *lesson, const qt_co
     double feeds = share * course->work / work->feed_work;
     int64_t steps = course->insists
                         ? course->steps
-                        : (int64_t)fmax(fmin(feeds, share * (double)course->steps), FEWEST_STEPS);
-    double largest = fmin(LARGEST_BATCH, (double)lesson->sample.fitting_count);
+                        : (int64_t)fmax(fmin(feeds, share * (double)course->steps), MIN_STEPS);
+    double largest = fmin(MAX_BATCH, (double)lesson->sample.fitting_count);
     int batch = (int)fmax(fmin(feeds / (double)steps, largest), 1);
     for (int64_t step = 0; step < steps; step++) {
         for (int index = 0; index < batch; index++) {
@@ -214,7 +214,7 @@ static qt_status train(training *work, qt_lesson *lesson, const qt_course *cours
         return QT_OK;
     }
     double left = 0;
-    QT_TRY(survey(work));
+    QT_TRY(measure_first_feed(work));
     QT_TRY(take_steps(work, lesson, course));
     QT_TRY(qt_lesson_examine(lesson, work->tape, &left, work->error));
     if (!(left < *least)) {

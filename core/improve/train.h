@@ -4,8 +4,7 @@
 
 #include "core/improve/lesson.h"
 
-/* How far the first step goes; the last goes next to nowhere. A rate of 0 leaves that kind alone.
- */
+/* How far the first step goes; later ones go ever less. A rate of 0 leaves that kind alone. */
 typedef struct {
     float codes;             /* in steps of the weight's scale */
     float weight_scales;     /* as a share of the noise in the layer's result */

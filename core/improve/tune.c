@@ -10,8 +10,8 @@
 enum {
     QUICK_TRIALS = 8,
     SLOW_TRIALS = 4, /* where each takes minutes */
-    MOST_GUESSES = 24,
-    MOST_NEAR_MISSES = 2,
+    MAX_GUESSES = 24,
+    MAX_NEAR_MISSES = 2,
 };
 
 /* A saving that is not worth another trial. */
@@ -105,8 +105,8 @@ qt_status qt_tune_by_prediction(qt_search *search, uint32_t skipped, const doubl
     bracket known = {.missed = qt_predict_noise(&search->sources, plan, first->choice.rungs),
                      .missed_excess = wants_all ? 100 : first->excess,
                      .haste = 1.05};
-    for (int guess = 0; guess < MOST_GUESSES && known.near_misses < MOST_NEAR_MISSES &&
-                        !qt_search_is_spent(search);
+    for (int guess = 0;
+         guess < MAX_GUESSES && known.near_misses < MAX_NEAR_MISSES && !qt_search_is_spent(search);
          guess++) {
         aim.noise = next_aim(&known);
         QT_TRY(qt_probe_refine(search->probe, aim.noise, error));
@@ -201,7 +201,7 @@ static void explain(qt_plan *plan, const qt_tuning *tuning) {
     }
 }
 
-static size_t most_trials(const qt_qconfig *qconfig) {
+static size_t trials_allowed(const qt_qconfig *qconfig) {
     for (size_t index = 0; index < qconfig->algorithms.count; index++) {
         if (qconfig->algorithms.items[index].kind == QT_FINETUNE) {
             return SLOW_TRIALS;
@@ -218,7 +218,7 @@ qt_status qt_fit_to_budget(qt_fitting *fitting, qt_sizer *size_of, qt_error *err
         return QT_OK;
     }
     qt_search *search = QT_NEW(start.plan->arena, qt_search);
-    *search = (qt_search){start.plan->arena, start, *fitting, size_of, most_trials(qconfig)};
+    *search = (qt_search){start.plan->arena, start, *fitting, size_of, trials_allowed(qconfig)};
     QT_TRY(qt_search_begin(search, error));
     if (search->best->excess > 1 || !qt_budget_bounds_accuracy(search->budget)) {
         QT_TRY(qt_tune_by_prediction(search, 0, NULL, error));

@@ -151,8 +151,8 @@ static qt_status record(void *context, const qt_search *search, const qt_trial *
     return status;
 }
 
-qt_memory qt_trial_log_memory(qt_trial_log *log) {
-    return (qt_memory){recall, record, log};
+qt_trial_memory qt_trial_log_memory(qt_trial_log *log) {
+    return (qt_trial_memory){recall, record, log};
 }
 
 qt_status qt_trial_log_replay(const qt_trial_log *log, qt_search *search, qt_error *error) {

@@ -12,7 +12,7 @@ typedef struct qt_trial_log qt_trial_log;
 qt_status qt_trial_log_open(qt_arena *arena, const char *path, qt_log_subject subject,
                             size_t layer_count, qt_trial_log **log, qt_error *error);
 
-qt_memory qt_trial_log_memory(qt_trial_log *log);
+qt_trial_memory qt_trial_log_memory(qt_trial_log *log);
 
 /* Adds to the search the logged trials that it did not come to, so that none is lost. */
 qt_status qt_trial_log_replay(const qt_trial_log *log, qt_search *search, qt_error *error);
