@@ -2,6 +2,7 @@
 
 #include "core/base/checked.h"
 #include "core/plan/modules.h"
+#include "core/plan/tree.h"
 #include "core/qconfig/rules.h"
 
 enum {
@@ -90,14 +91,13 @@ static bool is_a_step_up(const qt_target *target, const qt_layer *layer, qt_rung
 /* For each module, the one layer in or below it, or `crowd` if there are more. */
 static qt_map find_tenants(qt_arena *arena, const qt_plan *plan, void *crowd) {
     qt_map tenants = {0};
+    qt_module_tree tree = {0};
     for (size_t index = 0; index < plan->layers.count; index++) {
         qt_layer *layer = &plan->layers.items[index];
-        const char *module = layer->node->module;
-        for (size_t end = strlen(module); end > 0; end--) {
-            if (!module[end] || module[end] == '.') {
-                const char *path = qt_copy_span(arena, module, end);
-                qt_map_put(&tenants, arena, path, qt_map_get(&tenants, path) ? crowd : layer);
-            }
+        const qt_module *module = qt_module_at(arena, &tree, layer->node->module);
+        for (; module->parent; module = module->parent) {
+            bool is_taken = qt_map_get(&tenants, module->path);
+            qt_map_put(&tenants, arena, module->path, is_taken ? crowd : layer);
         }
     }
     return tenants;

@@ -22,8 +22,9 @@ typedef struct {
     const qt_aim *aim;
     qt_rung *rungs;
     totals now;
-    double *noises; /* by source, as they now are */
-    size_t *visits; /* by source: the last weighing that counted it */
+    double *noises;    /* by source, as they now are */
+    qt_tally *tallies; /* likewise */
+    size_t *visits;    /* by source: the last weighing that counted it */
     size_t weighings;
     QT_VEC(change) move; /* the one that is being weighed */
 } proposal;
@@ -41,14 +42,21 @@ static double cost_of(const proposal *work, size_t layer, qt_rung rung) {
     return qt_ladder_cost(aim->ladder, layer, rung) * (aim->prices ? aim->prices[layer] : 1);
 }
 
-/* Doing it twice undoes it. */
-static void swap_rungs(proposal *work) {
-    for (size_t index = 0; index < work->move.count; index++) {
-        change *next = &work->move.items[index];
-        qt_rung before = work->rungs[next->layer];
-        work->rungs[next->layer] = next->rung;
-        next->rung = before;
+/* Puts the layer on the change's rung, and leaves the change holding the one that it came from. */
+static void swap_rung(proposal *work, change *step) {
+    const qt_sources *sources = work->aim->sources;
+    const qt_plan *plan = work->aim->ladder->plan;
+    const qt_holdings *holdings = &sources->by_layer[step->layer];
+    qt_rung before = work->rungs[step->layer];
+    for (size_t index = 0; index < holdings->count; index++) {
+        qt_holding held = holdings->items[index];
+        const qt_source *source = sources->list.items[held.source];
+        qt_holder holder = {step->layer, held.is_maker};
+        qt_tally_add(&work->tallies[held.source], source, plan, holder, before, -1);
+        qt_tally_add(&work->tallies[held.source], source, plan, holder, step->rung, 1);
     }
+    work->rungs[step->layer] = step->rung;
+    step->rung = before;
 }
 
 /* The totals after the move, which is made only if `is_final`. */
@@ -57,7 +65,9 @@ static totals weigh(proposal *work, bool is_final) {
     const qt_sources *sources = work->aim->sources;
     totals after = work->now;
     work->weighings++;
-    swap_rungs(work);
+    for (size_t index = 0; index < work->move.count; index++) {
+        swap_rung(work, &work->move.items[index]);
+    }
     for (size_t index = 0; index < work->move.count; index++) {
         size_t layer = work->move.items[index].layer;
         qt_rung from = work->move.items[index].rung;
@@ -67,10 +77,10 @@ static totals weigh(proposal *work, bool is_final) {
         after.in_float +=
             ladder->climbers[layer].weights * ((to == QT_RUNG_FLOAT) - (from == QT_RUNG_FLOAT));
         for (size_t held = 0; held < sources->by_layer[layer].count; held++) {
-            size_t source = sources->by_layer[layer].items[held];
+            size_t source = sources->by_layer[layer].items[held].source;
             if (work->visits[source] != work->weighings) {
-                double noise =
-                    qt_source_noise(sources->list.items[source], ladder->plan, work->rungs);
+                double noise = qt_tally_noise(&work->tallies[source], sources->list.items[source],
+                                              ladder->plan);
                 work->visits[source] = work->weighings;
                 after.noise += noise - work->noises[source];
                 work->noises[source] = is_final ? noise : work->noises[source];
@@ -79,8 +89,10 @@ static totals weigh(proposal *work, bool is_final) {
     }
     if (is_final) {
         work->now = after;
-    } else {
-        swap_rungs(work);
+        return after;
+    }
+    for (size_t index = work->move.count; index-- > 0;) {
+        swap_rung(work, &work->move.items[index]);
     }
     return after;
 }
@@ -180,10 +192,12 @@ void qt_propose(const qt_aim *aim, qt_rung *rungs) {
     const qt_sources *sources = aim->sources;
     proposal work = {.aim = aim, .rungs = rungs};
     work.noises = QT_NEW_ARRAY(&work.arena, double, sources->list.count);
+    work.tallies = QT_NEW_ARRAY(&work.arena, qt_tally, sources->list.count);
     work.visits = QT_NEW_ARRAY(&work.arena, size_t, sources->list.count);
     memset(rungs, 0, aim->ladder->count * sizeof *rungs);
     for (size_t index = 0; index < sources->list.count; index++) {
         work.noises[index] = sources->list.items[index]->noise;
+        work.tallies[index] = qt_tally_of(sources->list.items[index], aim->ladder->plan, rungs);
         work.now.noise += work.noises[index];
     }
     climb(&work);

@@ -4,6 +4,8 @@
 #include "core/graph/clone.h"
 #include "core/graph/edit.h"
 
+#include <math.h>
+
 typedef struct {
     qt_arena *arena;
     const qt_plan *plan;
@@ -113,7 +115,7 @@ qt_sources qt_find_sources(qt_arena *arena, const qt_plan *plan) {
         .arena = arena,
         .plan = plan,
         .sources = {.probed = qt_model_adopt(arena, qt_model_clone(plan->model)),
-                    .by_layer = QT_NEW_ARRAY(arena, qt_positions, plan->layers.count)},
+                    .by_layer = QT_NEW_ARRAY(arena, qt_holdings, plan->layers.count)},
         .by_value = QT_NEW_ARRAY(arena, qt_source *, value_count),
         .own = QT_NEW_ARRAY(arena, const qt_activation *, value_count),
         .next = QT_NEW_ARRAY(arena, const qt_layer *, value_count),
@@ -132,8 +134,10 @@ qt_sources qt_find_sources(qt_arena *arena, const qt_plan *plan) {
     }
     for (size_t index = 0; index < work.sources.list.count; index++) {
         const qt_source *source = work.sources.list.items[index];
-        for (size_t holder = 0; holder < source->holders.count; holder++) {
-            QT_PUSH(arena, work.sources.by_layer[source->holders.items[holder].layer], index);
+        for (size_t place = 0; place < source->holders.count; place++) {
+            qt_holder holder = source->holders.items[place];
+            QT_PUSH(arena, work.sources.by_layer[holder.layer],
+                    (qt_holding){index, holder.is_maker});
         }
     }
     return work.sources;
@@ -154,35 +158,51 @@ static double weight_factor(const qt_weight *weight, qt_rung rung) {
     return (codes / raised) * (codes / raised);
 }
 
-static double activation_noise(const qt_source *source, const qt_plan *plan, const qt_rung *rungs) {
-    /* There, the operators around a float layer go on rounding. */
-    bool stays_beside_float = plan->qconfig->target.placement == QT_PLACE_EVERYWHERE;
-    bool is_static = !source->holders.count;
-    bool is_dynamic = false;
-    bool has_other_observer = false;
+void qt_tally_add(qt_tally *tally, const qt_source *source, const qt_plan *plan, qt_holder holder,
+                  qt_rung rung, int count) {
+    const qt_activation *input = plan->layers.items[holder.layer].input;
+    bool is_reader = input && input->leader == source->activation;
+    tally->on_rung[rung] += count;
+    tally->dynamic_readers += rung == QT_RUNG_DYNAMIC && is_reader ? count : 0;
+    tally->other_observers += rung == QT_RUNG_OBSERVER && !holder.is_maker ? count : 0;
+}
+
+qt_tally qt_tally_of(const qt_source *source, const qt_plan *plan, const qt_rung *rungs) {
+    qt_tally tally = {0};
     for (size_t index = 0; index < source->holders.count; index++) {
         qt_holder holder = source->holders.items[index];
-        qt_rung rung = rungs[holder.layer];
-        bool is_input = plan->layers.items[holder.layer].input &&
-                        plan->layers.items[holder.layer].input->leader == source->activation;
-        is_static |= rung < QT_RUNG_DYNAMIC || (rung == QT_RUNG_FLOAT && stays_beside_float);
-        is_dynamic |= rung == QT_RUNG_DYNAMIC && is_input;
-        has_other_observer |= rung == QT_RUNG_OBSERVER && !holder.is_maker;
+        qt_tally_add(&tally, source, plan, holder, rungs[holder.layer], 1);
+    }
+    return tally;
+}
+
+static double activation_noise(const qt_tally *tally, const qt_source *source,
+                               const qt_plan *plan) {
+    /* There, the operators around a float layer go on rounding. */
+    bool stays_beside_float = plan->qconfig->target.placement == QT_PLACE_EVERYWHERE;
+    bool is_static =
+        !source->holders.count || (stays_beside_float && tally->on_rung[QT_RUNG_FLOAT]);
+    for (qt_rung rung = QT_RUNG_NONE; rung < QT_RUNG_DYNAMIC; rung++) {
+        is_static |= tally->on_rung[rung] > 0;
     }
     if (is_static) {
-        return has_other_observer ? source->noise_by_observer : source->noise;
+        return tally->other_observers ? source->noise_by_observer : source->noise;
     }
-    return is_dynamic ? source->noise_if_dynamic : 0;
+    return tally->dynamic_readers ? source->noise_if_dynamic : 0;
+}
+
+double qt_tally_noise(const qt_tally *tally, const qt_source *source, const qt_plan *plan) {
+    if (!source->weight) {
+        return activation_noise(tally, source, plan);
+    }
+    double factor = 0;
+    for (qt_rung rung = QT_RUNG_NONE; rung < QT_RUNG_COUNT; rung++) {
+        factor = tally->on_rung[rung] ? fmax(factor, weight_factor(source->weight, rung)) : factor;
+    }
+    return source->noise * factor;
 }
 
 double qt_source_noise(const qt_source *source, const qt_plan *plan, const qt_rung *rungs) {
-    if (!source->weight) {
-        return activation_noise(source, plan, rungs);
-    }
-    double factor = 0;
-    for (size_t index = 0; index < source->holders.count; index++) {
-        qt_rung rung = rungs[source->holders.items[index].layer];
-        factor = QT_MAX(factor, weight_factor(source->weight, rung));
-    }
-    return source->noise * factor;
+    qt_tally tally = qt_tally_of(source, plan, rungs);
+    return qt_tally_noise(&tally, source, plan);
 }

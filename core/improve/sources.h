@@ -21,15 +21,35 @@ typedef struct {
     double noise_if_dynamic;
 } qt_source;
 
+/* One of a source's holders, seen from the layer. */
+typedef struct {
+    size_t source;
+    bool is_maker;
+} qt_holding;
+typedef QT_VEC(qt_holding) qt_holdings;
+
 typedef struct {
     /* A copy of the plan's, in which a value that is rounded for one reader has its own name. */
     qt_model *probed;
     QT_VEC(qt_source *) list; /* activations in the graph's order, then weights */
-    qt_positions *by_layer;   /* the sources that each layer holds */
+    qt_holdings *by_layer;
 } qt_sources;
 
 /* The arena owns them. Their noise is yet to be measured. */
 qt_sources qt_find_sources(qt_arena *arena, const qt_plan *plan);
+
+/* All that a source's noise depends on, so that changing one of many holders is cheap. */
+typedef struct {
+    int on_rung[QT_RUNG_COUNT]; /* how many holders */
+    int dynamic_readers;
+    int other_observers;
+} qt_tally;
+
+qt_tally qt_tally_of(const qt_source *source, const qt_plan *plan, const qt_rung *rungs);
+/* Adds a holder on this rung, or with a `count` of -1, takes it out. */
+void qt_tally_add(qt_tally *tally, const qt_source *source, const qt_plan *plan, qt_holder holder,
+                  qt_rung rung, int count);
+double qt_tally_noise(const qt_tally *tally, const qt_source *source, const qt_plan *plan);
 
 /* The noise that is left of a source once the layers stand on these rungs. */
 double qt_source_noise(const qt_source *source, const qt_plan *plan, const qt_rung *rungs);

@@ -140,10 +140,10 @@ qt_status qt_tune_by_prediction(qt_search *search, uint32_t skipped, const doubl
 
 /* The noise of the layer's sources: those of its weights, or the others. */
 static double noise_of(const qt_search *search, size_t layer, bool of_weights) {
-    const qt_positions *held = &search->sources.by_layer[layer];
+    const qt_holdings *held = &search->sources.by_layer[layer];
     double noise = 0;
     for (size_t index = 0; index < held->count; index++) {
-        const qt_source *source = search->sources.list.items[held->items[index]];
+        const qt_source *source = search->sources.list.items[held->items[index].source];
         noise += (source->weight != NULL) == of_weights ? source->noise : 0;
     }
     return noise;
