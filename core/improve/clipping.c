@@ -117,7 +117,7 @@ qt_status qt_clip_layer(qt_arena *scratch, const qt_plan *plan, const qt_sweep *
         return QT_OK;
     }
     QT_TRY(qt_linear_columns(scratch, linear, sweep, 0, qt_sweep_sample(sweep).fitting_count,
-                             COLUMNS, &work.columns, error));
+                             qt_linear_affordable(plan, linear, COLUMNS), &work.columns, error));
     if (!work.columns.count) {
         return QT_OK;
     }

@@ -97,13 +97,14 @@ static qt_status train_block(qt_arena *arena, const round_work *work, const qt_s
 }
 
 /* A scale is learned only in a block that holds all its roundings; none holds an output's. */
-static void count_roundings(const round_work *work, const qt_sweep *sweep) {
+static void count_roundings(const round_work *work, const qt_replayer *replayer) {
     const qt_plan *plan = work->plan;
     for (size_t position = 0; position < plan->nodes.count; position++) {
         const qt_node *node = plan->nodes.items[position];
         for (size_t input = 0; input < node->inputs.count; input++) {
-            qt_roundings found = node->inputs.items[input] ? qt_sweep_roundings(sweep, node, input)
-                                                           : (qt_roundings){0};
+            qt_roundings found = node->inputs.items[input]
+                                     ? qt_replay_roundings(replayer, node, input)
+                                     : (qt_roundings){0};
             for (size_t index = 0; index < found.count; index++) {
                 if (found.items[index]) {
                     work->roundings[found.items[index]->leader->value->id]++;
@@ -121,7 +122,7 @@ static qt_status visit(void *context, qt_sweep *sweep, const qt_node *node, qt_a
                        qt_error *error) {
     round_work *work = context;
     if (!node->previous) {
-        count_roundings(work, sweep);
+        count_roundings(work, qt_sweep_replayer(sweep));
     }
     if (!work->nodes_left) {
         qt_nodes nodes = qt_block_from(scratch, work->plan, (qt_node *)node, work->size);

@@ -335,15 +335,15 @@ static qt_status visit(void *context, qt_sweep *sweep, const qt_node *node, qt_a
     if (!qt_linear_of(asked->plan, node, &work.linear)) {
         return QT_OK;
     }
-    /* The Hessian, or the three copies of the columns, may each take half of the budget. */
+    /* The Hessian may take half of the budget, and the columns the rest. */
     int64_t floats = asked->plan->qconfig->calibration.work_bytes / 2 / (int64_t)sizeof(float);
     if (linear->inputs > floats / linear->inputs) {
         qt_note("gptq passed over layer '%s': it needs a larger calibration.work_bytes",
                 node->name);
         return QT_OK;
     }
-    int64_t max_columns = QT_MIN(asked->options->rows ? asked->options->rows : DEFAULT_COLUMNS,
-                                 floats / 3 / (linear->groups * linear->inputs) + 1);
+    int64_t max_columns = qt_linear_affordable(
+        asked->plan, linear, asked->options->rows ? asked->options->rows : DEFAULT_COLUMNS);
     QT_TRY(collect(scratch, &work, sweep, max_columns, error));
     if (!work.fitting.count) {
         return QT_OK;

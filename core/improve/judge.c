@@ -4,6 +4,7 @@
 #include "core/base/threads.h"
 #include "core/calib/choose.h"
 #include "core/data/padding.h"
+#include "core/improve/lifetimes.h"
 #include "core/interp/program.h"
 #include "core/kernels/functions.h"
 #include "core/lower/lower.h"
@@ -11,6 +12,11 @@
 #include "core/tensor/cast.h"
 
 #include <math.h>
+
+enum {
+    /* A node's input and output, a residual beside them, and one more for an algorithm. */
+    MIN_LIVE_TENSORS = 4
+};
 
 /* Chance alone moves a few held-out feeds by about this much. */
 static const double HELD_OUT_SLACK_DB = 0.3;
@@ -20,13 +26,6 @@ typedef struct {
     const qt_program *program;
     qt_outcome *outcomes;
 } feed_job;
-
-static qt_status note_size(void *largest, const qt_value *value, qt_tensor *tensor,
-                           qt_error *error) {
-    (void)value, (void)error;
-    *(uint64_t *)largest = QT_MAX(*(uint64_t *)largest, qt_tensor_bytes(tensor));
-    return QT_OK;
-}
 
 static qt_status keep_float_outputs(void *context, size_t feed, qt_error *error) {
     const feed_job *work = context;
@@ -49,13 +48,31 @@ static const qt_feed *largest_feed(qt_sample sample) {
     return largest;
 }
 
+static qt_status note_size(void *context, const qt_value *value, qt_tensor *tensor,
+                           qt_error *error) {
+    (void)error;
+    uint64_t *sizes = context;
+    sizes[value->id] = QT_MAX(sizes[value->id], qt_tensor_bytes(tensor));
+    return QT_OK;
+}
+
+static uint64_t feed_bytes(const qt_model *model, const uint64_t *sizes) {
+    uint64_t bytes = qt_peak_bytes(model, sizes);
+    for (size_t id = 0; id < model->values.count; id++) {
+        bytes = QT_MAX(bytes, sizes[id] * MIN_LIVE_TENSORS);
+    }
+    return bytes;
+}
+
 static qt_status run_float_model(qt_arena *arena, qt_arena *scratch, qt_judge *judge,
                                  uint64_t budget, qt_error *error) {
     feed_job work = {judge};
     QT_TRY(qt_program_create(scratch, judge->model, &work.program, error));
     qt_tensor *outputs = qt_arena_tensors(scratch, judge->output_count);
+    uint64_t *sizes = QT_NEW_ARRAY(scratch, uint64_t, judge->model->values.count);
     QT_TRY(qt_program_run(work.program, largest_feed(judge->sample)->inputs, outputs,
-                          &(qt_tap){note_size, &judge->largest_value}, error));
+                          &(qt_tap){note_size, sizes}, error));
+    judge->feed_bytes = feed_bytes(judge->model, sizes);
     uint64_t bytes = 1;
     for (size_t index = 0; index < judge->output_count; index++) {
         bytes += qt_tensor_bytes(&outputs[index]);

@@ -11,7 +11,7 @@ typedef struct {
     qt_sample judged;    /* those whose float outputs fit the memory budget */
     qt_tensor *expected; /* by judged feed and output */
     size_t output_count;
-    uint64_t largest_value; /* bytes of the largest tensor that a feed makes */
+    uint64_t feed_bytes; /* to allow for one feed's values, as it goes through the model */
 } qt_judge;
 
 /* Runs the float model. There must be kept feeds. The arena owns the judge. */

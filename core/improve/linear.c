@@ -183,8 +183,9 @@ static qt_status collect_feed_in(qt_arena *scratch, const collection *work, size
             offset_of(layout, place_of(layout, entry % layout->count), entry / layout->count);
     }
     qt_tensor *tensors = qt_arena_tensors(scratch, 3);
-    QT_TRY(qt_sweep_round(work->sweep, layer->node, layer->data_index,
-                          &qt_sweep_noisy(work->sweep, data)[feed], &tensors[0], error));
+    tensors[0] = qt_tensor_share(&qt_sweep_noisy(work->sweep, data)[feed]);
+    QT_TRY(qt_replay_round(qt_sweep_replayer(work->sweep), layer->node, layer->data_index,
+                           &tensors[0], error));
     QT_TRY(qt_tensor_cast(&tensors[0], QT_FLOAT32, &tensors[1], error));
     QT_TRY(
         qt_tensor_cast(&qt_sweep_exact(work->sweep, data)[feed], QT_FLOAT32, &tensors[2], error));
@@ -202,6 +203,11 @@ static qt_status collect_feed(void *context, size_t index, qt_error *error) {
         work->layouts[index].count ? collect_feed_in(&scratch, work, index, error) : QT_OK;
     qt_arena_free(&scratch);
     return status;
+}
+
+int64_t qt_linear_affordable(const qt_plan *plan, const qt_linear *linear, int64_t wanted) {
+    int64_t floats = plan->qconfig->calibration.work_bytes / 2 / (int64_t)sizeof(float);
+    return QT_MIN(wanted, floats / 3 / (linear->groups * linear->inputs) + 1);
 }
 
 qt_status qt_linear_columns(qt_arena *arena, const qt_linear *linear, const qt_sweep *sweep,

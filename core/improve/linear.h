@@ -35,8 +35,10 @@ typedef struct {
     int64_t count;
 } qt_columns;
 
-/* Up to `max_columns` columns, spread over the swept feeds from `first` up to, but without, `end`.
- */
+/* As many of the wanted columns as half of `work_bytes` holds three copies of, but at least one. */
+int64_t qt_linear_affordable(const qt_plan *plan, const qt_linear *linear, int64_t wanted);
+
+/* About `max_columns` at most, spread over the swept feeds from `first` up to before `end`. */
 qt_status qt_linear_columns(qt_arena *arena, const qt_linear *linear, const qt_sweep *sweep,
                             size_t first, size_t end, int64_t max_columns, qt_columns *columns,
                             qt_error *error);

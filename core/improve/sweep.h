@@ -6,6 +6,7 @@
 #define QT_IMPROVE_SWEEP_H
 
 #include "core/improve/fit.h"
+#include "core/improve/replay.h"
 
 typedef struct qt_sweep qt_sweep;
 
@@ -15,8 +16,7 @@ typedef struct {
     qt_status (*visit)(void *context, qt_sweep *sweep, const qt_node *node, qt_arena *scratch,
                        qt_error *error);
     void *context;
-    bool is_exact_only; /* it never asks for noisy values */
-    size_t max_feeds;   /* 0: as many as the memory budget holds */
+    size_t max_feeds; /* 0: as many as the memory budget holds */
 } qt_sweep_visitor;
 
 qt_status qt_sweep_plan(const qt_fitting *fitting, const qt_sweep_visitor *visitor,
@@ -24,23 +24,12 @@ qt_status qt_sweep_plan(const qt_fitting *fitting, const qt_sweep_visitor *visit
 
 /* The feeds that are being swept. Arrays below have a tensor for each. */
 qt_sample qt_sweep_sample(const qt_sweep *sweep);
+const qt_replayer *qt_sweep_replayer(const qt_sweep *sweep);
 
 /* A computed value that this node or a later one reads, in the model's own type; else NULL. A noisy
  * value is as its producer computed it, before its own rounding. */
 const qt_tensor *qt_sweep_exact(const qt_sweep *sweep, const qt_value *value);
 const qt_tensor *qt_sweep_noisy(const qt_sweep *sweep, const qt_value *value);
-
-/* What a node's input goes through, in order. NULL stands for dynamic rounding. */
-typedef struct {
-    const qt_activation *items[2];
-    size_t count;
-} qt_roundings;
-
-qt_roundings qt_sweep_roundings(const qt_sweep *sweep, const qt_node *node, size_t input);
-
-/* Rounds one feed's noisy value as the plan now says that the node's input gets it. */
-qt_status qt_sweep_round(const qt_sweep *sweep, const qt_node *node, size_t input,
-                         const qt_tensor *noisy, qt_tensor *rounded, qt_error *error);
 
 /* What the node gives for the first `count` feeds, by feed and output: exactly, or with the plan's
  * numbers as they now stand. The arena owns the tensors. */

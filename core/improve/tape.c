@@ -125,7 +125,7 @@ static qt_status record_constant(recorder *work, const qt_node *node, size_t inp
 
 static size_t record_read(recorder *work, const qt_node *node, size_t input) {
     size_t slot = slot_of(work, node->inputs.items[input]);
-    qt_roundings roundings = qt_sweep_roundings(work->sweep, node, input);
+    qt_roundings roundings = qt_replay_roundings(qt_sweep_replayer(work->sweep), node, input);
     for (size_t index = 0; index < roundings.count; index++) {
         slot = rounded(work, slot, roundings.items[index]);
     }
