@@ -9,6 +9,7 @@
 #define DOT_ROWS 4
 #define TARGET
 
+#include "core/kernels/generic/unmasked.h"
 #include "core/kernels/generic/vector.h"
 
 #include <arm_neon.h>
@@ -44,16 +45,6 @@ INLINE vector zip_high(vector a, vector b) {
 
 INLINE vector evens(vector a, vector b) {
     return vuzp1q_f32(a, b);
-}
-
-INLINE vector load_few(const void *from, int count) {
-    vector value = {0};
-    memcpy(&value, from, (size_t)count % LANES * sizeof(float));
-    return value;
-}
-
-INLINE void store_few(void *to, vector value, int count) {
-    memcpy(to, &value, (size_t)count % LANES * sizeof(float));
 }
 
 INLINE words load_bytes(const uint8_t *from) {

@@ -4,6 +4,7 @@
 #define DOT_ROWS 3
 #define TARGET
 
+#include "core/kernels/generic/unmasked.h"
 #include "core/kernels/generic/vector.h"
 
 INLINE vector splat(float value) {
@@ -38,16 +39,6 @@ INLINE vector zip_high(vector a, vector b) {
 
 INLINE vector evens(vector a, vector b) {
     return (vector){a[0], a[2], b[0], b[2]};
-}
-
-INLINE vector load_few(const void *from, int count) {
-    vector value = {0};
-    memcpy(&value, from, (size_t)count % LANES * sizeof(float));
-    return value;
-}
-
-INLINE void store_few(void *to, vector value, int count) {
-    memcpy(to, &value, (size_t)count % LANES * sizeof(float));
 }
 
 INLINE words load_bytes(const uint8_t *from) {
