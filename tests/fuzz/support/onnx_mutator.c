@@ -9,6 +9,8 @@
 enum {
     MAX_DEPTH = 24,
     MAX_FITTED_BYTES = 4096,
+    MAX_CHANGED_TOGETHER = 12,
+    MAX_PLACES_TO_RELIST = 2000,
     SPARE_BYTES = 8, /* by which a plain mutation may lengthen a field */
 };
 
@@ -271,8 +273,34 @@ static qt_bytes swap_with_next(mutator *self, const place *at) {
     return rebuild(self, at->parent, (qt_bytes){first.data, swapped.size}, swapped);
 }
 
+static bool is_dimension(const place *at) {
+    return at->field.type == PROTOBUF_C_WIRE_TYPE_VARINT &&
+           (is_named(at, "dims") || is_named(at, "dim_value"));
+}
+
+/* Changes the dimensions that equal this one together, so that the shapes still fit each other. */
+static qt_bytes change_dimensions(mutator *self, const place *at) {
+    uint64_t old = number_in(at->field.payload);
+    qt_text changed = {.arena = &self->arena};
+    qt_wire_add_varint(&changed, pick(self, 3) ? other_integer(self, old) : 0);
+    qt_bytes file = {0};
+    for (int count = 0; at && count < MAX_CHANGED_TOGETHER; count++) {
+        file = replace(self, at, encode(self, &at->field, qt_onnx_bytes(changed)));
+        places all = list_file(self, file.data, file.size);
+        at = NULL;
+        for (size_t index = 0; index < all.count && !at; index++) {
+            const place *next = all.items[index];
+            at = is_dimension(next) && number_in(next->field.payload) == old ? next : NULL;
+        }
+    }
+    return file;
+}
+
 static qt_bytes mutate(mutator *self, places all) {
     const place *at = all.items[pick(self, all.count)];
+    if (is_dimension(at) && all.count <= MAX_PLACES_TO_RELIST && pick(self, 2)) {
+        return change_dimensions(self, at);
+    }
     const place *like = find_like(self, all, at);
     bool is_message = at->about->type == PROTOBUF_C_TYPE_MESSAGE;
     switch (pick(self, is_message ? 4 : 12)) {
