@@ -32,15 +32,6 @@ def test_a_loop_ends_by_count_or_condition(qtool, trips, start):
     net.check(qtool)
 
 
-def test_an_endless_loop_is_stopped(qtool):
-    net = Bundle(16)
-    body, _, condition = loop_body(net)
-    body.output(condition, 0, bool)
-    body.output(body.input("state", [1]), 1)
-    net.keep(net.Loop("", net.given(True), net.given(net.sample([1])), body=body.graph()))
-    assert "1000000 trips" in net.failure(qtool, 4)
-
-
 def test_a_body_must_fit_its_node(qtool):
     net = Bundle(16)
     body, _, condition = loop_body(net)

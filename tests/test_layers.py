@@ -156,6 +156,26 @@ def test_rare_operators_match_the_reference(qtool):
     mix.check(qtool, expected=mix.reference())
 
 
+@pytest.mark.parametrize("opset", [17, 19])
+def test_an_average_leaves_out_what_ceil_mode_adds(qtool, opset):
+    """ONNX Runtime counts it before opset 19, and gives 1/3 for the last window."""
+    mix = Mix(opset)
+    geometry = {"kernel_shape": [3], "strides": [2], "pads": [1, 1], "ceil_mode": 1}
+    y = mix.AveragePool(mix.fed(np.ones((1, 1, 6), "f4")), count_include_pad=1, **geometry)
+    mix.keep(y)
+    np.testing.assert_allclose(mix.reference()[y].ravel(), [2 / 3, 1, 1, 1 / 2])
+    mix.check(qtool, expected=mix.reference())
+
+
+def test_onnx_runtimes_own_forms_of_standard_operators(qtool):
+    mix = Mix(17)
+    x, encoding = mix.fed(mix.normal(2, 3, 4)), (mix.scales(3), mix.codes("u2", 3))
+    codes = mix.QuantizeLinear(x, *encoding, domain="com.microsoft")
+    mix.keep(codes, mix.DequantizeLinear(mix.codes("u2", 2, 3), *encoding, domain="com.microsoft"))
+    mix.keep(mix.FusedMatMul(x, mix.weight(5, 4), transB=1, domain="com.microsoft"))
+    mix.check(qtool)
+
+
 def test_products_of_other_types_and_global_norms_match_numpy(qtool):
     mix, expected = Mix(), {}
     for dtype in ["i4", "u4", "i8", "u8", "f8"]:

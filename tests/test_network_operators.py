@@ -202,6 +202,19 @@ def test_resize_with_antialias_and_aspect_policy(qtool):
     net.check(qtool, net.by_reference())
 
 
+def test_resize_of_named_axes_with_crop_or_aspect_policy(qtool):
+    net = Net(19)
+    x = net.sample(2, 2, 7, 10)
+    crop = {"coordinate_transformation_mode": "tf_crop_and_resize", "extrapolation_value": 3.0}
+    for mix in mixes(axes=[[2, 3], [3, 2]], mode=["nearest", "linear", "cubic"]):
+        region = floats(-0.2, 0.1, 0.8, 1.3)
+        net.Resize(x, region, "", ints(5, 13), **crop, **mix)
+        net.Resize(x, region, floats(0.6, 1.7), **crop, **mix)
+        for policy in "not_larger", "not_smaller":
+            net.Resize(x, "", "", ints(5, 13), keep_aspect_ratio_policy=policy, **mix)
+    net.check(qtool)
+
+
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 
 

@@ -8,6 +8,7 @@ typedef struct {
     qt_tensor *slots;
     const qt_tap *tap;
     qt_error *error;
+    int64_t *trips; /* NULL outside subgraphs */
 } workspace;
 
 typedef struct {
@@ -42,17 +43,19 @@ static void release(workspace *work, qt_slots dying) {
     }
 }
 
-static qt_status run_block(workspace *work, const qt_block *block, const qt_tensor *inputs,
-                           qt_tensor *outputs);
+static qt_status run_routine(workspace *work, const qt_routine *routine, const qt_tensor *inputs,
+                             qt_tensor *outputs);
 
 static qt_status run_body(qt_call *call, const qt_graph *graph, const qt_tensor *inputs,
                           qt_tensor *outputs) {
     const running_instruction *running = call->interpreter;
-    qt_block *const *body = running->instruction->bodies.items;
+    qt_routine *const *body = running->instruction->bodies.items;
     while ((*body)->graph != graph) {
         body++;
     }
-    return run_block(running->work, *body, inputs, outputs);
+    workspace inner = *running->work;
+    inner.trips = call->trips;
+    return run_routine(&inner, *body, inputs, outputs);
 }
 
 /* Only the first two inputs are ever worked on in place. */
@@ -78,6 +81,7 @@ static qt_status run_instruction(workspace *work, const qt_instruction *instruct
     call.spent = find_spent(work, instruction, call.input_count);
     call.run_graph = run_body;
     call.interpreter = &running;
+    call.trips = work->trips ? work->trips : call.trips;
     for (size_t index = 0; index < call.input_count; index++) {
         call.inputs[index] = fetch(work, instruction->inputs[index]);
     }
@@ -93,22 +97,22 @@ static qt_status run_instruction(workspace *work, const qt_instruction *instruct
     return QT_OK;
 }
 
-static qt_status run_block(workspace *work, const qt_block *block, const qt_tensor *inputs,
-                           qt_tensor *outputs) {
-    for (size_t index = 0; index < block->inputs.count; index++) {
+static qt_status run_routine(workspace *work, const qt_routine *routine, const qt_tensor *inputs,
+                             qt_tensor *outputs) {
+    for (size_t index = 0; index < routine->inputs.count; index++) {
         qt_tensor input = qt_tensor_aligned(&inputs[index]);
-        QT_TRY(publish(work, block->inputs.items[index], block->input_slots[index], &input));
+        QT_TRY(publish(work, routine->inputs.items[index], routine->input_slots[index], &input));
     }
-    for (size_t index = block->reversed.count; index-- > 0;) {
+    for (size_t index = routine->reversed.count; index-- > 0;) {
         qt_arena scratch = {0};
-        qt_status status = run_instruction(work, block->reversed.items[index], &scratch);
+        qt_status status = run_instruction(work, routine->reversed.items[index], &scratch);
         qt_arena_free(&scratch);
         QT_TRY(status);
     }
-    for (size_t index = 0; outputs && index < block->outputs.count; index++) {
-        outputs[index] = qt_tensor_share(fetch(work, block->results[index]));
+    for (size_t index = 0; outputs && index < routine->outputs.count; index++) {
+        outputs[index] = qt_tensor_share(fetch(work, routine->results[index]));
     }
-    release(work, block->dying);
+    release(work, routine->dying);
     return QT_OK;
 }
 
@@ -116,7 +120,7 @@ qt_status qt_program_run(const qt_program *program, const qt_tensor *inputs, qt_
                          const qt_tap *tap, qt_error *error) {
     qt_arena arena = {0};
     workspace work = {qt_arena_tensors(&arena, program->slot_count), tap, error};
-    qt_status status = run_block(&work, program->block, inputs, outputs);
+    qt_status status = run_routine(&work, program->routine, inputs, outputs);
     qt_arena_free(&arena);
     return status;
 }

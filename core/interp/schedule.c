@@ -11,7 +11,7 @@ typedef struct {
     const qt_tensor *aligned;
 } value_notes;
 
-/* A block that is being scheduled, and the list that its values join when they are first met. */
+/* A routine that is being scheduled, and the list that its values join when they are first met. */
 typedef struct frame {
     struct frame *outer;
     const qt_graph *graph;
@@ -151,8 +151,8 @@ static bool is_needed(scheduler *work, const qt_value *output) {
     return output && notes_of(work, output)->slot && !notes_of(work, output)->is_given;
 }
 
-static qt_block *schedule_block(scheduler *work, frame *outer, const qt_graph *graph,
-                                qt_values inputs, qt_values outputs);
+static qt_routine *schedule_routine(scheduler *work, frame *outer, const qt_graph *graph,
+                                    qt_values inputs, qt_values outputs);
 
 /* NULL unless a group ends here, and nothing inside it is given or watched. */
 static const qt_fusion *usable_fusion(scheduler *work, const qt_node *node) {
@@ -200,7 +200,7 @@ static qt_instruction *schedule_node(scheduler *work, frame *place, const qt_nod
         const qt_graph *body = node->attributes.items[index].graph;
         if (body) {
             QT_PUSH(work->arena, instruction->bodies,
-                    schedule_block(work, place, body, body->inputs, body->outputs));
+                    schedule_routine(work, place, body, body->inputs, body->outputs));
         }
     }
     return instruction;
@@ -211,31 +211,31 @@ static qt_values copy_values(qt_arena *arena, qt_values values) {
                        values.count, values.count};
 }
 
-static qt_block *schedule_block(scheduler *work, frame *outer, const qt_graph *graph,
-                                qt_values inputs, qt_values outputs) {
-    qt_block *block = QT_NEW(work->arena, qt_block);
-    *block = (qt_block){
+static qt_routine *schedule_routine(scheduler *work, frame *outer, const qt_graph *graph,
+                                    qt_values inputs, qt_values outputs) {
+    qt_routine *routine = QT_NEW(work->arena, qt_routine);
+    *routine = (qt_routine){
         .graph = graph,
         .inputs = copy_values(work->arena, inputs),
         .outputs = copy_values(work->arena, outputs),
         .input_slots = QT_NEW_ARRAY(work->arena, size_t, inputs.count),
         .results = QT_NEW_ARRAY(work->arena, qt_operand, outputs.count),
     };
-    frame place = {outer, graph, &block->dying};
+    frame place = {outer, graph, &routine->dying};
     for (size_t index = 0; index < outputs.count; index++) {
-        block->results[index] = need(work, &place, outputs.items[index]);
+        routine->results[index] = need(work, &place, outputs.items[index]);
     }
     for (const qt_node *last = NULL; place.needed.count;) {
         const qt_node *node = pop_needed(work, &place.needed);
         if (node != last) { /* it is there once for each output that is needed */
-            QT_PUSH(work->arena, block->reversed, schedule_node(work, &place, node));
+            QT_PUSH(work->arena, routine->reversed, schedule_node(work, &place, node));
         }
         last = node;
     }
     for (size_t index = 0; index < inputs.count; index++) {
-        block->input_slots[index] = define(work, inputs.items[index]);
+        routine->input_slots[index] = define(work, inputs.items[index]);
     }
-    return block;
+    return routine;
 }
 
 static qt_status check_defined(scheduler *work, qt_error *error) {
@@ -258,7 +258,7 @@ static qt_status schedule(qt_arena *arena, const qt_precomputed *precomputed, co
     }
     qt_program *program = QT_NEW(arena, qt_program);
     program->precomputed = precomputed;
-    program->block = schedule_block(&work, NULL, graph, given, wanted);
+    program->routine = schedule_routine(&work, NULL, graph, given, wanted);
     program->slot_count = work.slotted.count + 1;
     *result = program;
     qt_status status = check_defined(&work, error);
@@ -287,14 +287,14 @@ qt_status qt_program_create_fused(qt_arena *arena, const qt_model *model, qt_val
 
 qt_status qt_program_slice(qt_arena *arena, const qt_program *whole, qt_values given,
                            qt_values wanted, const qt_program **slice, qt_error *error) {
-    const qt_graph *graph = wanted.count ? wanted.items[0]->graph : whole->block->graph;
+    const qt_graph *graph = wanted.count ? wanted.items[0]->graph : whole->routine->graph;
     return schedule(arena, whole->precomputed, graph, given, wanted, (qt_values){0}, slice, error);
 }
 
 qt_values qt_program_inputs(const qt_program *program) {
-    return program->block->inputs;
+    return program->routine->inputs;
 }
 
 qt_values qt_program_outputs(const qt_program *program) {
-    return program->block->outputs;
+    return program->routine->outputs;
 }

@@ -13,7 +13,7 @@ typedef struct {
     size_t slot;
 } qt_operand;
 
-typedef struct qt_block qt_block;
+typedef struct qt_routine qt_routine;
 
 typedef struct {
     const qt_node *node;
@@ -22,10 +22,11 @@ typedef struct {
     qt_operand *inputs;
     size_t *outputs;
     qt_slots dying; /* read here for the last time */
-    QT_VEC(qt_block *) bodies;
+    QT_VEC(qt_routine *) bodies;
 } qt_instruction;
 
-struct qt_block {
+/* The schedule of one graph, or of a slice of it. */
+struct qt_routine {
     const qt_graph *graph;
     qt_values inputs;
     qt_values outputs;
@@ -37,7 +38,7 @@ struct qt_block {
 
 struct qt_program {
     const qt_precomputed *precomputed;
-    qt_block *block;
+    qt_routine *routine;
     size_t slot_count;
 };
 

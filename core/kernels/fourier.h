@@ -11,6 +11,9 @@ typedef struct {
     double imaginary;
 } qt_complex;
 
+/* About what a transform needs for each element of its length. */
+#define QT_FOURIER_BYTES (8 * sizeof(qt_complex))
+
 /* Tables and work space for one positive length, in the arena. Not for two threads. */
 typedef struct qt_fourier qt_fourier;
 qt_fourier *qt_fourier_create(qt_arena *arena, int64_t length);

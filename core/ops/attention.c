@@ -4,6 +4,7 @@
 #include "core/kernels/functions.h"
 #include "core/kernels/gemm.h"
 #include "core/kernels/rows.h"
+#include "core/kernels/work.h"
 #include "core/ops/broadcast.h"
 #include "core/ops/checks.h"
 #include "core/ops/infer.h"
@@ -188,6 +189,17 @@ static qt_status check_sequences(qt_call *call, const qt_attention *in) {
     return QT_OK;
 }
 
+static qt_status check_work(qt_call *call, const qt_attention *in) {
+    const qt_shape *query = &in->query.shape;
+    const int64_t *values = in->values.shape.dims;
+    double scores =
+        (double)qt_shape_product(query, 0, QT_SIZE_AXIS) * (double)values[QT_TOKEN_AXIS];
+    int64_t each = query->dims[QT_SIZE_AXIS] + values[QT_SIZE_AXIS] + QT_ELEMENT_WORK;
+    int64_t elements = qt_tensor_count(in->query.tensor) + qt_tensor_count(in->keys.tensor) +
+                       qt_tensor_count(in->values.tensor);
+    return qt_call_check_work(call, scores * (double)each, (double)elements);
+}
+
 qt_status qt_attend(qt_call *call, const qt_attention *inputs) {
     QT_TRY(check_sequences(call, inputs));
     const int64_t *dims = inputs->query.shape.dims;
@@ -210,10 +222,13 @@ qt_status qt_attend(qt_call *call, const qt_attention *inputs) {
         QT_TRY(qt_tensor_create(inputs->shown, QT_FLOAT32, shape, call->error));
         job.shown = qt_view_of(inputs->shown);
     }
+    if (!qt_tensor_count(&call->outputs[0]) && !(inputs->shown && qt_tensor_count(inputs->shown))) {
+        return QT_OK;
+    }
     float *scores = NULL;
+    QT_TRY(check_work(call, inputs));
     QT_TRY(qt_float_scratch(call, QT_SHAPE(dims[QT_TOKEN_AXIS], job.keys), &scores));
-    for (int64_t index = 0; dims[QT_TOKEN_AXIS] && index < dims[QT_BATCH_AXIS] * dims[QT_HEAD_AXIS];
-         index++) {
+    for (int64_t index = 0; index < dims[QT_BATCH_AXIS] * dims[QT_HEAD_AXIS]; index++) {
         attend(&job, index / dims[QT_HEAD_AXIS], index % dims[QT_HEAD_AXIS], scores);
     }
     return QT_OK;

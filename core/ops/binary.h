@@ -7,8 +7,7 @@
 
 /* A function has a form for each kind of type that it is defined on. */
 typedef struct {
-    /* The fast form for a row of float32, if there is one. At most one step is 0; the others are 1.
-     */
+    /* The fast form for a row of float32, or NULL. At most one step is 0; the others are 1. */
     void (*floats)(const float *restrict as, int64_t a_step, const float *restrict bs,
                    int64_t b_step, float *restrict ys, int64_t count);
     double (*real)(double a, double b);

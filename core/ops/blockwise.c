@@ -205,6 +205,9 @@ static qt_status check_nbits(const qt_node *node, int opset, qt_error *error) {
     if (qt_node_input(node, NBITS_GROUPS)) {
         return QT_FAIL(error, QT_UNSUPPORTED, "g_idx is not supported");
     }
+    if (qt_attribute_int(node, "transB", 0)) { /* qt_matmul would follow it */
+        return QT_FAIL(error, QT_BAD_INPUT, "has no attribute 'transB'");
+    }
     return check_blocks(node, opset, error);
 }
 
@@ -314,8 +317,9 @@ static void infer_gather(qt_node *node, int opset) {
 
 const qt_op qt_blockwise_ops[] = {
     {"MatMulNBits", run_nbits, 3, 6, QT_OP_FLOAT32, QT_MICROSOFT_DOMAIN, NULL, qt_infer_like_input,
-     check_nbits, prepare_nbits},
+     check_nbits, prepare_nbits, "`g_idx`; `bits` other than 2, 4 and 8"},
     {"GatherBlockQuantized", run_gather, 3, 4, QT_OP_WIDENS_HALVES | QT_OP_TAKES_PACKED,
-     QT_MICROSOFT_DOMAIN, NULL, infer_gather, check_blocks},
+     QT_MICROSOFT_DOMAIN, NULL, infer_gather, check_blocks,
+     .refuses = "Data other than uint8, uint4 and int4; `bits` other than 2, 4 and 8"},
     {0},
 };

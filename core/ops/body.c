@@ -4,6 +4,20 @@
 #include "core/ops/infer.h"
 #include "core/ops/join.h"
 
+enum {
+    MAX_TRIPS = 1000000
+};
+
+qt_status qt_check_trips(qt_call *call, int64_t count) {
+    if (count > MAX_TRIPS - *call->trips) {
+        return QT_REFUSE(call,
+                         "does not end within the limit of %d trips, with those of nested loops; "
+                         "check its trip count and condition",
+                         MAX_TRIPS);
+    }
+    return QT_OK;
+}
+
 qt_status qt_check_subgraph(const qt_node *node, const char *name, size_t inputs, size_t outputs,
                             qt_error *error) {
     const qt_graph *graph = qt_attribute_graph(node, name);
@@ -51,6 +65,8 @@ void qt_iteration_set(qt_iteration *iteration, size_t input, qt_tensor tensor) {
 
 qt_status qt_iteration_step(qt_iteration *iteration) {
     qt_call *call = iteration->call;
+    QT_TRY(qt_check_trips(call, 1));
+    ++*call->trips;
     QT_TRY(call->run_graph(call, iteration->body, iteration->inputs, iteration->outputs));
     for (size_t output = 0; output < iteration->body->outputs.count; output++) {
         if (output < iteration->state_count) {

@@ -23,6 +23,9 @@ typedef struct {
     qt_collection *collected; /* by output of the body */
 } qt_iteration;
 
+/* Fails unless so many more trips stay within the limit, which nested loops share. */
+qt_status qt_check_trips(qt_call *call, int64_t count);
+
 qt_iteration *qt_iteration_start(qt_call *call, size_t first_state, size_t state_count);
 /* Takes over the tensor. */
 void qt_iteration_set(qt_iteration *iteration, size_t input, qt_tensor tensor);

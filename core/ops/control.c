@@ -3,8 +3,6 @@
 #include "core/ops/ranks.h"
 
 enum {
-    /* So that a loop whose condition never fails ends with a message. */
-    MAX_TRIPS = 1000000,
     /* The inputs of a Loop's body. The node has the limit on trips in place of the first. */
     TRIP = 0,
     CONDITION = 1,
@@ -59,6 +57,16 @@ static qt_status check_loop(const qt_node *node, int opset, qt_error *error) {
                              1 + QT_MAX(node->outputs.count, carried), error);
 }
 
+/* Whether the body only passes its condition on, or gives a constant, as that of a `for` does. */
+static bool keeps_condition(const qt_graph *body) {
+    const qt_value *value = body->outputs.items[0];
+    if (qt_node_is(value->producer, "Identity")) {
+        value = value->producer->inputs.items[0];
+    }
+    return value == body->inputs.items[CONDITION] || qt_value_constant(value) ||
+           qt_node_is(value->producer, "Constant");
+}
+
 static qt_status make_trips(qt_iteration *loop) {
     qt_call *call = loop->call;
     int64_t limit = INT64_MAX;
@@ -69,8 +77,8 @@ static qt_status make_trips(qt_iteration *loop) {
         if (!holds) {
             break;
         }
-        if (trip == MAX_TRIPS) {
-            return QT_REFUSE(call, "has not ended after the limit of %d trips", MAX_TRIPS);
+        if (trip == 1 && keeps_condition(loop->body)) {
+            QT_TRY(qt_check_trips(call, limit - trip)); /* now, and not after all those trips */
         }
         bool is_vector = loop->body->inputs.items[TRIP]->type.rank == 1;
         qt_iteration_set(loop, TRIP,
@@ -118,6 +126,6 @@ static void infer_loop(qt_node *node, int opset) {
 const qt_op qt_control_ops[] = {
     {"If", run_if, 1, 1, .infer = infer_if, .check = check_if},
     {"Loop", run_loop, 0, QT_VARIADIC, QT_OP_TAKES_PACKED | QT_OP_TAKES_SEQUENCES,
-     .infer = infer_loop, .check = check_loop},
+     .infer = infer_loop, .check = check_loop, .refuses = "Scan outputs of under 8 bits"},
     {0},
 };

@@ -1,8 +1,7 @@
 /* Conv is a product whose rows are the window's positions and whose columns are the filters. It
  * reads the windows in place, so strides and small planes cost nothing extra. Groups with too few
  * filters to fill a vector slide each filter over its planes instead. The commonest shapes have
- * shorter ways. All but Winograd's sum in the same order.
- */
+ * shorter ways. All but Winograd's sum in the same order. */
 #include "core/ops/conv.h"
 
 #include "core/kernels/winograd.h"
@@ -70,8 +69,11 @@ qt_status qt_conv_measure(qt_call *call, const qt_convolution *convolution, bool
         return QT_INVALID(call, "kernel_shape disagrees with the weights %s",
                           qt_shape_text(weights).text);
     }
-    return (transposed ? qt_window_under : qt_window_over)(call, qt_spatial_dims(input), kernel,
-                                                           &sizes->window);
+    QT_TRY((transposed ? qt_window_under : qt_window_over)(call, qt_spatial_dims(input), kernel,
+                                                           &sizes->window));
+    double planes = (double)sizes->batch * (double)channels * (double)QT_MAX(sizes->inputs, 1);
+    int64_t elements = qt_tensor_count(convolution->input) + qt_tensor_count(convolution->weights);
+    return qt_window_check_work(call, &sizes->window, planes, (double)elements);
 }
 
 static bool slides(qt_matrix filters) {
@@ -282,12 +284,6 @@ qt_status qt_convolve_measured(qt_call *call, const qt_convolution *convolution,
     return QT_OK;
 }
 
-qt_status qt_convolve(qt_call *call, const qt_convolution *convolution, qt_tensor *result) {
-    qt_conv_sizes sizes;
-    QT_TRY(qt_conv_measure(call, convolution, false, &sizes));
-    return qt_convolve_measured(call, convolution, &sizes, result);
-}
-
 static qt_status prepare_conv(qt_call *call, qt_preparation *preparation) {
     preparation->state = pack_filters(call->node, call->inputs[1], preparation->arena);
     preparation->consumed = preparation->state ? 1U << 1 : 0;
@@ -297,7 +293,9 @@ static qt_status prepare_conv(qt_call *call, qt_preparation *preparation) {
 static qt_status run_conv(qt_call *call) {
     qt_convolution convolution = {call->inputs[0], call->inputs[1], call->state,
                                   qt_call_input(call, 2)};
-    return qt_convolve(call, &convolution, &call->outputs[0]);
+    qt_conv_sizes sizes;
+    QT_TRY(qt_conv_measure(call, &convolution, false, &sizes));
+    return qt_convolve_measured(call, &convolution, &sizes, &call->outputs[0]);
 }
 
 void qt_infer_conv(qt_node *node, int opset) {
@@ -306,6 +304,7 @@ void qt_infer_conv(qt_node *node, int opset) {
 }
 
 const qt_op qt_conv_ops[] = {
-    {"Conv", run_conv, 2, 3, QT_OP_FLOAT32, .infer = qt_infer_conv, .prepare = prepare_conv},
+    {"Conv", run_conv, 2, 3, QT_OP_FLOAT32, .infer = qt_infer_conv, .prepare = prepare_conv,
+     .refuses = QT_WINDOW_REFUSES},
     {0},
 };

@@ -31,7 +31,6 @@ qt_status qt_conv_measure(qt_call *call, const qt_convolution *convolution, bool
 /* 0 if there is nothing to pack: the weights are NULL or empty, or do not fit the node. */
 int64_t qt_conv_groups(const qt_node *node, const qt_tensor *weights);
 
-qt_status qt_convolve(qt_call *call, const qt_convolution *convolution, qt_tensor *result);
 /* Conv and ConvTranspose on sizes that are known to fit, whatever the node says. */
 qt_status qt_convolve_measured(qt_call *call, const qt_convolution *convolution,
                                const qt_conv_sizes *sizes, qt_tensor *result);

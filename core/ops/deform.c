@@ -1,5 +1,6 @@
 /* DeformConv: a convolution whose taps are moved by offsets that it is given. */
 #include "core/ops/conv.h"
+#include "core/ops/operands.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -136,8 +137,9 @@ static qt_status run_deform_conv(qt_call *call) {
     if (!qt_tensor_count(&call->outputs[0])) {
         return QT_OK;
     }
-    float *samples = qt_arena_buffer(call->scratch, (size_t)(BATCH * channels * sizes->window.taps),
-                                     sizeof(float));
+    int64_t rows = QT_MIN(BATCH, sizes->window.positions);
+    float *samples = NULL;
+    QT_TRY(qt_float_scratch(call, QT_SHAPE(rows, channels, sizes->window.taps), &samples));
     for (int64_t image = 0; image < sizes->batch; image++) {
         job.planes = image_of(call->inputs[0], image);
         job.offsets = image_of(call->inputs[2], image);
@@ -149,6 +151,7 @@ static qt_status run_deform_conv(qt_call *call) {
 }
 
 const qt_op qt_deform_ops[] = {
-    {"DeformConv", run_deform_conv, 3, 5, QT_OP_FLOAT32, .infer = qt_infer_conv},
+    {"DeformConv", run_deform_conv, 3, 5, QT_OP_FLOAT32, .infer = qt_infer_conv,
+     .refuses = QT_WINDOW_REFUSES},
     {0},
 };

@@ -205,8 +205,11 @@ static void infer_fused_attention(qt_node *node, int opset) {
 
 const qt_op qt_fused_attention_ops[] = {
     {"Attention", run_projected_attention, 2, 7, QT_OP_FLOAT32, QT_MICROSOFT_DOMAIN,
-     .infer = infer_fused_attention, .check = check_fused_attention},
+     .infer = infer_fused_attention, .check = check_fused_attention,
+     .refuses = "`do_rotary`; a cache of fixed length; a mask of rank 4"},
     {"MultiHeadAttention", run_multi_head_attention, 1, 10, QT_OP_FLOAT32, QT_MICROSOFT_DOMAIN,
-     .infer = infer_fused_attention, .check = check_fused_attention},
+     .infer = infer_fused_attention, .check = check_fused_attention,
+     .refuses = "Packed queries, keys and values; a cache of fixed length; a mask of rank 4; the "
+                "output of scores"},
     {0},
 };

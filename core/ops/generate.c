@@ -183,7 +183,8 @@ static void infer_one_hot(qt_node *node, int opset) {
 }
 
 const qt_op qt_generate_ops[] = {
-    {"Constant", run_constant, 0, 0, .infer = infer_constant, .check = check_constant},
+    {"Constant", run_constant, 0, 0, QT_OP_TAKES_PACKED, .infer = infer_constant,
+     .check = check_constant, .refuses = "Sparse values"},
     {"ConstantOfShape", run_constant_of_shape, 1, 1, .infer = infer_constant_of_shape},
     {"EyeLike", run_eye_like, 1, 1, .infer = infer_eye_like},
     {"OneHot", run_one_hot, 3, 3, .infer = infer_one_hot},

@@ -175,6 +175,9 @@ static qt_status run_affine_grid(qt_call *call) {
     float *y = NULL;
     QT_TRY(qt_shaped_operand(call, 0, QT_SHAPE(image.dims[0], axes, axes + 1), &theta));
     QT_TRY(qt_float_output(call, 0, shape, &y));
+    if (!qt_tensor_count(&call->outputs[0])) {
+        return QT_OK;
+    }
     QT_TRY(qt_float_scratch(call, QT_SHAPE(pixels, axes + 1), &rows));
     list_pixels(&image, qt_attribute_int(call->node, "align_corners", 0), rows);
     for (int64_t batch = 0; batch < image.dims[0]; batch++) {
@@ -187,7 +190,7 @@ static qt_status run_affine_grid(qt_call *call) {
 
 const qt_op qt_grid_sample_ops[] = {
     {"GridSample", run_grid_sample, 2, 2, QT_OP_FLOAT32, .infer = qt_infer_like_input,
-     .check = check_grid_sample},
+     .check = check_grid_sample, .refuses = "Integers"},
     {"AffineGrid", run_affine_grid, 2, 2, QT_OP_FLOAT32, .infer = infer_affine_grid},
     {0},
 };

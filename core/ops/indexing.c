@@ -242,7 +242,7 @@ static void infer_non_zero(qt_node *node, int opset) {
     qt_infer_output(node, 0, QT_INT64, 2);
 }
 
-const qt_op qt_gather_ops[] = {
+const qt_op qt_indexing_ops[] = {
     {"Compress", run_compress, 2, 2, .infer = qt_infer_axis_or_flattened},
     {"Gather", run_gather, 2, 2, .infer = infer_gather},
     {"GatherElements", run_gather_elements, 2, 2, .infer = qt_infer_like_input},

@@ -24,7 +24,7 @@ const qt_code_factor *qt_pack_code_matrix(const qt_node *node, const qt_tensor *
         return NULL;
     }
     qt_code_factor packed =
-        pack(arena, weights, 0, qt_stack_of(node, &weights->shape, false).matrix);
+        pack(arena, weights, 0, qt_matrices_of(node, &weights->shape, false).matrix);
     return qt_arena_copy(arena, &packed, 1, sizeof packed);
 }
 

@@ -20,6 +20,7 @@ qt_call qt_call_create(const qt_op *op, const qt_node *node, qt_arena *scratch, 
         .scratch = scratch,
         .error = error,
         .run_graph = refuse_subgraph,
+        .trips = QT_NEW(scratch, int64_t),
     };
 }
 

@@ -34,8 +34,7 @@ static qt_moments normalize_row(const layer *norm, const float *x, float *y, int
     return moments;
 }
 
-/* Broadcasts an input over `shape` from `axis` on, and over earlier axes only if it varies there.
- */
+/* Broadcasts an input over `shape` from `axis` on, and over earlier axes if it varies there. */
 static qt_status read_pattern(qt_call *call, size_t index, qt_shape shape, int axis,
                               pattern *result) {
     const qt_tensor *input = qt_call_input(call, index);
@@ -48,7 +47,7 @@ static qt_status read_pattern(qt_call *call, size_t index, qt_shape shape, int a
     QT_TRY(qt_float_operand(call, index, &values));
     int missing = shape.rank - input->shape.rank;
     for (int at = 0; at < axis && (at < missing || input->shape.dims[at - missing] == 1); at++) {
-        shape.dims[at] = 1;
+        shape.dims[at] = QT_MIN(shape.dims[at], 1);
     }
     qt_tensor wide = {QT_FLOAT32, input->shape, .data = (void *)values};
     qt_tensor *repeated = qt_call_temporary(call);
@@ -100,6 +99,9 @@ static qt_status run_layer_normalization(qt_call *call) {
     QT_TRY(read_layer(call, shape, axis, 1, 1e-5F, &norm));
     QT_TRY(qt_float_operand(call, 0, &x));
     QT_TRY(qt_float_output(call, 0, shape, &y));
+    if (!norm.length && !qt_call_wants(call, 1) && !qt_call_wants(call, 2)) {
+        return qt_convert_output(call, 0, call->inputs[1]->dtype);
+    }
     for (int at = axis; at < shape.rank; at++) {
         shape.dims[at] = 1;
     }
@@ -251,9 +253,11 @@ const qt_op qt_layer_normalization_ops[] = {
     {"SimplifiedLayerNormalization", run_layer_normalization, 2, 2, .detail = &uncentered,
      .infer = infer_layer_normalization, .check = check_layer_normalization},
     {"SkipLayerNormalization", run_skip_normalization, 3, 5, QT_OP_FLOAT32, QT_MICROSOFT_DOMAIN,
-     &centered, qt_infer_like_input, check_skip_normalization},
+     &centered, qt_infer_like_input, check_skip_normalization,
+     .refuses = "The outputs for training"},
     {"SkipSimplifiedLayerNormalization", run_skip_normalization, 3, 4, QT_OP_FLOAT32,
-     QT_MICROSOFT_DOMAIN, &uncentered, qt_infer_like_input, check_skip_normalization},
+     QT_MICROSOFT_DOMAIN, &uncentered, qt_infer_like_input, check_skip_normalization,
+     .refuses = "The outputs for training"},
     {"EmbedLayerNormalization", run_embed_normalization, 1, 9, QT_OP_WIDENS_HALVES,
      QT_MICROSOFT_DOMAIN, &centered, infer_embed_normalization, check_embed_normalization},
     {0},

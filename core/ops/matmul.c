@@ -10,17 +10,17 @@ typedef struct {
     void *result;
 } matmul_job;
 
-qt_stack qt_stack_of(const qt_node *node, const qt_shape *shape, bool is_left) {
+qt_matrices qt_matrices_of(const qt_node *node, const qt_shape *shape, bool is_left) {
     if (shape->rank == 1) {
         qt_matrix row = qt_dense_matrix(NULL, 1, shape->dims[0]);
-        return (qt_stack){.matrix = is_left ? row : qt_transposed(row)};
+        return (qt_matrices){.matrix = is_left ? row : qt_transposed(row)};
     }
     qt_layout layout = qt_dense_layout(shape);
     /* With transBatch, the rows come first and the batch after them. */
     bool rows_first = qt_attribute_int(node, is_left ? "transBatchA" : "transBatchB", 0);
     int last = shape->rank - 1;
     int rows = rows_first ? 0 : last - 1;
-    qt_stack found = {
+    qt_matrices found = {
         .batch.rank = last - 1,
         .matrix = {NULL, shape->dims[rows], shape->dims[last], layout.strides[rows], 1}};
     for (int axis = 0; axis < found.batch.rank; axis++) {
@@ -33,17 +33,18 @@ qt_stack qt_stack_of(const qt_node *node, const qt_shape *shape, bool is_left) {
     return found;
 }
 
-const qt_factor *qt_pack_right(const qt_node *node, const qt_tensor *right, qt_arena *arena) {
+/* NULL unless `right` is one float32 matrix. */
+static const qt_factor *pack_right(const qt_node *node, const qt_tensor *right, qt_arena *arena) {
     if (!right || right->dtype != QT_FLOAT32 || right->shape.rank != 2) {
         return NULL;
     }
-    qt_matrix matrix = qt_stack_of(node, &right->shape, false).matrix;
+    qt_matrix matrix = qt_matrices_of(node, &right->shape, false).matrix;
     matrix.data = right->data;
     qt_factor packed = qt_pack(arena, matrix);
     return qt_arena_copy(arena, &packed, 1, sizeof packed);
 }
 
-int64_t qt_matrix_offset(const qt_stack *side, const qt_shape *batch, int64_t index) {
+int64_t qt_matrix_offset(const qt_matrices *side, const qt_shape *batch, int64_t index) {
     int64_t offset = 0;
     for (int back = 1; back <= side->batch.rank; back++) {
         int64_t size = batch->dims[batch->rank - back];
@@ -104,7 +105,7 @@ static void multiply_wide(void *context, size_t index, int worker) {
 }
 
 void qt_merge_batch(qt_matmul_sizes *sizes) {
-    qt_stack *left = &sizes->left;
+    qt_matrices *left = &sizes->left;
     int64_t rows = left->matrix.rows;
     for (int axis = left->batch.rank - 1; axis >= 0; rows *= left->batch.dims[axis--]) {
         if (left->batch_strides[axis] != rows * left->matrix.row_stride) {
@@ -120,8 +121,8 @@ void qt_merge_batch(qt_matmul_sizes *sizes) {
 qt_status qt_matmul_measure(qt_call *call, const qt_shape *left, const qt_shape *right,
                             qt_matmul_sizes *sizes) {
     if (left->rank && right->rank) {
-        sizes->left = qt_stack_of(call->node, left, true);
-        sizes->right = qt_stack_of(call->node, right, false);
+        sizes->left = qt_matrices_of(call->node, left, true);
+        sizes->right = qt_matrices_of(call->node, right, false);
     }
     if (!left->rank || !right->rank || sizes->left.matrix.columns != sizes->right.matrix.rows ||
         qt_broadcast_shapes(&sizes->left.batch, &sizes->right.batch, &sizes->batch, call->error)) {
@@ -199,7 +200,7 @@ qt_status qt_add_into(qt_call *call, qt_tensor *result, float weight, const qt_t
 }
 
 static qt_status prepare_matmul(qt_call *call, qt_preparation *preparation) {
-    preparation->state = qt_pack_right(call->node, call->inputs[1], preparation->arena);
+    preparation->state = pack_right(call->node, call->inputs[1], preparation->arena);
     preparation->consumed = preparation->state ? 1U << 1 : 0;
     return QT_OK;
 }
@@ -254,7 +255,8 @@ static void infer_gemm(qt_node *node, int opset) {
 const qt_op qt_matmul_ops[] = {
     {"MatMul", run_matmul, 2, 2, QT_OP_WIDENS_HALVES, .infer = infer_matmul,
      .prepare = prepare_matmul},
-    {"Gemm", run_gemm, 2, 3, QT_OP_FLOAT32, .infer = infer_gemm, .prepare = prepare_matmul},
+    {"Gemm", run_gemm, 2, 3, QT_OP_FLOAT32, .infer = infer_gemm, .prepare = prepare_matmul,
+     .refuses = "Integers"},
     {"FusedMatMul", run_scaled_matmul, 2, 2, QT_OP_FLOAT32, QT_MICROSOFT_DOMAIN,
      .infer = infer_matmul, .prepare = prepare_matmul},
     {0},

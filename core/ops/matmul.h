@@ -11,16 +11,16 @@ typedef struct {
     qt_shape batch;
     int64_t batch_strides[QT_MAX_RANK];
     qt_matrix matrix; /* without data */
-} qt_stack;
+} qt_matrices;
 
 /* For a rank of 1 or more. A vector is a row on the left and a column on the right. */
-qt_stack qt_stack_of(const qt_node *node, const qt_shape *shape, bool is_left);
+qt_matrices qt_matrices_of(const qt_node *node, const qt_shape *shape, bool is_left);
 /* Where the matrix lies that serves an index of the broadcast batch. */
-int64_t qt_matrix_offset(const qt_stack *side, const qt_shape *batch, int64_t index);
+int64_t qt_matrix_offset(const qt_matrices *side, const qt_shape *batch, int64_t index);
 
 typedef struct {
-    qt_stack left;
-    qt_stack right;
+    qt_matrices left;
+    qt_matrices right;
     qt_shape batch;
     qt_shape result;
 } qt_matmul_sizes;
@@ -34,11 +34,8 @@ void qt_merge_batch(qt_matmul_sizes *sizes);
 typedef struct {
     const qt_tensor *left;
     const qt_tensor *right;  /* only its type and shape are read if it is packed */
-    const qt_factor *packed; /* from qt_pack_right, or NULL */
+    const qt_factor *packed; /* or NULL */
 } qt_matmul_operands;
-
-/* NULL unless `right` is one float32 matrix. */
-const qt_factor *qt_pack_right(const qt_node *node, const qt_tensor *right, qt_arena *arena);
 
 qt_status qt_matmul(qt_call *call, const qt_matmul_operands *operands, qt_tensor *result);
 

@@ -1,6 +1,7 @@
 /* The normalizations of tensors laid out as [batch, channels, ...]. */
 #include "core/kernels/functions.h"
 #include "core/kernels/rows.h"
+#include "core/kernels/work.h"
 #include "core/ops/checks.h"
 #include "core/ops/infer.h"
 #include "core/ops/view.h"
@@ -147,13 +148,15 @@ static qt_status run_local_response_normalization(qt_call *call) {
     float *y = NULL;
     float *squares = NULL;
     QT_TRY(qt_expect_rank(call, 0, 2, QT_MAX_RANK));
+    int64_t channels = shape->dims[1];
+    int64_t plane = qt_shape_product(shape, 2, shape->rank);
+    int64_t total = qt_tensor_count(call->inputs[0]);
+    double work = (double)total * (double)QT_MIN(size, 2 * channels) * QT_ELEMENT_WORK;
+    QT_TRY(qt_call_check_work(call, work, (double)total));
     QT_TRY(qt_float_output(call, 0, *shape, &y));
     QT_TRY(qt_float_scratch(call, *shape, &squares));
     const float *x = call->inputs[0]->data;
     float weight = qt_attribute_float(call->node, "alpha", 1e-4F) / (float)size;
-    int64_t channels = shape->dims[1];
-    int64_t plane = qt_shape_product(shape, 2, shape->rank);
-    int64_t total = qt_tensor_count(call->inputs[0]);
     qt_row_add(x, 1, squares, total);
     qt_row_multiply(x, squares, total);
     qt_row_fill(qt_attribute_float(call->node, "bias", 1), y, total);
@@ -173,7 +176,7 @@ static qt_status run_local_response_normalization(qt_call *call) {
 
 const qt_op qt_normalization_ops[] = {
     {"BatchNormalization", run_batch_normalization, 5, 5, QT_OP_FLOAT32,
-     .infer = qt_infer_like_input, .check = check_batch_normalization},
+     .infer = qt_infer_like_input, .check = check_batch_normalization, .refuses = "Training mode"},
     {"InstanceNormalization", run_instance_normalization, 3, 3, QT_OP_FLOAT32,
      .infer = qt_infer_like_input},
     {"GroupNormalization", run_group_normalization, 3, 3, QT_OP_FLOAT32,

@@ -2,6 +2,20 @@
 
 #include <inttypes.h>
 
+#define FREE_WORK 0x1p34
+#define MAX_WORK_PER_ELEMENT 0x1p18
+
+qt_status qt_call_check_work(qt_call *call, double work, double elements) {
+    double limit = FREE_WORK + MAX_WORK_PER_ELEMENT * elements;
+    if (work > limit) {
+        return QT_REFUSE(call,
+                         "would take %.2g steps, past the limit of %.2g for inputs of this size; "
+                         "check its attributes and shapes",
+                         work, limit);
+    }
+    return QT_OK;
+}
+
 qt_status qt_call_axis(qt_call *call, int64_t axis, int rank, int *resolved) {
     if (axis < -rank || axis >= rank) {
         return QT_INVALID(call, "axis %" PRId64 " is out of range for rank %d", axis, rank);

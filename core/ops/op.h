@@ -32,6 +32,7 @@ struct qt_call {
     qt_status (*run_graph)(qt_call *call, const qt_graph *graph, const qt_tensor *inputs,
                            qt_tensor *outputs);
     void *interpreter;
+    int64_t *trips; /* made so far by the outermost node that is running, and by all inside it */
 };
 
 /* The result of work done once for a node, such as packing its weights. */
@@ -75,6 +76,7 @@ struct qt_op {
     /* Called with the constant inputs alone; the others are NULL. It may decline by leaving the
      * preparation as it is, and `run` must also work without it. */
     qt_status (*prepare)(qt_call *call, qt_preparation *preparation);
+    const char *refuses; /* the valid uses that are not implemented, for the manual; or NULL */
 };
 
 /* The node contradicts the specification or its inputs. */
@@ -105,6 +107,10 @@ qt_status qt_call_output_in_place(qt_call *call, qt_shape shape);
 static inline qt_tensor *qt_call_temporary(qt_call *call) {
     return qt_arena_tensors(call->scratch, 1);
 }
+
+/* Refuses work out of all proportion to the `elements` of the inputs, which a window or a count of
+ * samples can ask for in a few bytes. Work is counted as in kernels/work.h. */
+qt_status qt_call_check_work(qt_call *call, double work, double elements);
 
 /* Checks an axis that may count from the end, and makes it count from the start. */
 qt_status qt_call_axis(qt_call *call, int64_t axis, int rank, int *resolved);

@@ -218,6 +218,9 @@ static qt_status run_unique(qt_call *call) {
     qt_tensor *slices = qt_call_temporary(call);
     QT_TRY(qt_axis_or_flattened(call, &x, &axis));
     QT_TRY(qt_move_axis(&x, axis, 0, slices, call->error));
+    /* Even an empty tensor has as many slices as its axis is long. */
+    QT_TRY(qt_memory_check((size_t)x.shape.dims[axis], sizeof(entry) + 4 * sizeof(int64_t),
+                           call->error));
     number_slices(call, sort_slices(call, slices), x.shape.dims[axis]);
     qt_shape shape = x.shape;
     shape.dims[axis] = call->outputs[1].shape.dims[0];

@@ -71,7 +71,9 @@ static qt_status read_window(qt_call *call, qt_window *window, qt_shape *shape) 
     QT_TRY(qt_window_over(call, qt_spatial_dims(input),
                           qt_attribute_ints(call->node, "kernel_shape"), window));
     *shape = qt_positions_shape(window, input->dims[0], input->dims[1]);
-    return QT_OK;
+    double planes = (double)(input->dims[0] * input->dims[1]);
+    return qt_window_check_work(call, window, planes * QT_ELEMENT_WORK,
+                                (double)qt_tensor_count(call->inputs[0]));
 }
 
 static qt_status pool_windows(qt_call *call, const qt_tensor *input, qt_tensor *output) {
@@ -282,9 +284,12 @@ static void infer_pool(qt_node *node, int opset) {
 static const pool_kind kinds[] = {MAXIMUM, AVERAGE, NORM};
 
 const qt_op qt_pool_ops[] = {
-    {"MaxPool", run_max_pool, 1, 1, QT_OP_WIDENS_HALVES, NULL, &kinds[MAXIMUM], infer_pool},
-    {"AveragePool", run_pool, 1, 1, QT_OP_FLOAT32, NULL, &kinds[AVERAGE], infer_pool},
-    {"LpPool", run_pool, 1, 1, QT_OP_FLOAT32, NULL, &kinds[NORM], infer_pool},
+    {"MaxPool", run_max_pool, 1, 1, QT_OP_WIDENS_HALVES, NULL, &kinds[MAXIMUM], infer_pool,
+     .refuses = QT_WINDOW_REFUSES},
+    {"AveragePool", run_pool, 1, 1, QT_OP_FLOAT32, NULL, &kinds[AVERAGE], infer_pool,
+     .refuses = QT_WINDOW_REFUSES},
+    {"LpPool", run_pool, 1, 1, QT_OP_FLOAT32, NULL, &kinds[NORM], infer_pool,
+     .refuses = QT_WINDOW_REFUSES},
     {"GlobalMaxPool", run_global_pool, 1, 1, QT_OP_FLOAT32, NULL, &kinds[MAXIMUM],
      qt_infer_like_input},
     {"GlobalAveragePool", run_global_pool, 1, 1, QT_OP_FLOAT32, NULL, &kinds[AVERAGE],

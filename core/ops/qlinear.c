@@ -3,6 +3,7 @@
 #include "core/ops/quantized.h"
 #include "core/ops/registry.h"
 #include "core/ops/view.h"
+#include "core/ops/window.h"
 
 /* Each quantized input is three: codes, scale and zero point. */
 typedef struct {
@@ -27,8 +28,7 @@ static qt_status float_input(qt_call *call, size_t codes, const qt_tensor **inpu
 static qt_status run_qlinear(qt_call *call) {
     const signature *inputs = call->op->detail;
     size_t count = inputs->count ? inputs->count : (call->input_count - inputs->first + 2) / 3;
-    /* The float operator has the same attributes. Softmax alone states the opset that it follows.
-     */
+    /* The float operator has the same attributes. Only Softmax states an opset to follow. */
     qt_call inner = *call;
     inner.op = qt_op_find("", call->op->name + strlen("QLinear"));
     inner.opset =
@@ -68,12 +68,17 @@ static const signature where = {.plain = 1, .first = 1, .count = 2, .output_scal
 
 /* A zero point may be left out, so the functions above look for the inputs that follow one. */
 #define QLINEAR(name, least, most, inputs)                                                         \
-    { "QLinear" name, run_qlinear, least, most, 0, QT_MICROSOFT_DOMAIN, &(inputs), infer_qlinear }
+    "QLinear" name, run_qlinear, least, most, 0, QT_MICROSOFT_DOMAIN, &(inputs), infer_qlinear
 
 const qt_op qt_qlinear_ops[] = {
-    QLINEAR("Add", 2, 8, binary),        QLINEAR("Mul", 2, 8, binary),
-    QLINEAR("AveragePool", 2, 5, unary), QLINEAR("GlobalAveragePool", 2, 5, unary),
-    QLINEAR("Sigmoid", 2, 5, unary),     QLINEAR("LeakyRelu", 2, 5, unary),
-    QLINEAR("Softmax", 2, 5, unary),     QLINEAR("Concat", 4, QT_VARIADIC, concat),
-    QLINEAR("Where", 3, 9, where),       {0},
+    {QLINEAR("Add", 2, 8, binary)},
+    {QLINEAR("AveragePool", 2, 5, unary), .refuses = QT_WINDOW_REFUSES},
+    {QLINEAR("Concat", 4, QT_VARIADIC, concat)},
+    {QLINEAR("GlobalAveragePool", 2, 5, unary)},
+    {QLINEAR("LeakyRelu", 2, 5, unary)},
+    {QLINEAR("Mul", 2, 8, binary)},
+    {QLINEAR("Sigmoid", 2, 5, unary)},
+    {QLINEAR("Softmax", 2, 5, unary)},
+    {QLINEAR("Where", 3, 9, where)},
+    {0},
 };

@@ -144,7 +144,7 @@ static void infer_dynamic_quantize(qt_node *node, int opset) {
 
 const qt_op qt_quantized_ops[] = {
     {"QuantizeLinear", run_quantize, 2, 3, QT_OP_TAKES_PACKED, .infer = infer_quantize,
-     .check = check_quantize},
+     .check = check_quantize, .refuses = "A `precision` other than float32"},
     {"QuantizeLinear", run_quantize, 2, 3, QT_OP_TAKES_PACKED, QT_MICROSOFT_DOMAIN,
      .infer = infer_quantize},
     {"DequantizeLinear", run_dequantize, 2, 3, QT_OP_TAKES_PACKED, .infer = infer_dequantize},

@@ -201,8 +201,7 @@ static qt_status project_inputs(const layer *net, int64_t longest) {
                       net->projected, net->width);
 }
 
-/* A sequence that is past its end has states of zero, which widen no range in DynamicQuantizeLSTM.
- */
+/* Past its end, a sequence has states of zero, which widen no range in DynamicQuantizeLSTM. */
 static void record_step(const layer *net, int64_t row, int64_t step) {
     int64_t size = net->size;
     int64_t length = length_of(net, row);

@@ -3,52 +3,21 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-extern const qt_op qt_arithmetic_ops[], qt_attention_ops[], qt_blockwise_ops[], qt_control_ops[],
-    qt_conv_ops[], qt_conversion_ops[], qt_deform_ops[], qt_detection_ops[], qt_determinant_ops[],
-    qt_einsum_ops[], qt_fused_attention_ops[], qt_gather_ops[], qt_generate_ops[],
-    qt_grid_sample_ops[], qt_integer_ops[], qt_join_ops[], qt_layer_normalization_ops[],
-    qt_logic_ops[], qt_matmul_ops[], qt_normalization_ops[], qt_ordering_ops[], qt_pad_ops[],
-    qt_pool_ops[], qt_qlinear_ops[], qt_quantized_ops[], qt_rearrange_ops[], qt_recurrent_ops[],
-    qt_reduce_ops[], qt_reshape_ops[], qt_resize_ops[], qt_scan_ops[], qt_scatter_ops[],
-    qt_sequence_ops[], qt_signal_ops[], qt_softmax_ops[], qt_unary_ops[], qt_unwindow_ops[];
+/* Each is a file of that name, with a table of rows. */
+/* clang-format off */
+#define FAMILIES(X) \
+    X(arithmetic) X(attention) X(blockwise) X(control) X(conv) X(conversion) X(deform) \
+    X(determinant) X(einsum) X(fused_attention) X(generate) X(grid_sample) X(indexing) \
+    X(integer) X(join) X(layer_normalization) X(logic) X(matmul) X(normalization) X(ordering) \
+    X(pad) X(pool) X(qlinear) X(quantized) X(rearrange) X(recurrent) X(reduce) X(regions) \
+    X(reshape) X(resize) X(scan) X(scatter) X(sequence) X(signal) X(softmax) X(suppression) \
+    X(unary) X(unwindow)
+/* clang-format on */
+#define DECLARE(family) extern const qt_op qt_##family##_ops[];
+#define LIST(family) qt_##family##_ops,
 
-static const qt_op *const families[] = {qt_arithmetic_ops,
-                                        qt_attention_ops,
-                                        qt_blockwise_ops,
-                                        qt_control_ops,
-                                        qt_conv_ops,
-                                        qt_conversion_ops,
-                                        qt_deform_ops,
-                                        qt_detection_ops,
-                                        qt_determinant_ops,
-                                        qt_einsum_ops,
-                                        qt_fused_attention_ops,
-                                        qt_gather_ops,
-                                        qt_generate_ops,
-                                        qt_grid_sample_ops,
-                                        qt_integer_ops,
-                                        qt_join_ops,
-                                        qt_layer_normalization_ops,
-                                        qt_logic_ops,
-                                        qt_matmul_ops,
-                                        qt_normalization_ops,
-                                        qt_ordering_ops,
-                                        qt_pad_ops,
-                                        qt_pool_ops,
-                                        qt_qlinear_ops,
-                                        qt_quantized_ops,
-                                        qt_rearrange_ops,
-                                        qt_recurrent_ops,
-                                        qt_reduce_ops,
-                                        qt_reshape_ops,
-                                        qt_resize_ops,
-                                        qt_scan_ops,
-                                        qt_scatter_ops,
-                                        qt_sequence_ops,
-                                        qt_signal_ops,
-                                        qt_softmax_ops,
-                                        qt_unary_ops,
-                                        qt_unwindow_ops};
+FAMILIES(DECLARE)
+static const qt_op *const families[] = {FAMILIES(LIST)};
 
 static qt_arena index_arena;
 static QT_VEC(const qt_op *) sorted;
@@ -84,6 +53,28 @@ const qt_op *qt_op_find(const char *domain, const char *name) {
     const qt_op *key = &(qt_op){.name = name, .domain = domain};
     const qt_op *const *found = bsearch(&key, ops, count, sizeof *ops, compare_ops);
     return found ? *found : NULL;
+}
+
+static const char *extra_types(const qt_op *op) {
+    bool packed = op->flags & (QT_OP_TAKES_PACKED | QT_OP_READS_SHAPE_ONLY);
+    if (op->flags & QT_OP_TAKES_SEQUENCES) {
+        return packed ? "Under 8 bits; sequences" : "Sequences";
+    }
+    return packed ? "Under 8 bits" : "";
+}
+
+const char *qt_operator_table(qt_arena *arena) {
+    size_t count = 0;
+    const qt_op *const *ops = qt_op_list(&count);
+    qt_text text = {.arena = arena};
+    qt_text_print(&text, "| Operator | Domain | Also takes | Refused |\n|---|---|---|---|\n");
+    for (size_t index = 0; index < count; index++) {
+        const qt_op *op = ops[index];
+        qt_text_print(&text, "| %s | %s | %s | %s |\n", op->name,
+                      op->domain ? op->domain : "ai.onnx", extra_types(op),
+                      op->refuses ? op->refuses : "");
+    }
+    return qt_text_string(&text);
 }
 
 static qt_status check_inputs(const qt_node *node, const qt_op *op, qt_error *error) {

@@ -16,6 +16,9 @@ const qt_op *qt_op_find(const char *domain, const char *name);
 /* All of them, ordered by domain and name. */
 const qt_op *const *qt_op_list(size_t *count);
 
+/* The same as a Markdown table, with what each takes and refuses. */
+const char *qt_operator_table(qt_arena *arena);
+
 /* The operator of a node that can be run as it stands, or the reason why it cannot. */
 qt_status qt_op_for_node(const qt_node *node, const qt_op **op, qt_error *error);
 

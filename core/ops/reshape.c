@@ -186,7 +186,8 @@ static void infer_unsqueeze(qt_node *node, int opset) {
 }
 
 const qt_op qt_reshape_ops[] = {
-    {"Dropout", run_dropout, 1, 3, .infer = infer_dropout, .check = check_dropout},
+    {"Dropout", run_dropout, 1, 3, .infer = infer_dropout, .check = check_dropout,
+     .refuses = "Training mode"},
     {"Flatten", run_flatten, 1, 1, QT_OP_TAKES_PACKED, .infer = infer_flatten},
     {"Identity", run_identity, 1, 1, QT_OP_TAKES_PACKED | QT_OP_TAKES_SEQUENCES,
      .infer = qt_infer_like_input},

@@ -143,12 +143,15 @@ static double filter_weight(const settings *how, double distance) {
                               : qt_linear_weight(distance);
 }
 
-static tap_table make_taps(qt_arena *arena, const settings *how, const resized_axis *axis) {
+static qt_status make_taps(qt_call *call, const settings *how, const resized_axis *axis,
+                           tap_table *table) {
     double squeeze = how->antialias && axis->scale < 1 ? axis->scale : 1;
     int64_t reach = (int64_t)ceil((how->mode == CUBIC ? 2 : 1) / squeeze);
     tap_table taps = {.width = how->mode == NEAREST ? 1 : 2 * reach};
-    taps.sources = QT_NEW_ARRAY(arena, int64_t, (size_t)(axis->to * taps.width));
-    taps.weights = QT_NEW_ARRAY(arena, float, (size_t)(axis->to * taps.width));
+    size_t count = (size_t)(axis->to * taps.width);
+    QT_TRY(qt_memory_check(count, sizeof *taps.sources + sizeof *taps.weights, call->error));
+    taps.sources = QT_NEW_ARRAY(call->scratch, int64_t, count);
+    taps.weights = QT_NEW_ARRAY(call->scratch, float, count);
     for (int64_t position = 0; position < axis->to; position++) {
         int64_t *sources = taps.sources + position * taps.width;
         float *weights = taps.weights + position * taps.width;
@@ -169,7 +172,8 @@ static tap_table make_taps(qt_arena *arena, const settings *how, const resized_a
             qt_row_affine(weights, 0, sum == 0 ? 0 : 1 / sum, 0, weights, taps.width);
         }
     }
-    return taps;
+    *table = taps;
+    return QT_OK;
 }
 
 /* Both passes take one block: `axis->from` slices of `inner` elements become `axis->to`. */
@@ -225,7 +229,8 @@ static qt_status resize_axis(qt_call *call, const settings *how, const resized_a
     QT_TRY(qt_call_output(call, 0, x->dtype, shape));
     QT_TRY(qt_tensor_create(fill, x->dtype, QT_SCALAR, call->error));
     qt_store_floats(fill, 0, 1, &how->extrapolation);
-    tap_table taps = make_taps(call->scratch, how, axis);
+    tap_table taps;
+    QT_TRY(make_taps(call, how, axis, &taps));
     int64_t blocks = qt_shape_product(&shape, 0, at);
     int64_t inner = qt_shape_product(&shape, at + 1, shape.rank);
     size_t slice = qt_bytes_for(x->dtype, inner);

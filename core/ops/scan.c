@@ -56,6 +56,7 @@ static qt_status feed(qt_iteration *scan, size_t input, qt_view view) {
 /* `operands` are the states and then the scanned tensors, each with its scanned axis first. */
 static qt_status scan_along(qt_iteration *scan, const qt_view *operands, int64_t length,
                             const char *directions) {
+    QT_TRY(qt_check_trips(scan->call, length));
     for (size_t input = 0; input < scan->state_count; input++) {
         QT_TRY(feed(scan, input, operands[input]));
     }
@@ -134,6 +135,8 @@ static qt_status run_batched(qt_call *call, qt_iteration *scan, qt_view *operand
     QT_TRY(common_size(call, 1, 0, &front.dims[0]));
     QT_TRY(common_size(call, 1 + states, 1, &front.dims[1]));
     QT_TRY(qt_index_operand(call, 0, QT_SHAPE(front.dims[0]), 0, front.dims[1], &lengths));
+    QT_TRY(qt_check_trips(call, front.dims[0]));
+    *call->trips += front.dims[0]; /* a batch takes time even if it has no steps */
     for (int64_t batch = 0; batch < front.dims[0]; batch++) {
         for (size_t input = 1; input < call->input_count; input++) {
             operands[input - 1] = item_of(qt_view_of(call->inputs[input]), batch);

@@ -10,6 +10,11 @@
 
 #include <inttypes.h>
 
+enum {
+    /* Each insertion copies the list, so building one takes the square of its length. */
+    MAX_LENGTH = 1 << 15
+};
+
 typedef struct {
     const qt_tensor *items;
     int64_t count;
@@ -33,6 +38,12 @@ static qt_status read_sequence(qt_call *call, sequence *list) {
 }
 
 static qt_status create_sequence(qt_call *call, size_t output, int64_t count, qt_tensor **items) {
+    if (count > MAX_LENGTH) {
+        return QT_REFUSE(call,
+                         "a sequence of %" PRId64 " tensors is past the limit of %d; "
+                         "keep them in one tensor",
+                         count, MAX_LENGTH);
+    }
     QT_TRY(qt_call_output(call, output, QT_SEQUENCE, QT_SHAPE(count)));
     *items = call->outputs[output].data;
     return QT_OK;
@@ -117,16 +128,19 @@ static qt_status run_split(qt_call *call) {
     qt_ints sizes;
     QT_TRY(qt_call_axis_attribute(call, 0, whole->shape.rank, &axis));
     QT_TRY(qt_call_ints(call, 1, &sizes));
-    if (!given || given->shape.rank == 0) {
+    qt_tensor *items = NULL;
+    if (given && given->shape.rank) {
+        QT_TRY(create_sequence(call, 0, (int64_t)sizes.count, &items));
+    } else {
         int64_t each = given ? sizes.items[0] : 1;
         int64_t total = whole->shape.dims[axis];
         if (each < 1) {
             return QT_INVALID(call, "cannot split into parts of size %" PRId64, each);
         }
-        sizes = qt_even_sizes(call->scratch, total, each, (size_t)qt_divide_up(total, each));
+        int64_t count = qt_divide_up(total, each);
+        QT_TRY(create_sequence(call, 0, count, &items));
+        sizes = qt_even_sizes(call->scratch, total, each, (size_t)count);
     }
-    qt_tensor *items = NULL;
-    QT_TRY(create_sequence(call, 0, (int64_t)sizes.count, &items));
     QT_TRY(qt_split(call, whole, axis, sizes, items));
     bool drops_axis = !given && !qt_attribute_int(call->node, "keepdims", 1);
     for (size_t index = 0; drops_axis && index < sizes.count; index++) {

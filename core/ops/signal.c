@@ -17,7 +17,7 @@ typedef struct {
     /* Set by `plan_transform`. */
     int64_t results;
     int64_t result_parts;
-    /* Made for the first line. */
+    /* Set by `make_output`. */
     qt_fourier *fourier;
     qt_complex *values;
 } transform;
@@ -38,13 +38,8 @@ static qt_status plan_transform(qt_call *call, transform *plan) {
 
 /* Neighbours on the line are `stride` numbers apart, real or complex. The inverse transform is the
  * forward one between two conjugations. */
-static void transform_line(qt_call *call, transform *plan, const float *x, float *y,
-                           int64_t stride) {
+static void transform_line(const transform *plan, const float *x, float *y, int64_t stride) {
     int64_t length = plan->length;
-    if (!plan->fourier) {
-        plan->fourier = qt_fourier_create(call->scratch, length);
-        plan->values = QT_NEW_ARRAY(call->scratch, qt_complex, (size_t)length);
-    }
     qt_complex *values = plan->values;
     double sign = plan->is_inverse ? -1 : 1;
     double factor = plan->is_inverse ? 1 / (double)length : 1;
@@ -70,6 +65,16 @@ static void transform_line(qt_call *call, transform *plan, const float *x, float
     }
 }
 
+static qt_status make_output(qt_call *call, transform *plan, qt_shape shape, float **y) {
+    QT_TRY(qt_float_output(call, 0, shape, y));
+    if (qt_tensor_count(&call->outputs[0])) {
+        QT_TRY(qt_memory_check((size_t)plan->length, QT_FOURIER_BYTES, call->error));
+        plan->fourier = qt_fourier_create(call->scratch, plan->length);
+        plan->values = QT_NEW_ARRAY(call->scratch, qt_complex, (size_t)plan->length);
+    }
+    return QT_OK;
+}
+
 static qt_status run_dft(qt_call *call) {
     qt_shape shape = call->inputs[0]->shape;
     int last = shape.rank - 1;
@@ -92,13 +97,13 @@ static qt_status run_dft(qt_call *call) {
     shape.dims[axis] = plan.results;
     shape.dims[last] = plan.result_parts;
     float *y = NULL;
-    QT_TRY(qt_float_output(call, 0, shape, &y));
+    QT_TRY(make_output(call, &plan, shape, &y));
     const float *x = call->inputs[0]->data;
     int64_t stride = qt_shape_product(&shape, axis + 1, last);
     int64_t lines = qt_shape_product(&shape, 0, axis) * stride;
     for (int64_t line = 0; line < lines; line++) {
         int64_t block = line - line % stride;
-        transform_line(call, &plan, x + (block * plan.samples + line % stride) * plan.parts,
+        transform_line(&plan, x + (block * plan.samples + line % stride) * plan.parts,
                        y + (block * plan.results + line % stride) * plan.result_parts, stride);
     }
     return QT_OK;
@@ -134,11 +139,11 @@ static qt_status run_stft(qt_call *call) {
     plan.samples = plan.length;
     int64_t frames = (duration - plan.length) / step + 1;
     float *y = NULL;
-    QT_TRY(qt_float_output(call, 0, QT_SHAPE(shape->dims[0], frames, plan.results, 2), &y));
+    QT_TRY(make_output(call, &plan, QT_SHAPE(shape->dims[0], frames, plan.results, 2), &y));
     const float *x = call->inputs[0]->data;
     for (int64_t frame = 0; frame < shape->dims[0] * frames; frame++) {
         int64_t start = frame / frames * duration + frame % frames * step;
-        transform_line(call, &plan, x + start * plan.parts, y + frame * plan.results * 2, 1);
+        transform_line(&plan, x + start * plan.parts, y + frame * plan.results * 2, 1);
     }
     return QT_OK;
 }
@@ -217,7 +222,7 @@ static qt_status run_mel_weight_matrix(qt_call *call) {
         int64_t corners[3];
         for (int corner = 0; corner < 3; corner++) {
             double hertz = from_mel(to_mel(low) + step * (double)(filter + corner));
-            corners[corner] = (int64_t)(((double)length + 1) * hertz / rate);
+            corners[corner] = (int64_t)fmin(((double)length + 1) * hertz / rate, (double)bins + 1);
         }
         draw_filter(matrix, filter, corners);
     }

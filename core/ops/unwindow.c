@@ -78,6 +78,8 @@ qt_status qt_unconvolve_measured(qt_call *call, const qt_convolution *convolutio
         return QT_OK;
     }
     QT_TRY(qt_padding_create(call, &sizes->window, 1, &job.padding));
+    size_t columns = (size_t)(QT_MIN(sizes->outputs, QT_PANEL) * sizes->window.taps);
+    QT_TRY(qt_memory_check(columns, (size_t)sizes->window.positions * sizeof(float), call->error));
     job.bundles = qt_divide_up(sizes->outputs, QT_PANEL);
     int64_t tasks = sizes->batch * sizes->groups * job.bundles;
     job.padded = qt_padding_buffers(&job.padding, 0, tasks, call->scratch);
@@ -117,6 +119,8 @@ static qt_status run_col2im(qt_call *call) {
         return QT_OK;
     }
     qt_padding padding;
+    QT_TRY(qt_window_check_work(call, &window, (double)(dims[0] * channels),
+                                (double)qt_tensor_count(columns)));
     QT_TRY(qt_padding_create(call, &window, 1, &padding));
     float *padded = *qt_padding_buffers(&padding, 0, 1, call->scratch);
     for (int64_t plane = 0; plane < dims[0] * channels; plane++) {
@@ -175,8 +179,9 @@ static qt_status run_max_unpool(qt_call *call) {
 
 const qt_op qt_unwindow_ops[] = {
     {"ConvTranspose", run_conv_transpose, 2, 3, QT_OP_FLOAT32, .infer = qt_infer_conv,
-     .prepare = prepare_conv_transpose},
-    {"Col2Im", run_col2im, 3, 3, QT_OP_FLOAT32},
-    {"MaxUnpool", run_max_unpool, 2, 3, QT_OP_FLOAT32, .infer = qt_infer_like_input},
+     .prepare = prepare_conv_transpose, .refuses = QT_WINDOW_REFUSES},
+    {"Col2Im", run_col2im, 3, 3, QT_OP_FLOAT32, .refuses = QT_WINDOW_REFUSES "; integers"},
+    {"MaxUnpool", run_max_unpool, 2, 3, QT_OP_FLOAT32, .infer = qt_infer_like_input,
+     .refuses = QT_WINDOW_REFUSES},
     {0},
 };

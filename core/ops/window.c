@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 /* Keeps every product of an attribute and a dimension inside an int64_t. */
-#define LARGEST_SETTING ((int64_t)1 << 28)
+#define MAX_SETTING ((int64_t)1 << 28)
 
 typedef enum {
     EXPLICIT,
@@ -22,10 +22,10 @@ static qt_status check_list(qt_call *call, const char *name, qt_ints list, size_
         return QT_INVALID(call, "%s needs %zu values, not %zu", name, count, list.count);
     }
     for (size_t index = 0; index < count; index++) {
-        if (list.items[index] < least || list.items[index] > LARGEST_SETTING) {
+        if (list.items[index] < least || list.items[index] > MAX_SETTING) {
             return QT_INVALID(call,
                               "%s holds %" PRId64 ", which is outside %" PRId64 " to %" PRId64,
-                              name, list.items[index], least, LARGEST_SETTING);
+                              name, list.items[index], least, MAX_SETTING);
         }
     }
     return QT_OK;
@@ -182,6 +182,36 @@ qt_status qt_window_under(qt_call *call, qt_ints positions, qt_ints kernel, qt_w
     return find_totals(call, window);
 }
 
+static int64_t padded_extent(const qt_window_axis *axis) {
+    return QT_MAX(axis->before + axis->size, reach(axis));
+}
+
+/* As a double, for it may be past every integer. */
+static double padded_size(const qt_window *window) {
+    const qt_window_axis *axes = window->axes;
+    return (double)padded_extent(&axes[0]) * (double)padded_extent(&axes[1]) *
+           (double)padded_extent(&axes[2]);
+}
+
+static qt_status check_padding(qt_call *call, const qt_window *window, int64_t planes) {
+    double ample = 64 * (double)(window->size + window->positions);
+    if ((padded_size(window) - ample) * (double)planes > 0x1p26 ||
+        (double)window->taps - ample > 0x1p16) {
+        return QT_REFUSE(call, "the padding is far larger than both the input and the output");
+    }
+    return QT_OK;
+}
+
+qt_status qt_window_check_work(qt_call *call, const qt_window *window, double planes,
+                               double elements) {
+    if (planes == 0 || !window->positions) {
+        return QT_OK;
+    }
+    QT_TRY(check_padding(call, window, 1));
+    double each = padded_size(window) + (double)window->taps * (double)window->positions;
+    return qt_call_check_work(call, planes * each, elements);
+}
+
 static qt_shape shape_of(const qt_window *window, int64_t batch, int64_t channels, bool of_image) {
     qt_shape shape = QT_SHAPE(batch, channels);
     for (int axis = QT_WINDOW_AXES - window->rank; axis < QT_WINDOW_AXES; axis++) {
@@ -228,17 +258,10 @@ qt_status qt_padding_create(qt_call *call, const qt_window *window, int64_t plan
     *padding = (qt_padding){with_long_lines(*window), .planes = planes};
     const qt_window_axis *axes = padding->window.axes;
     int64_t *extents = padding->extents;
-    double size = 1;
-    for (int axis = 0; axis < QT_WINDOW_AXES; axis++) {
-        extents[axis] = QT_MAX(axes[axis].before + axes[axis].size, reach(&axes[axis]));
-        size *= (double)extents[axis];
-    }
-    double ample = 64 * (double)(window->size + window->positions);
-    if ((size - ample) * (double)QT_MAX(planes, 1) > 0x1p26 ||
-        (double)window->taps - ample > 0x1p16) {
-        return QT_REFUSE(call, "the padding is far larger than both the input and the output");
-    }
-    padding->size = (int64_t)size;
+    int64_t held = QT_MAX(planes, 1);
+    QT_TRY(check_padding(call, window, held));
+    padding->size = (int64_t)padded_size(window);
+    QT_TRY(qt_memory_check((size_t)held, (size_t)padding->size * sizeof(float), call->error));
     padding->width = axes[2].positions;
     padding->stride = axes[2].stride;
     qt_ints origin = {&(int64_t){0}, 1};
@@ -246,6 +269,7 @@ qt_status qt_padding_create(qt_call *call, const qt_window *window, int64_t plan
     qt_ints taps = spread(call->scratch, origin, planes, padding->size);
     int64_t step = padding->size;
     for (int axis = 0; axis < QT_WINDOW_AXES; axis++) {
+        extents[axis] = padded_extent(&axes[axis]);
         step /= extents[axis];
         /* A setting may be any size where it is never applied. */
         taps = spread(call->scratch, taps, axes[axis].kernel,

@@ -11,6 +11,7 @@
 enum {
     QT_WINDOW_AXES = 3
 };
+#define QT_WINDOW_REFUSES "Over 3 spatial axes"
 
 typedef struct {
     int64_t size;      /* of the image */
@@ -38,6 +39,10 @@ qt_status qt_window_over(qt_call *call, qt_ints image, qt_ints kernel, qt_window
 /* The reverse, with output_padding and output_shape too: finds the image from the positions. */
 qt_status qt_window_under(qt_call *call, qt_ints positions, qt_ints kernel, qt_window *window);
 
+/* Refuses a window that would take far too long over so many planes; see qt_call_check_work. */
+qt_status qt_window_check_work(qt_call *call, const qt_window *window, double planes,
+                               double elements);
+
 /* [batch, channels, ...] with the window's positions, or with the size of its image. */
 qt_shape qt_positions_shape(const qt_window *window, int64_t batch, int64_t channels);
 qt_shape qt_image_shape(const qt_window *window, int64_t batch, int64_t channels);
@@ -58,7 +63,7 @@ typedef struct {
     const int64_t *tap_offsets; /* for each tap in each of the planes */
 } qt_padding;
 
-/* For a window with positions. It refuses padding that dwarfs both the image and the result. */
+/* Refuses padding that dwarfs both the image and the result, or that memory cannot hold. */
 qt_status qt_padding_create(qt_call *call, const qt_window *window, int64_t planes,
                             qt_padding *padding);
 /* The offset of each position. */

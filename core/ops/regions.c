@@ -1,10 +1,10 @@
-/* What detectors do with boxes: pooling the regions that they cover, and dropping duplicates. */
+/* RoiAlign and MaxRoiPool: pooling the regions of an image that boxes cover. */
 #include "core/kernels/rows.h"
+#include "core/kernels/work.h"
 #include "core/ops/infer.h"
 #include "core/ops/operands.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 enum {
     MAX_REACH = 1 << 20 /* of a region's scaled coordinates, and of sampling_ratio */
@@ -18,7 +18,14 @@ typedef struct {
     float scale;
     float *y;
     const int64_t *pooled;
+    double work; /* so far */
 } region_pooling;
+
+static qt_status add_work(qt_call *call, region_pooling *job, double steps) {
+    int64_t elements = qt_tensor_count(call->inputs[0]) + qt_tensor_count(call->inputs[1]);
+    job->work += steps * QT_ELEMENT_WORK;
+    return qt_call_check_work(call, job->work, (double)elements);
+}
 
 static qt_status start_pooling(qt_call *call, int64_t columns, int64_t height, int64_t width,
                                region_pooling *job) {
@@ -87,21 +94,48 @@ typedef struct {
     int64_t total;
 } bin;
 
-/* `axis` is 2 for rows and 3 for columns. */
-static bin *make_bins(qt_arena *arena, const region_pooling *job, const alignment *how,
-                      const float *region, int axis) {
+/* How a region is cut into bins along one axis, which is 2 for rows and 3 for columns. */
+typedef struct {
+    int axis;
+    float start;
+    float size;    /* of a bin */
+    int64_t total; /* samples in a bin */
+} spacing;
+
+static spacing find_spacing(const region_pooling *job, const alignment *how, const float *region,
+                            int axis) {
     float offset = how->transform == HALF_PIXEL ? 0.5F : 0;
     float start = region[3 - axis] * job->scale - offset;
     float extent = region[5 - axis] * job->scale - offset - start;
     float size =
         (how->transform == HALF_PIXEL ? extent : fmaxf(extent, 1)) / (float)job->pooled[axis];
-    int64_t last = job->image[axis] - 1;
-    int64_t total = how->ratio ? how->ratio : (int64_t)fmaxf(ceilf(size), 0);
-    bin *bins = QT_NEW_ARRAY(arena, bin, (size_t)job->pooled[axis]);
-    for (int64_t index = 0; index < job->pooled[axis]; index++) {
-        bins[index].total = total;
-        for (int64_t step = 0; step < total && last >= 0; step++) {
-            float at = start + (float)index * size + ((float)step + 0.5F) * size / (float)total;
+    return (spacing){axis, start, size, how->ratio ? how->ratio : (int64_t)fmaxf(ceilf(size), 0)};
+}
+
+/* Refuses a region with too many samples, before they are listed. */
+static qt_status check_samples(qt_call *call, region_pooling *job, const alignment *how,
+                               const spacing sides[2]) {
+    double pooling = 4 * (double)job->pooled[1];
+    for (const spacing *side = sides; side < sides + 2; side++) {
+        int64_t bins = job->pooled[side->axis];
+        int64_t samples = bins * QT_MAX(side->total, 1);
+        /* Without a ratio, a bin has one sample, or they are over half a pixel apart. */
+        int64_t inside = how->ratio ? samples : QT_MIN(samples, bins + 2 * job->image[side->axis]);
+        pooling *= (double)inside;
+        QT_TRY(add_work(call, job, (double)samples));
+        QT_TRY(qt_memory_check((size_t)inside, sizeof(bin) + sizeof(sample), call->error));
+    }
+    return add_work(call, job, pooling);
+}
+
+static bin *make_bins(qt_arena *arena, const region_pooling *job, spacing side) {
+    int64_t last = job->image[side.axis] - 1;
+    bin *bins = QT_NEW_ARRAY(arena, bin, (size_t)job->pooled[side.axis]);
+    for (int64_t index = 0; index < job->pooled[side.axis]; index++) {
+        bins[index].total = side.total;
+        for (int64_t step = 0; step < side.total && last >= 0; step++) {
+            float at = side.start + (float)index * side.size +
+                       ((float)step + 0.5F) * side.size / (float)side.total;
             if (at >= -1 && at <= (float)(last + 1)) {
                 int64_t low = QT_CLAMP((int64_t)at, 0, last);
                 float fraction = low == last ? 0 : fmaxf(at, 0) - (float)low;
@@ -147,10 +181,14 @@ static qt_status run_roi_align(qt_call *call) {
     QT_TRY(start_pooling(call, 4, qt_attribute_int(call->node, "output_height", 1),
                          qt_attribute_int(call->node, "output_width", 1), &job));
     QT_TRY(qt_index_operand(call, 2, QT_SHAPE(job.pooled[0]), 0, job.image[0] - 1, &batches));
-    for (int64_t region = 0; region < job.pooled[0]; region++) {
+    for (int64_t region = 0; job.pooled[1] && region < job.pooled[0]; region++) {
+        const float *corners = job.regions + 4 * region;
+        spacing sides[] = {find_spacing(&job, &how, corners, 2),
+                           find_spacing(&job, &how, corners, 3)};
+        QT_TRY(check_samples(call, &job, &how, sides));
         qt_arena arena = {0};
-        const bin *rows = make_bins(&arena, &job, &how, job.regions + 4 * region, 2);
-        const bin *columns = make_bins(&arena, &job, &how, job.regions + 4 * region, 3);
+        const bin *rows = make_bins(&arena, &job, sides[0]);
+        const bin *columns = make_bins(&arena, &job, sides[1]);
         for (int64_t channel = 0; channel < job.pooled[1]; channel++) {
             const float *plane = plane_of(&job, batches[region], channel);
             for (int64_t row = 0; row < job.pooled[2]; row++) {
@@ -195,6 +233,9 @@ static qt_status run_max_roi_pool(qt_call *call) {
     }
     region_pooling job;
     QT_TRY(start_pooling(call, 5, pooled.items[0], pooled.items[1], &job));
+    /* A region may cover the whole image. */
+    double each = (double)(job.image[2] + job.pooled[2]) * (double)(job.image[3] + job.pooled[3]);
+    QT_TRY(add_work(call, &job, (double)(job.pooled[0] * job.pooled[1]) * each));
     for (int64_t index = 0; index < job.pooled[0] * job.pooled[1]; index++) {
         const float *region = job.regions + index / job.pooled[1] * 5;
         if (!(region[0] >= 0 && region[0] < (float)job.image[0])) {
@@ -212,107 +253,9 @@ static qt_status run_max_roi_pool(qt_call *call) {
     return QT_OK;
 }
 
-typedef struct {
-    float score;
-    int64_t index;
-    float low[2];
-    float high[2];
-    float area;
-} box;
-
-static box make_box(const float *numbers, bool is_centered, float score, int64_t index) {
-    box made = {score, index, .area = 1};
-    for (int axis = 0; axis < 2; axis++) {
-        float first = numbers[axis];
-        float second = numbers[axis + 2];
-        made.low[axis] = is_centered ? first - second / 2 : fminf(first, second);
-        made.high[axis] = is_centered ? first + second / 2 : fmaxf(first, second);
-        made.area *= made.high[axis] - made.low[axis];
-    }
-    return made;
-}
-
-static int compare_boxes(const void *left, const void *right) {
-    const box *a = left;
-    const box *b = right;
-    if (a->score != b->score) {
-        return a->score > b->score ? -1 : 1;
-    }
-    return (a->index > b->index) - (a->index < b->index);
-}
-
-static bool overlaps(const box *a, const box *b, float threshold) {
-    float shared = 1;
-    for (int axis = 0; axis < 2; axis++) {
-        float side = QT_MIN(a->high[axis], b->high[axis]) - QT_MAX(a->low[axis], b->low[axis]);
-        shared *= QT_MAX(side, 0);
-    }
-    return shared > 0 && shared / (a->area + b->area - shared) > threshold;
-}
-
-/* Moves the survivors to the front, the best first, and counts them. */
-static int64_t suppress(box *boxes, int64_t count, int64_t limit, float threshold) {
-    qsort(boxes, (size_t)count, sizeof *boxes, compare_boxes);
-    int64_t kept = 0;
-    for (int64_t index = 0; index < count && kept < limit; index++) {
-        int64_t rival = 0;
-        while (rival < kept && !overlaps(&boxes[rival], &boxes[index], threshold)) {
-            rival++;
-        }
-        if (rival == kept) {
-            boxes[kept++] = boxes[index];
-        }
-    }
-    return kept;
-}
-
-static qt_status run_non_max_suppression(qt_call *call) {
-    QT_TRY(qt_expect_rank(call, 1, 3, 3));
-    const int64_t *dims = call->inputs[1]->shape.dims; /* batch, classes, boxes */
-    const float *corners = NULL;
-    const float *scores = NULL;
-    int64_t limit = 0;
-    double overlap = 0;
-    double least = NAN; /* which no score is at or below */
-    QT_TRY(qt_shaped_operand(call, 0, QT_SHAPE(dims[0], dims[2], 4), &corners));
-    QT_TRY(qt_float_operand(call, 1, &scores));
-    QT_TRY(qt_call_integer(call, 2, &limit));
-    QT_TRY(qt_call_double(call, 3, &overlap));
-    QT_TRY(qt_call_double(call, 4, &least));
-    bool is_centered = qt_attribute_int(call->node, "center_point_box", 0);
-    int64_t lists = dims[2] ? dims[0] * dims[1] : 0;
-    box *boxes = QT_NEW_ARRAY(call->scratch, box, lists ? (size_t)dims[2] : 0);
-    QT_VEC(int64_t) selected = {0};
-    for (int64_t list = 0; list < lists; list++, scores += dims[2]) {
-        int64_t batch = list / dims[1];
-        int64_t count = 0;
-        for (int64_t index = 0; index < dims[2]; index++) {
-            if (!isnan(scores[index]) && !(scores[index] <= least)) {
-                boxes[count++] = make_box(corners + (batch * dims[2] + index) * 4, is_centered,
-                                          scores[index], index);
-            }
-        }
-        count = suppress(boxes, count, limit, (float)overlap);
-        for (int64_t index = 0; index < count; index++) {
-            QT_PUSH(call->scratch, selected, batch);
-            QT_PUSH(call->scratch, selected, list % dims[1]);
-            QT_PUSH(call->scratch, selected, boxes[index].index);
-        }
-    }
-    call->outputs[0] =
-        qt_tensor_from(QT_INT64, QT_SHAPE((int64_t)selected.count / 3, 3), selected.items);
-    return QT_OK;
-}
-
-static void infer_selection(qt_node *node, int opset) {
-    (void)opset;
-    qt_infer_output(node, 0, QT_INT64, 2);
-}
-
-const qt_op qt_detection_ops[] = {
+const qt_op qt_regions_ops[] = {
     {"RoiAlign", run_roi_align, 3, 3, QT_OP_FLOAT32, .infer = qt_infer_like_input,
      .check = check_roi_align},
     {"MaxRoiPool", run_max_roi_pool, 2, 2, QT_OP_FLOAT32, .infer = qt_infer_like_input},
-    {"NonMaxSuppression", run_non_max_suppression, 2, 5, QT_OP_FLOAT32, .infer = infer_selection},
     {0},
 };
