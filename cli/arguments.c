@@ -54,6 +54,8 @@ const cli_option cli_options[] = {
     {"list", 0, NULL, FIELD(switch, list), CLI_INSPECT, 0, "list the presets and targets"},
     {"print", 0, "NAME", FIELD(text, print), CLI_INSPECT, 0, "print a preset or a target"},
     {"schema", 0, NULL, FIELD(switch, schema), CLI_INSPECT, 0, "print the qconfig's JSON Schema"},
+    {"operators", 0, NULL, FIELD(switch, operators), CLI_INSPECT, 0,
+     "list the operators that qtool runs"},
     {"filter", 0, "TEXT", FIELD(text, filter), CLI_BENCH, 0,
      "only the rows with this in their names"},
     {"threads", 'j', "N", FIELD(count, threads), CLI_ANY, 0, "default: one for each CPU"},

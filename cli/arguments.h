@@ -41,6 +41,7 @@ typedef struct {
     bool list;
     const char *print;
     bool schema;
+    bool operators;
     const char *filter;
     uint64_t threads;
     uint64_t max_memory;

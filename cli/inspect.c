@@ -1,5 +1,6 @@
 #include "cli/commands.h"
 #include "cli/load.h"
+#include "core/ops/registry.h"
 #include "core/plan/learned.h"
 #include "core/qconfig/source.h"
 #include "core/report/outline.h"
@@ -43,9 +44,12 @@ static qt_status inspect_model(qt_arena *arena, const cli_arguments *arguments, 
 
 qt_status cli_inspect(qt_arena *arena, const cli_arguments *arguments, qt_error *error) {
     bool has_model = arguments->operands.count > 0;
-    if (has_model + arguments->list + (arguments->print != NULL) + arguments->schema != 1) {
-        return QT_FAIL(error, QT_BAD_USAGE,
-                       "inspect takes one of MODEL, --list, --print NAME and --schema");
+    if (has_model + arguments->list + (arguments->print != NULL) + arguments->schema +
+            arguments->operators !=
+        1) {
+        return QT_FAIL(
+            error, QT_BAD_USAGE,
+            "inspect takes one of MODEL, --list, --print NAME, --schema and --operators");
     }
     if (has_model) {
         return inspect_model(arena, arguments, error);
@@ -59,6 +63,8 @@ qt_status cli_inspect(qt_arena *arena, const cli_arguments *arguments, qt_error 
     }
     if (arguments->schema) {
         puts(qt_qconfig_schema(arena));
+    } else if (arguments->operators) {
+        fputs(qt_operator_table(arena), stdout);
     } else {
         list_builtins("Presets, for -c or extends:", qt_presets);
         list_builtins("\nTargets, for target:", qt_targets);

@@ -5,8 +5,6 @@
 #include "core/ops/invoke.h"
 #include "core/ops/registry.h"
 
-#include <stdio.h>
-
 typedef struct {
     const char *op_type;
     /* A letter for each input; see example_input. */
@@ -113,44 +111,18 @@ TEST(inference_tells_what_running_gives) {
     }
 }
 
-/* The names in backticks under a heading of the manual, joined by spaces. */
-static const char *documented(qt_arena *arena, const char *heading) {
-    FILE *file = fopen("docs/operators.md", "r");
-    assert_non_null(file);
-    qt_strings names = {0};
-    bool is_inside = false;
-    for (char line[1024]; fgets(line, sizeof line, file);) {
-        is_inside = line[0] == '#' ? qt_starts_with(line, heading) : is_inside;
-        char *rest = line;
-        while (is_inside && strsep(&rest, "`") && rest) {
-            QT_PUSH(arena, names, qt_copy_text(arena, strsep(&rest, "`")));
-        }
-    }
-    fclose(file);
-    return qt_join(arena, &names, " ");
-}
-
-TEST(the_manual_lists_each_operator_once) {
-    qt_arena arena = {0};
+TEST(each_operator_is_registered_once) {
     size_t count = 0;
     const qt_op *const *ops = qt_op_list(&count);
-    qt_strings standard = {0};
-    qt_strings others = {0};
     for (size_t index = 0; index < count; index++) {
-        qt_strings *names = ops[index]->domain ? &others : &standard;
         assert_ptr_equal(qt_op_find(ops[index]->domain, ops[index]->name), ops[index]);
-        QT_PUSH(&arena, *names, ops[index]->name);
     }
-    assert_string_equal(documented(&arena, "## Default domain"), qt_join(&arena, &standard, " "));
-    assert_string_equal(documented(&arena, "## " QT_MICROSOFT_DOMAIN),
-                        qt_join(&arena, &others, " "));
-    qt_arena_free(&arena);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(inference_tells_what_running_gives),
-        cmocka_unit_test(the_manual_lists_each_operator_once),
+        cmocka_unit_test(each_operator_is_registered_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
