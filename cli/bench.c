@@ -4,10 +4,7 @@
 #include "core/base/clock.h"
 #include "core/base/log.h"
 #include "core/measure/work.h"
-#include "core/ops/registry.h"
-#include "core/passes/passes.h"
 #include "core/report/json.h"
-#include "onnx/onnx.h"
 
 #include <stdio.h>
 
@@ -60,8 +57,8 @@ static qt_status find_inputs(profile *self, const cli_arguments *arguments, cons
     return qt_dataset_visit(dataset, &(qt_visitor){"Reading", self, keep_feed}, error);
 }
 
-/* The first of a run's inputs starts the clock. */
-static qt_status see(void *context, const qt_value *value, qt_tensor *tensor, qt_error *error) {
+/* Each of a run's inputs is seen before its first node runs. */
+static qt_status start_clock(void *context, const qt_value *value, qt_tensor *tensor, qt_error *error) {
     (void)tensor, (void)error;
     if (!value->producer && !value->graph->owner) {
         ((profile *)context)->last = qt_seconds();
@@ -69,7 +66,7 @@ static qt_status see(void *context, const qt_value *value, qt_tensor *tensor, qt
     return QT_OK;
 }
 
-static void ran(void *context, const qt_node *node) {
+static void charge_node(void *context, const qt_node *node) {
     profile *self = context;
     double now = qt_seconds();
     double seconds = self->last ? now - self->last : 0;
@@ -129,15 +126,13 @@ qt_status cli_bench(qt_arena *arena, const cli_arguments *arguments, qt_error *e
                    : cli_bench_convolutions(arena, arguments, error);
     }
     qt_model *model = NULL;
-    QT_TRY(qt_onnx_load(arena, arguments->operands.items[0], &model, error));
-    QT_TRY(qt_inline_functions(model, error));
-    QT_TRY(qt_check_operators(model, error));
+    QT_TRY(cli_load_runnable(arena, arguments, &model, error));
     profile self = {arena, .seconds = QT_NEW_ARRAY(arena, double, model->node_count),
                     .has_run = QT_NEW_ARRAY(arena, bool, model->node_count)};
     QT_TRY(qt_program_create_fused(arena, model, (qt_values){0}, &self.program, error));
     QT_TRY(find_inputs(&self, arguments, model, error));
     cli_timing timing;
-    qt_status status = cli_time_program(self.program, self.inputs, &(qt_tap){see, &self, ran},
+    qt_status status = cli_time_program(self.program, self.inputs, &(qt_tap){start_clock, &self, charge_node},
                                         MILLISECONDS, &timing, error);
     if (status == QT_OK) {
         print_profile(&self, arguments, &timing);

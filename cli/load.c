@@ -1,5 +1,6 @@
 #include "cli/load.h"
 
+#include "core/ops/registry.h"
 #include "core/pipeline/carried.h"
 #include "onnx/onnx.h"
 
@@ -24,6 +25,13 @@ qt_status cli_load_prepared(qt_arena *arena, const cli_arguments *arguments, qt_
                             const qt_qconfig **qconfig, qt_error *error) {
     QT_TRY(cli_load_with_qconfig(arena, arguments, model, qconfig, error));
     return qt_reopen_prepared(*model, error);
+}
+
+qt_status cli_load_runnable(qt_arena *arena, const cli_arguments *arguments, qt_model **model,
+                            qt_error *error) {
+    QT_TRY(qt_onnx_load(arena, arguments->operands.items[0], model, error));
+    QT_TRY(qt_inline_functions(*model, error));
+    return qt_check_operators(*model, error);
 }
 
 qt_data_request cli_data_request(const cli_arguments *arguments, const qt_qconfig *qconfig,

@@ -18,6 +18,10 @@ qt_status cli_load_and_prepare(qt_arena *arena, const cli_arguments *arguments, 
 qt_status cli_load_prepared(qt_arena *arena, const cli_arguments *arguments, qt_model **model,
                             const qt_qconfig **qconfig, qt_error *error);
 
+/* The first operand as it is, ready for the interpreter. */
+qt_status cli_load_runnable(qt_arena *arena, const cli_arguments *arguments, qt_model **model,
+                            qt_error *error);
+
 /* For all the data in `paths`, read as the qconfig and --skip-bad say. */
 qt_data_request cli_data_request(const cli_arguments *arguments, const qt_qconfig *qconfig,
                                  qt_strings paths);

@@ -6,6 +6,7 @@
 #include "core/base/memory.h"
 #include "core/base/threads.h"
 
+#include <cJSON.h>
 #include <malloc.h>
 #include <sys/resource.h>
 
@@ -19,6 +20,10 @@ static void stop_at_the_cap(void) {
                                   "threads (-j 1) or smaller feeds");
 }
 
+static void *allocate_for_json(size_t size) {
+    return qt_reallocate(NULL, 1, size);
+}
+
 void cli_set_up_memory(void) {
 #ifdef __GLIBC__
     /* Every feed frees and allocates the same large tensors. Handing them back to the system in
@@ -28,6 +33,8 @@ void cli_set_up_memory(void) {
 #endif
     qt_on_out_of_memory(stop_without_memory);
     qt_memory_set_limit(qt_usable_memory());
+    /* cJSON would take a failed allocation for bad text, or leave a part out. */
+    cJSON_InitHooks(&(cJSON_Hooks){allocate_for_json, free});
 }
 
 /* The kernel does the counting, so the libraries' memory counts too, and mapped files do not. */

@@ -4,9 +4,6 @@
 #include "core/base/file.h"
 #include "core/data/numpy.h"
 #include "core/interp/program.h"
-#include "core/ops/registry.h"
-#include "core/passes/passes.h"
-#include "onnx/onnx.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -96,9 +93,7 @@ qt_status cli_run(qt_arena *arena, const cli_arguments *arguments, qt_error *err
     run_state run = {
         .path = arguments->output, .writing = PTHREAD_MUTEX_INITIALIZER, .arena = arena};
     qt_model *model = NULL;
-    QT_TRY(qt_onnx_load(arena, arguments->operands.items[0], &model, error));
-    QT_TRY(qt_inline_functions(model, error));
-    QT_TRY(qt_check_operators(model, error));
+    QT_TRY(cli_load_runnable(arena, arguments, &model, error));
     QT_TRY(name_outputs(arena, model, &run.names, error));
 
     qt_data_request request = cli_data_request(arguments, qconfig, arguments->data);

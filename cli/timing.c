@@ -8,8 +8,8 @@
 #include <stdlib.h>
 
 enum {
-    FEWEST_RUNS = 3,
-    MOST_RUNS = 1000,
+    MIN_RUNS = 3,
+    MAX_RUNS = 1000,
 };
 
 static int compare_times(const void *left, const void *right) {
@@ -20,10 +20,10 @@ static int compare_times(const void *left, const void *right) {
 
 qt_status cli_time_program(const qt_program *program, const qt_tensor *inputs, const qt_tap *tap,
                            double milliseconds, cli_timing *timing, qt_error *error) {
-    double times[MOST_RUNS];
+    double times[MAX_RUNS];
     size_t runs = 0;
     QT_TRY(qt_program_run(program, inputs, NULL, NULL, error));
-    for (; runs < FEWEST_RUNS || (runs < MOST_RUNS && milliseconds > 0); runs++) {
+    for (; runs < MIN_RUNS || (runs < MAX_RUNS && milliseconds > 0); runs++) {
         double start = qt_seconds();
         QT_TRY(qt_program_run(program, inputs, NULL, tap, error));
         times[runs] = 1e3 * (qt_seconds() - start);
