@@ -9,7 +9,17 @@ PYTEST_FLAGS ?= -q -n auto
 TEST_FILES ?= $(BUILD)/test-files
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 
-.PHONY: test test-neon test-simde test-optional unit sanitize lint
+.PHONY: test test-neon test-simde test-optional unit sanitize sanitize-threads lint
+
+# An old Python is named before anything is compiled for a goal that needs the environment.
+ifneq ($(filter test test-packages sanitize% fuzz% lint bench%,$(MAKECMDGOALS)),)
+ifeq ($(wildcard $(VENV)/ready),)
+ifneq ($(shell $(PYTHON) -c 'import sys; print(sys.version_info >= (3, 11))' 2>/dev/null),True)
+$(error The tests need Python 3.11 or later, and $(PYTHON) is \
+	$(or $(shell $(PYTHON) --version 2>/dev/null),missing or older). Name another with PYTHON=)
+endif
+endif
+endif
 
 $(VENV)/ready: tests/requirements.txt
 	$(PYTHON) -m venv $(VENV)
@@ -70,6 +80,14 @@ test-simde: $(BUILD)/sets/simde
 sanitize:
 	$(MAKE) BUILD=$(BUILD)/sanitize CFLAGS="-O1 -g1 $(SANITIZERS)" test
 
+# With clang, so that this also shows that qtool builds and works with it.
+THREADS_CC ?= clang
+sanitize-threads: $(VENV)/ready
+	$(MAKE) BUILD=$(BUILD)/threads CC="$(THREADS_CC)" CFLAGS="-O1 -g1 -Werror -fsanitize=thread" \
+		TILE_CFLAGS=-O0 all
+	QTOOL=$(BUILD)/threads/qtool TSAN_OPTIONS="halt_on_error=1 atexit_sleep_ms=0" \
+		$(VENV)/bin/python -m pytest $(PYTEST_FLAGS) tests/test_threads.py
+
 # A mark for each file that passed, so that make runs clang-tidy in parallel and only where needed.
 $(BUILD)/tidy/%.passed: %.c .clang-tidy $(filter %.h,$(C_FILES)) | $(GENERATED_HEADERS)
 	@mkdir -p $(@D)
@@ -79,7 +97,7 @@ $(BUILD)/tidy/%.passed: %.c .clang-tidy $(filter %.h,$(C_FILES)) | $(GENERATED_H
 lint: $(patsubst %.c,$(BUILD)/tidy/%.passed,$(filter %.c,$(C_FILES))) $(VENV)/ready
 	@clang-format --dry-run --Werror $(C_FILES)
 	scripts/check-includes
-	shellcheck .ci/run scripts/* $(wildcard examples/*/*.sh)
+	shellcheck .ci/run scripts/* packaging/*.sh completions/*.bash $(wildcard examples/*/*.sh)
 	mandoc -T lint -W warning man/*
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
