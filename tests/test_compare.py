@@ -304,6 +304,8 @@ def test_labels(labelled, content):
         ("0\n1.5\n2\n3\n", "labels.txt:2"),
         ("0\n1.000\n2\n3\n", "labels.txt:2"),
         ("1\n2\n3\n4\n", "labels.txt:4: there is no class 4"),
+        ("-1\n1\n2\n3\n", "above line 2 was taken for a title"),
+        ("0000.npz\tn/a\n0001.npz\t1\n", "above line 2 was taken for a title"),
         ("cat\ndog\n", "no labels found"),
         ("file,label\n0000.npz,0\n", "no row for this file"),
         ("file,label\na/0000.npz,0\nb/0000.npz,1\n", "several labels"),
@@ -311,6 +313,14 @@ def test_labels(labelled, content):
 )
 def test_labels_that_do_not_fit(labelled, content, message):
     assert message in labelled(content, status=3)
+
+
+def test_a_name_whose_accent_is_stored_apart(qtool):
+    net = dense_chain(["a"])
+    model = qtool.save_model(net.model())
+    np.savez(qtool.folder / "cafe\u0301.npz", **net.feeds(1)[0])
+    words = ["-d", "cafe\u0301.npz", "--labels", qtool.save_text("caf\xe9.jpg,1", ".csv")]
+    assert "accent" in qtool("compare", model, model, *words, status=3).stderr
 
 
 @pytest.mark.parametrize("batch_size", [1, 7])

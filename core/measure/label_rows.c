@@ -29,6 +29,7 @@ typedef struct {
     qt_table_layout table;
     int label;
     int file;
+    bool has_titles;
 } layout;
 
 static char *text_of(qt_arena *arena, qt_bytes cell) {
@@ -124,6 +125,7 @@ static bool find_layout(qt_arena *arena, qt_cursor cursor, layout *found) {
     for (int skipped = 0; skipped < MAX_TITLE_LINES; skipped++) {
         for (size_t index = 0; index < QT_LENGTH(SEPARATORS); index++) {
             if (starts_labels(arena, cursor, SEPARATORS[index], found)) {
+                found->has_titles = skipped && !found->table.header.cells.count;
                 return true;
             }
         }
@@ -167,6 +169,7 @@ qt_status qt_read_label_rows(qt_arena *arena, qt_labels *labels, qt_error *error
     layout columns;
     qt_row row = {0};
     if (find_layout(arena, (qt_cursor){qt_bytes_of(text), .line = 1}, &columns)) {
+        labels->has_titles = columns.has_titles;
         while (qt_next_row(arena, &columns.table, &columns.table.cursor, &row)) {
             QT_TRY(add_label(arena, labels, &row, &columns, error));
         }

@@ -65,6 +65,22 @@ static const qt_label *find_tail(const qt_map *map, const char *path) {
     return row;
 }
 
+static bool is_ascii(const char *text) {
+    while (*text && (uint8_t)*text < 0x80) {
+        text++;
+    }
+    return !*text;
+}
+
+/* A first row with a bad label looks like a title, so that may be why a label is missing. */
+static qt_status mention_titles(const qt_labels *labels, qt_error *error) {
+    if (labels->has_titles) {
+        qt_error_set(error, "%s (what stands above line %zu was taken for a title)", error->message,
+                     labels->rows.items[0].line);
+    }
+    return QT_BAD_INPUT;
+}
+
 /* A feed that was made from a listed photo may have another ending. */
 static qt_status find_by_file(const qt_labels *labels, const char *path, const qt_label **row,
                               qt_error *error) {
@@ -76,9 +92,15 @@ static qt_status find_by_file(const qt_labels *labels, const char *path, const q
         return QT_FAIL(error, QT_BAD_INPUT, "%s gives a file of this name several labels; keep one",
                        labels->path);
     }
-    return *row
-               ? QT_OK
-               : QT_FAIL(error, QT_BAD_INPUT, "%s has no row for this file; add one", labels->path);
+    if (*row) {
+        return QT_OK;
+    }
+    qt_error_set(
+        error, "%s has no row for this file; add one%s", labels->path,
+        is_ascii(qt_path_name(path))
+            ? ""
+            : ", or copy the name from a listing: macOS may store an accent apart from its letter");
+    return mention_titles(labels, error);
 }
 
 qt_status qt_labels_score(const qt_labels *labels, const qt_feed *feed,
@@ -132,10 +154,11 @@ qt_status qt_labels_check_use(const qt_labels *labels, const qt_accuracy *accura
                        labels->path);
     }
     if (!labels->by_file.count && accuracy->reach != labels->rows.count) {
-        return QT_FAIL(error, QT_BAD_INPUT,
-                       "%s: has %zu labels, but the data has %" PRIu64 " samples; give one for "
-                       "each, or a table of file names and labels",
-                       labels->path, labels->rows.count, accuracy->reach);
+        qt_error_set(error,
+                     "%s: has %zu labels, but the data has %" PRIu64 " samples; give one for "
+                     "each, or a table of file names and labels",
+                     labels->path, labels->rows.count, accuracy->reach);
+        return mention_titles(labels, error);
     }
     return QT_OK;
 }

@@ -14,7 +14,8 @@ typedef struct {
 typedef struct {
     const char *path;
     QT_VEC(qt_label) rows;
-    qt_map by_file; /* rows, under trailing parts of their path; empty for a plain list */
+    bool has_titles; /* lines were passed over before rows that have no headings */
+    qt_map by_file;  /* rows, under trailing parts of their path; empty for a plain list */
 } qt_labels;
 
 /* A class number on each line, or a table of files and class numbers. The arena owns them. */
