@@ -331,6 +331,15 @@ def test_a_signed_value_with_several_readers_costs_the_kernel(qtool):
         assert ["several readers" not in layer["kernel_reason"] for layer in layers] == kernels
 
 
+def test_the_summary_names_the_largest_product_without_a_kernel(qtool):
+    net = Builder()
+    x = net.Gather(net.weight(2000, 16), net.input("ids", [4], np.int64), name="table")
+    x = net.MatMul(x, net.weight(16, 16), name="small")
+    net.output(net.MatMul(x, net.weight(16, 64), name="large"), 2)
+    summary = qtool("quantize", qtool.save_model(net.model()), "-c", "w8", "-o", "out.onnx").stdout
+    assert "not for 'large'" in summary
+
+
 def test_weights_that_would_saturate(qtool):
     net = small_cnn()
     feeds = net.feeds(32)

@@ -1,6 +1,7 @@
 """Every form of the report, with names that try to be more than text."""
 
 import csv
+import json
 import re
 import shutil
 import unicodedata
@@ -200,3 +201,12 @@ def test_a_thousand_layers(qtool, page):
     assert browser.texts(NAMES) == [f"layer{index}" for index in reversed(range(1000))]
     browser.type("#filter", "layer99")
     assert len(browser.texts(NAMES)) == 11
+
+
+def test_made_up_names_of_dimensions_are_left_to_the_json(qtool):
+    net = Builder()
+    dims = ["batch2", "Addy_dim_1", "unk__12", "hidden_dim_"]
+    net.output(net.Relu(net.input("x", dims)), 4)
+    model = qtool.save_model(net.model())
+    assert "x: float32 [batch2, ?, ?, hidden_dim_]" in qtool("inspect", model).stdout
+    assert json.loads(qtool("inspect", model, "--json").stdout)["inputs"][0]["shape"] == dims

@@ -3,6 +3,7 @@
 #include "core/report/outline.h"
 #include "core/report/prose.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 
 enum {
@@ -111,11 +112,21 @@ static void add_fact(qt_text *text, const char *label, const char *fact) {
     qt_text_print(text, "%-11s%s\n", label, qt_printable(text->arena, fact));
 }
 
+/* Exporters and shape inference number the dimensions that nobody named: x_dim_0, unk__12. */
+static bool is_made_up(const char *symbol) {
+    size_t length = strlen(symbol);
+    while (length && isdigit((unsigned char)symbol[length - 1])) {
+        length--;
+    }
+    const char *end = symbol + length - QT_MIN(length, strlen("_dim_"));
+    return symbol[length] && (qt_starts_with(end, "_dim_") || qt_starts_with(end, "unk__"));
+}
+
 static const char *type_text(qt_arena *arena, const qt_type *type) {
     qt_strings dims = {0};
     for (int axis = 0; axis < type->rank; axis++) {
         qt_dimension dim = type->dims ? type->dims[axis] : (qt_dimension){QT_UNKNOWN, ""};
-        const char *symbol = *dim.symbol ? dim.symbol : "?";
+        const char *symbol = *dim.symbol && !is_made_up(dim.symbol) ? dim.symbol : "?";
         QT_PUSH(arena, dims, dim.size < 0 ? symbol : qt_format(arena, "%" PRId64, dim.size));
     }
     return qt_format(arena, "%s [%s]", qt_dtype_name(type->dtype),

@@ -92,6 +92,14 @@ static const char *layers_fact(qt_arena *arena, const qt_report *report) {
     return parts.count ? qt_join(arena, &parts, ", ") : "none with stored weights";
 }
 
+/* Without feeds the weights stand in for the multiply-adds, of which a table has none. */
+static double work_of(const qt_layer_row *row) {
+    if (!isnan(row->multiply_adds)) {
+        return row->multiply_adds;
+    }
+    return qt_equal(row->op_type, "Gather") ? 0 : row->parameters;
+}
+
 static const char *kernels_fact(qt_arena *arena, const qt_report *report) {
     size_t count = 0;
     double work = report->measurement->feeds ? 0 : NAN;
@@ -101,7 +109,7 @@ static const char *kernels_fact(qt_arena *arena, const qt_report *report) {
         if (row->has_integer_kernel == 1) {
             count++;
             work += row->multiply_adds_share;
-        } else if (!slowest || row->multiply_adds > slowest->multiply_adds) {
+        } else if (!slowest || work_of(row) > work_of(slowest)) {
             slowest = row;
         }
     }
