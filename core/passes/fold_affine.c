@@ -1,6 +1,5 @@
-/* A scale and shift of each channel goes into the weight and bias of the layer before it:
- * BatchNormalization after any layer, and Add, Sub, Mul and Div by a constant after a convolution.
- */
+/* A scale and shift of each channel goes into the weight and bias of the layer before it: a
+ * BatchNormalization after any layer, and arithmetic with a constant after a convolution. */
 #include "core/ops/infer.h"
 #include "core/passes/pairs.h"
 #include "core/passes/simplify.h"
@@ -9,7 +8,7 @@
 #include <math.h>
 
 enum {
-    LONGEST_CHAIN = 3 /* Div, Add and BatchNormalization */
+    MAX_CHAIN = 3 /* Div, Add and BatchNormalization */
 };
 
 typedef struct {
@@ -62,7 +61,7 @@ static bool find_layer(const qt_value *result, layer *found) {
     if (qt_node_is(node, "Add")) {
         found->bias_index = qt_value_constant(qt_node_input(node, 0)) ? 0 : 1;
         found->node = private_producer(qt_node_input(node, 1 - found->bias_index));
-        if (!qt_node_is(found->node, "MatMul") || !qt_node_input(node, found->bias_index)) {
+        if (!qt_node_is(found->node, "MatMul")) {
             return false;
         }
     }
@@ -181,7 +180,8 @@ static void rewire(const layer *target, qt_node *absorbed, const qt_tensor *bias
     qt_discard_node(absorbed);
 }
 
-static bool absorb(qt_arena *arena, const layer *target, qt_node *node, affine map) {
+static bool absorb(qt_simplifier *state, qt_arena *arena, const layer *target, qt_node *node,
+                   affine map) {
     const qt_tensor *bias = new_bias(arena, target, map);
     if (!bias) {
         return false;
@@ -191,6 +191,7 @@ static bool absorb(qt_arena *arena, const layer *target, qt_node *node, affine m
         if (!weight) {
             return false;
         }
+        qt_count_copy(state, qt_node_input(target->node, 1));
         qt_replace_constant(target->node, 1, weight);
     }
     bool needs_bias = bias_of(target) || !all_equal(map.shifts, target->channels, 0);
@@ -200,7 +201,7 @@ static bool absorb(qt_arena *arena, const layer *target, qt_node *node, affine m
 
 static bool is_arithmetic(const qt_node *node) {
     static const char *const arithmetic[] = {"Add", "Sub", "Mul", "Div", NULL};
-    return !*node->domain && qt_is_one_of(node->op_type, arithmetic) && node->outputs.count == 1;
+    return !*node->domain && qt_is_one_of(node->op_type, arithmetic);
 }
 
 /* Which of its inputs a node would scale and shift. */
@@ -215,12 +216,12 @@ static bool read_map(qt_arena *arena, const qt_node *node, const layer *target, 
 
 /* The nodes between a layer and the end of a scale and shift, from the last to the first. */
 typedef struct {
-    qt_node *nodes[LONGEST_CHAIN];
+    qt_node *nodes[MAX_CHAIN];
     size_t count;
 } chain;
 
 static bool find_chain(qt_node *last, chain *found, layer *target) {
-    for (qt_node *node = last; node && found->count < LONGEST_CHAIN;) {
+    for (qt_node *node = last; node && found->count < MAX_CHAIN;) {
         const qt_value *input = qt_node_input(node, mapped_side(node));
         found->nodes[found->count++] = node;
         if (find_layer(input, target)) {
@@ -262,14 +263,14 @@ void qt_fold_affine(qt_simplifier *state, qt_node *node) {
     layer target;
     chain steps = {0};
     if (!(is_arithmetic(node) || qt_node_is(node, "BatchNormalization")) ||
-        !qt_node_output(node, 0) || !find_chain(node, &steps, &target)) {
+        !find_chain(node, &steps, &target)) {
         return;
     }
     qt_arena scratch = {0};
     affine map;
     if (read_chain(&scratch, &steps, &target, &map) &&
         (!target.is_learned || cancel_scales(&target, map)) &&
-        absorb(&scratch, &target, node, map)) {
+        absorb(state, &scratch, &target, node, map)) {
         qt_count_change(state, "%s folded into %s", node->op_type, target.node->op_type);
         for (size_t index = 1; index < steps.count; index++) {
             qt_note_fused(target.node, steps.nodes[index]);

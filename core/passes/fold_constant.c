@@ -58,7 +58,7 @@ static bool reuse(qt_value *earlier, qt_node *node) {
     return true;
 }
 
-static bool evaluate(qt_arena *scratch, qt_node *node) {
+static bool evaluate(qt_simplifier *state, qt_arena *scratch, qt_node *node) {
     const qt_tensor **inputs = QT_NEW_ARRAY(scratch, const qt_tensor *, node->inputs.count);
     for (size_t index = 0; index < node->inputs.count; index++) {
         inputs[index] = qt_value_constant(node->inputs.items[index]);
@@ -70,12 +70,15 @@ static bool evaluate(qt_arena *scratch, qt_node *node) {
     }
     for (size_t index = 0; index < node->inputs.count; index++) {
         if (inputs[index]) {
-            qt_file_evict(inputs[index]->data, qt_tensor_bytes(inputs[index]));
+            size_t bytes = qt_tensor_bytes(inputs[index]);
+            qt_file_evict(inputs[index]->data, bytes);
+            state->spare_bytes += node->inputs.items[index]->uses.count == 1 ? (double)bytes : 0;
         }
     }
     for (size_t index = 0; index < node->outputs.count; index++) {
         if (node->outputs.items[index]) {
             qt_value_set_constant(node->outputs.items[index], qt_tensor_share(&results[index]));
+            state->spare_bytes -= (double)qt_tensor_bytes(&results[index]);
         }
     }
     qt_discard_node(node);
@@ -84,18 +87,18 @@ static bool evaluate(qt_arena *scratch, qt_node *node) {
 
 static bool fold(qt_simplifier *state, qt_arena *scratch, qt_node *node) {
     double allowed = QT_MAX(stored_elements(scratch, node), QT_SMALL_CONSTANT);
-    if (!(qt_folded_size(node) <= QT_MIN(allowed, state->most_elements))) { /* it may be NaN */
+    if (!(qt_folded_size(node) <= QT_MIN(allowed, state->max_elements))) { /* it may be NaN */
         return false;
     }
     const char *key = work_key(state->arena, node);
     if (!key) {
-        return evaluate(scratch, node);
+        return evaluate(state, scratch, node);
     }
     if (reuse(qt_map_get(&state->folded, key), node)) {
         return true;
     }
     qt_map_put(&state->folded, state->arena, key, node->outputs.items[0]);
-    return evaluate(scratch, node);
+    return evaluate(state, scratch, node);
 }
 
 void qt_fold_constant(qt_simplifier *state, qt_node *node) {

@@ -1,5 +1,4 @@
-/* Gemm's alpha and beta go into its constants: runtimes ignore or refuse them in integer kernels.
- */
+/* Gemm's alpha and beta go into its constants, since integer kernels ignore or refuse them. */
 #include "core/passes/simplify.h"
 #include "core/passes/weights.h"
 
@@ -12,6 +11,7 @@ static void fold_factor(qt_simplifier *state, qt_node *node, const char *name, s
     qt_arena scratch = {0};
     const qt_tensor *scaled = constant ? qt_scaled_evenly(&scratch, constant, factor) : NULL;
     if (scaled) {
+        qt_count_copy(state, qt_node_input(node, index));
         qt_replace_constant(node, index, scaled);
     }
     if (scaled || !qt_node_input(node, index)) {

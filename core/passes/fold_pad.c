@@ -62,12 +62,12 @@ static bool own_amounts(const qt_node *conv, int spatial, int64_t *sums) {
 
 static bool absorb_pad(qt_node *conv) {
     qt_value *padded = qt_node_input(conv, 0);
-    qt_node *pad = padded ? padded->producer : NULL;
+    qt_node *pad = padded->producer;
     int spatial = qt_input_rank(conv, 1) - 2;
     int64_t sums[2 * QT_MAX_RANK] = {0};
-    if (!pad || !qt_node_is(pad, "Pad") || pad->outputs.count != 1 || !qt_node_input(pad, 0) ||
-        qt_value_only_reader(padded) != conv || spatial < 1 || !pads_with_zeros(pad) ||
-        !own_amounts(conv, spatial, sums) || !add_amounts(pad, spatial, sums)) {
+    if (!qt_node_is(pad, "Pad") || qt_value_only_reader(padded) != conv || spatial < 1 ||
+        !pads_with_zeros(pad) || !own_amounts(conv, spatial, sums) ||
+        !add_amounts(pad, spatial, sums)) {
         return false;
     }
     qt_attribute_remove(conv, "auto_pad");

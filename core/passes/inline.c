@@ -7,8 +7,7 @@
 #include "core/passes/upgrade.h"
 
 enum {
-    MAX_CALL_DEPTH = 64,
-    MAX_INLINED_MEBIBYTES = 256, /* a few functions can double each other without end */
+    MAX_CALL_DEPTH = 64
 };
 
 typedef struct {
@@ -18,7 +17,7 @@ typedef struct {
     const qt_function *calls[MAX_CALL_DEPTH];
     size_t depth;
     qt_value **copies; /* of the values of the body at hand, by id */
-    size_t bytes;      /* roughly what all copies take */
+    size_t bytes;      /* roughly what all copies take, in memory and once they are saved */
     qt_error *error;
 } inliner;
 
@@ -66,17 +65,55 @@ static qt_status bind_attributes(qt_node *node, const qt_node *call, const qt_fu
     return QT_OK;
 }
 
+/* A few functions can double each other without end. */
 static qt_status charge(inliner *state, size_t bytes) {
     state->bytes += bytes;
-    if (state->bytes >> 20 >= MAX_INLINED_MEBIBYTES) {
+    if (state->bytes > qt_growth_limit(state->model->file_bytes)) {
         return QT_FAIL(state->error, QT_UNSUPPORTED,
-                       "functions expand past the limit of %d MiB of nodes", MAX_INLINED_MEBIBYTES);
+                       "functions expand past " QT_GROWTH_LIMIT
+                       "; export repeated calls as a Loop");
     }
-    return QT_OK;
+    return qt_check_node_count(state->model->node_count, state->error);
+}
+
+static size_t strings_bytes(const qt_bytes *strings, size_t count) {
+    size_t bytes = 0;
+    for (size_t index = 0; strings && index < count; index++) {
+        bytes += strings[index].size;
+    }
+    return bytes;
+}
+
+static size_t tensor_bytes(const qt_tensor *tensor) {
+    size_t count = tensor->dtype == QT_STRING ? (size_t)qt_tensor_count(tensor) : 0;
+    return qt_tensor_bytes(tensor) + strings_bytes(tensor->data, count);
+}
+
+static size_t attribute_bytes(const qt_attribute *attribute) {
+    return strlen(attribute->name) + attribute->count * sizeof(int64_t) +
+           strings_bytes(attribute->strings, attribute->count) + attribute->extra.size +
+           (attribute->tensor ? tensor_bytes(attribute->tensor) : 0);
+}
+
+static size_t node_bytes(const qt_node *node) {
+    size_t bytes = sizeof *node + 2 * strlen(node->name) + strlen(node->op_type) +
+                   strlen(node->domain) + node->extra.size + node->outputs.count * sizeof(qt_use);
+    for (size_t index = 0; index < node->inputs.count; index++) {
+        const qt_value *input = node->inputs.items[index];
+        bytes += sizeof(qt_use) + (input ? strlen(input->name) : 0);
+    }
+    for (size_t index = 0; index < node->attributes.count; index++) {
+        bytes += attribute_bytes(&node->attributes.items[index]);
+    }
+    for (size_t index = 0; index < node->metadata.count; index++) {
+        qt_property property = node->metadata.items[index];
+        bytes += sizeof property + strlen(property.key) + strlen(property.value);
+    }
+    return bytes;
 }
 
 static qt_status adopt_node(inliner *state, qt_arena *scratch, qt_node *node, const qt_node *call,
-                            const char *prefix) {
+                            const qt_function *function, const char *prefix) {
     const char *name = qt_format(scratch, "%s%s%s", prefix, *node->name == '/' ? "" : "/",
                                  *node->name ? node->name : node->op_type);
     node->name = qt_fresh_node_name(state->model, name);
@@ -86,10 +123,9 @@ static qt_status adopt_node(inliner *state, qt_arena *scratch, qt_node *node, co
             qt_arena_copy(&state->model->arena, call->metadata.items, count, sizeof(qt_property)),
             count, count};
     }
-    return charge(state, sizeof *node + 2 * strlen(name) + strlen(node->op_type) +
-                             node->attributes.count * sizeof(qt_attribute) +
-                             node->metadata.count * sizeof(qt_property) +
-                             (node->inputs.count + node->outputs.count) * sizeof(qt_use));
+    QT_TRY(charge(state, node->attributes.count * sizeof(qt_attribute))); /* some may be dropped */
+    QT_TRY(bind_attributes(node, call, function, state->error));
+    return charge(state, node_bytes(node));
 }
 
 static qt_status adopt_value(inliner *state, qt_arena *scratch, qt_value *value,
@@ -100,7 +136,8 @@ static qt_status adopt_value(inliner *state, qt_arena *scratch, qt_value *value,
         value->type = (qt_type){.rank = QT_UNKNOWN};
         value->is_declared = false;
     }
-    return charge(state, sizeof *value + 3 * strlen(name));
+    return charge(state, sizeof *value + 3 * strlen(name) + value->extra.size +
+                             tensor_bytes(&value->constant));
 }
 
 static qt_status bind_outputs(inliner *state, qt_node *call, const qt_graph *body,
@@ -158,8 +195,7 @@ static qt_status copy_body(inliner *state, qt_arena *scratch, qt_node *call,
     collect_nodes(scratch, before ? before->next : call->graph->first, call, &nodes);
     const char *prefix = *call->name ? call->name : qt_fresh_node_name(model, function->name);
     for (size_t index = 0; index < nodes.count; index++) {
-        QT_TRY(adopt_node(state, scratch, nodes.items[index], call, prefix));
-        QT_TRY(bind_attributes(nodes.items[index], call, function, state->error));
+        QT_TRY(adopt_node(state, scratch, nodes.items[index], call, function, prefix));
     }
     for (size_t id = first_value; id < model->values.count; id++) {
         QT_TRY(adopt_value(state, scratch, model->values.items[id], call, prefix));
@@ -265,13 +301,15 @@ static qt_status inline_all(inliner *state) {
         const char *key =
             function_key(state->arena, function->domain, function->name, function->overload);
         qt_map_put(&state->functions, state->arena, key, function);
+        QT_TRY(qt_check_nodes(function->body, state->error));
         QT_TRY(merge_opsets(state, function));
     }
     state->copies = QT_NEW_ARRAY(state->arena, qt_value *, model->values.count);
     QT_TRY(inline_range(state, model->graph->first, NULL));
     drop_function_domains(state);
     model->functions.count = 0;
-    return qt_model_verify(model, state->error);
+    QT_TRY(qt_model_verify(model, state->error));
+    return qt_check_nodes(model->graph, state->error); /* a call may leave out what a node needs */
 }
 
 qt_status qt_inline_functions(qt_model *model, qt_error *error) {

@@ -41,8 +41,7 @@ static qt_status check_fit(const qt_value *input, const qt_shape *shape, qt_erro
     return qt_shape_check(shape, error);
 }
 
-/* Some exporters give every dynamic dimension the same mark, which then says nothing of its size.
- */
+/* Some exporters give every dynamic dimension the same mark, which says nothing of its size. */
 static bool names_one_size(const qt_dimension *dims, int axis, const qt_shape *shape) {
     static const char *const marks[] = {"", "?", "*", "-1", "None", NULL};
     for (int other = 0; other < shape->rank; other++) {

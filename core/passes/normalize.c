@@ -106,6 +106,7 @@ static qt_status normalize(qt_arena *arena, qt_model *model, qt_error *error) {
 }
 
 qt_status qt_normalize(qt_model *model, qt_error *error) {
+    QT_TRY(qt_check_nodes(model->graph, error));
     QT_TRY(qt_inline_functions(model, error));
     qt_arena arena = {0};
     qt_status status = normalize(&arena, model, error);

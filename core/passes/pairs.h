@@ -5,6 +5,12 @@
 
 #include "core/graph/graph.h"
 
+/* Of QuantizeLinear and DequantizeLinear. */
+enum {
+    QT_SCALE_INPUT = 1,
+    QT_ZERO_POINT_INPUT = 2,
+};
+
 /* The QuantizeLinear of the pair that gives this value, if both have the same constant scales and
  * zero points; else NULL. */
 qt_node *qt_learned_quantizer(const qt_value *dequantized);

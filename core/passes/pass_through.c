@@ -1,17 +1,16 @@
 /* Identity, and Dropout at inference. */
 #include "core/passes/simplify.h"
+#include "core/passes/weights.h"
 
 #include <math.h>
 
 /* `fallback` if the input is left out; NaN if it is not one constant number. */
 static double scalar_input(const qt_node *node, size_t index, double fallback) {
-    const qt_tensor *tensor = qt_value_constant(qt_node_input(node, index));
-    if (!qt_node_input(node, index)) {
+    const qt_value *input = qt_node_input(node, index);
+    if (!input) {
         return fallback;
     }
-    bool is_number =
-        tensor && qt_tensor_count(tensor) == 1 && qt_traits(tensor->dtype)->kind != QT_KIND_OPAQUE;
-    return is_number ? qt_tensor_double(tensor, 0) : NAN;
+    return qt_is_one_number(input) ? qt_tensor_double(&input->constant, 0) : NAN;
 }
 
 static double ratio(const qt_node *dropout) {

@@ -5,11 +5,15 @@
 
 #include "core/graph/graph.h"
 
+/* Refuses a node that the passes, a plan or lowering might rewrite, if it lacks an input or output
+ * that its operator needs, or has an input, output or subgraph that the operator does not take. */
+qt_status qt_check_nodes(const qt_graph *graph, qt_error *error);
+
 /* Replaces each call of a local function with its body. */
 qt_status qt_inline_functions(qt_model *model, qt_error *error);
 
-/* Inlines, turns Constant nodes and initializers listed as inputs into plain weights, gives every
- * node and value a name that is unique in the model, and infers types. */
+/* Checks the nodes, inlines, turns Constant nodes and initializers listed as inputs into plain
+ * weights, gives every node and value a name that is unique in the model, and infers types. */
 qt_status qt_normalize(qt_model *model, qt_error *error);
 
 /* Raises the default domain's opset, and the IR version with it, if it is lower. Nodes, and the
@@ -19,7 +23,7 @@ qt_status qt_upgrade_opset(qt_model *model, int opset, qt_error *error);
 /* One line for each kind of change made, such as "35 BatchNormalization folded into Conv". */
 typedef qt_strings qt_changes;
 
-/* Folds and fuses a normalized model until nothing changes. The lines live in the model's arena. */
+/* Folds and fuses a normalized model, and adds lines that live in the model's arena. */
 qt_status qt_simplify(qt_model *model, qt_changes *changes, qt_error *error);
 
 /* Removes nodes and constants that no output depends on. */

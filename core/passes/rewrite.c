@@ -59,6 +59,12 @@ void qt_note_fused(qt_node *survivor, const qt_node *absorbed) {
     }
 }
 
+bool qt_swaps_rows_and_columns(const qt_node *node) {
+    qt_ints order = qt_attribute_ints(node, "perm");
+    return qt_node_is(node, "Transpose") &&
+           (!order.count || (order.count == 2 && order.items[0] == 1 && order.items[1] == 0));
+}
+
 bool qt_normalizes_in_training(const qt_node *node) {
     for (size_t index = 1; index < node->outputs.count; index++) {
         if (node->outputs.items[index]) {

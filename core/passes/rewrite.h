@@ -7,6 +7,10 @@
 #include "core/graph/edit.h"
 #include "core/tensor/cast.h"
 
+enum {
+    QT_ALLOWZERO_OPSET = 14 /* the first in which Reshape can take a dimension of 0 as it is */
+};
+
 typedef QT_VEC(qt_graph *) qt_graphs;
 
 /* The main graph and all its subgraphs; each comes before those inside it. */
@@ -18,8 +22,7 @@ void qt_release_if_unread(qt_value *value);
 void qt_discard_node(qt_node *node);
 
 /* Has the producer of `source` write `result` in its place, for the readers of both. False if it
- * has none in the graph of `result`, or if `source` is a graph's output and so must keep its name.
- */
+ * has none in the graph of `result`, or if `source` is a graph's output and must keep its name. */
 bool qt_take_over(qt_value *result, qt_value *source);
 /* Makes `source` serve all uses of `result`, whose producer the caller then removes. False if only
  * an Identity can do that. */
@@ -27,6 +30,9 @@ bool qt_bypass(qt_value *result, qt_value *source);
 
 /* Notes that `survivor` now does the work of `absorbed`. */
 void qt_note_fused(qt_node *survivor, const qt_node *absorbed);
+
+/* Whether the node is a Transpose that would turn a matrix. */
+bool qt_swaps_rows_and_columns(const qt_node *node);
 
 /* Has a MatMul or Gemm with so many output channels take the transpose of its right matrix, by
  * making it a Gemm, between a Flatten and a Reshape if need be. */

@@ -1,5 +1,6 @@
 /* Folding gives each branch its own copy of a weight that several rearrange in the same way. */
 #include "core/passes/simplify.h"
+#include "core/passes/weights.h"
 
 #include <inttypes.h>
 
@@ -7,11 +8,6 @@ static bool is_large_in_subgraph(const qt_value *value) {
     const qt_tensor *tensor = qt_value_constant(value);
     return tensor && value->graph->owner && value->uses.count && !qt_value_is_output(value) &&
            qt_is_float(tensor->dtype) && qt_tensor_count(tensor) > QT_SMALL_CONSTANT;
-}
-
-static bool are_equal(const qt_tensor *a, const qt_tensor *b) {
-    return a->dtype == b->dtype && qt_shape_equal(&a->shape, &b->shape) &&
-           memcmp(a->data, b->data, qt_tensor_bytes(a)) == 0;
 }
 
 static void give_way(qt_value *copy, qt_value *shared) {
@@ -28,7 +24,7 @@ void qt_share_among_subgraphs(qt_simplifier *state, qt_model *model) {
         }
         const char *key = qt_format(state->arena, "%" PRIx64, qt_tensor_hash(0, &value->constant));
         qt_value *first = qt_map_get(&by_content, key);
-        if (!first || !are_equal(&first->constant, &value->constant)) {
+        if (!first || !qt_tensors_are_equal(&first->constant, &value->constant)) {
             qt_map_put(&by_content, state->arena, key, value);
             continue;
         }

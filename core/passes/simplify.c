@@ -1,7 +1,13 @@
 #include "core/passes/simplify.h"
 
+#include "core/graph/limits.h"
 #include "core/ops/infer.h"
 #include "core/passes/passes.h"
+
+enum {
+    /* A sweep carries each change on to the readers, so two or three rounds settle a real model. */
+    MAX_ROUNDS = 16
+};
 
 struct qt_tally {
     const char *kind;
@@ -36,6 +42,12 @@ void qt_count_change(qt_simplifier *state, const char *format, ...) {
     state->change_count++;
 }
 
+void qt_count_copy(qt_simplifier *state, const qt_value *constant) {
+    if (constant->uses.count > 1) {
+        state->spare_bytes -= (double)qt_tensor_bytes(&constant->constant);
+    }
+}
+
 static void sweep(qt_simplifier *state, qt_graph *graph, qt_rule *const *rules) {
     QT_EACH_NODE (node, graph) {
         for (size_t index = 0; index < node->attributes.count; index++) {
@@ -43,19 +55,43 @@ static void sweep(qt_simplifier *state, qt_graph *graph, qt_rule *const *rules) 
                 sweep(state, node->attributes.items[index].graph, rules);
             }
         }
-        for (qt_rule *const *rule = rules; *rule && node->graph; rule++) {
+        for (qt_rule *const *rule = rules; *rule && node->graph && state->spare_bytes >= 0;
+             rule++) {
             (*rule)(state, node);
         }
     }
 }
 
-static double count_constant_elements(const qt_model *model) {
-    double count = 0;
+static qt_simplifier create_simplifier(qt_arena *arena, const qt_model *model) {
+    qt_simplifier state = {arena, .max_elements = QT_SMALL_CONSTANT};
+    uint64_t bytes = 0;
     for (size_t id = 0; id < model->values.count; id++) {
         const qt_tensor *constant = qt_value_constant(model->values.items[id]);
-        count += constant ? (double)qt_tensor_count(constant) : 0;
+        if (constant) {
+            state.max_elements += (double)qt_tensor_count(constant);
+            bytes += qt_tensor_bytes(constant);
+        }
     }
-    return count;
+    state.spare_bytes = (double)qt_growth_limit(bytes);
+    return state;
+}
+
+static qt_status settle(qt_simplifier *state, qt_model *model, qt_error *error) {
+    size_t before = SIZE_MAX;
+    for (int round = 0; round < MAX_ROUNDS && state->change_count != before; round++) {
+        before = state->change_count;
+        state->folded = (qt_map){0};
+        sweep(state, model->graph, folding);
+        qt_remove_unused(model);
+        qt_infer_types(model->graph);
+        sweep(state, model->graph, fusing);
+    }
+    if (state->spare_bytes < 0) {
+        return QT_FAIL(error, QT_UNSUPPORTED,
+                       "folding makes its weights grow past " QT_GROWTH_LIMIT
+                       "; export repeated layers as a Loop");
+    }
+    return QT_OK;
 }
 
 static qt_status refuse_training(qt_arena *arena, const qt_model *model, qt_error *error) {
@@ -87,32 +123,26 @@ static void note_folded_modules(qt_arena *arena, qt_model *model, qt_nodes origi
     }
 }
 
-qt_status qt_simplify(qt_model *model, qt_changes *changes, qt_error *error) {
-    qt_arena arena = {0};
-    qt_simplifier state = {&arena,
-                           .most_elements = count_constant_elements(model) + QT_SMALL_CONSTANT};
-    qt_nodes original = qt_graph_all_nodes(&arena, model->graph);
+static qt_status simplify(qt_arena *arena, qt_model *model, qt_changes *changes, qt_error *error) {
+    qt_simplifier state = create_simplifier(arena, model);
+    qt_nodes original = qt_graph_all_nodes(arena, model->graph);
     qt_remove_unused(model);
-    /* A sweep carries each change on to the readers, so two or three rounds settle a model. */
-    size_t before = 0;
-    do {
-        before = state.change_count;
-        state.folded = (qt_map){0};
-        sweep(&state, model->graph, folding);
-        qt_remove_unused(model);
-        qt_infer_types(model->graph);
-        sweep(&state, model->graph, fusing);
-    } while (state.change_count != before);
+    QT_TRY(settle(&state, model, error));
     qt_share_among_subgraphs(&state, model);
     qt_remove_unused(model);
     qt_model_order_uses(model);
-    note_folded_modules(&arena, model, original);
-    for (size_t index = 0; changes && index < state.tallies.count; index++) {
+    note_folded_modules(arena, model, original);
+    for (size_t index = 0; index < state.tallies.count; index++) {
         struct qt_tally tally = state.tallies.items[index];
         QT_PUSH(&model->arena, *changes,
                 qt_format(&model->arena, "%zu %s", tally.count, tally.kind));
     }
-    qt_status status = refuse_training(&arena, model, error);
+    return refuse_training(arena, model, error);
+}
+
+qt_status qt_simplify(qt_model *model, qt_changes *changes, qt_error *error) {
+    qt_arena arena = {0};
+    qt_status status = simplify(&arena, model, changes, error);
     qt_arena_free(&arena);
     return status;
 }

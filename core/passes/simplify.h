@@ -10,12 +10,16 @@ struct qt_simplifier {
     qt_arena *arena;
     QT_VEC(struct qt_tally) tallies;
     size_t change_count;
-    double most_elements; /* that a folded constant may have */
-    qt_map folded;        /* in this sweep: results, by a key for how they were computed */
+    double max_elements; /* that a folded constant may have */
+    double spare_bytes;  /* by which the constants may still grow; no rule runs once it is spent */
+    qt_map folded;       /* in this sweep: results, by a key for how they were computed */
 };
 
 /* Counts a change of the kind that the words describe, such as "Pad folded into Conv". */
 void qt_count_change(qt_simplifier *state, const char *format, ...) QT_PRINTF(2, 3);
+
+/* To be called before a constant is changed for one of its readers, as the others need a copy. */
+void qt_count_copy(qt_simplifier *state, const qt_value *constant);
 
 /* A rule looks at one node. It may remove that node and earlier ones, but no later one. */
 typedef void qt_rule(qt_simplifier *state, qt_node *node);

@@ -5,12 +5,16 @@
 #include "core/base/file.h"
 #include "core/passes/weights.h"
 
+enum {
+    MAX_TABLE_READERS = 1024 /* they are searched for each Transpose among them */
+};
+
 static bool is_matrix(const qt_value *value) {
-    return value && qt_float_constant(value) && value->constant.shape.rank == 2;
+    return qt_float_constant(value) && value->constant.shape.rank == 2;
 }
 
 static bool is_looked_up(const qt_value *table) {
-    for (size_t index = 0; index < table->uses.count; index++) {
+    for (size_t index = 0; index < QT_MIN(table->uses.count, MAX_TABLE_READERS); index++) {
         qt_use use = table->uses.items[index];
         if (qt_node_is(use.node, "Gather") && use.index == 0) {
             return true;
@@ -20,9 +24,8 @@ static bool is_looked_up(const qt_value *table) {
 }
 
 static bool is_product(const qt_node *node) {
-    return node && (qt_node_is(node, "MatMul") || qt_node_is(node, "Gemm")) &&
-           qt_node_input(node, 0) && !qt_value_constant(node->inputs.items[0]) &&
-           qt_node_output(node, 0);
+    return (qt_node_is(node, "MatMul") || qt_node_is(node, "Gemm")) &&
+           !qt_value_constant(node->inputs.items[0]);
 }
 
 static void tie(qt_simplifier *state, qt_node *product, qt_value *table) {
@@ -34,12 +37,7 @@ static void tie(qt_simplifier *state, qt_node *product, qt_value *table) {
 void qt_tie_transposed(qt_simplifier *state, qt_node *node) {
     qt_value *table = qt_node_input(node, 0);
     qt_value *transposed = qt_node_output(node, 0);
-    if (!qt_node_is(node, "Transpose") || !transposed || !is_matrix(table)) {
-        return;
-    }
-    qt_ints order = qt_attribute_ints(node, "perm");
-    if ((order.count && (order.count != 2 || order.items[0] != 1 || order.items[1] != 0)) ||
-        !is_looked_up(table)) {
+    if (!qt_swaps_rows_and_columns(node) || !is_matrix(table) || !is_looked_up(table)) {
         return;
     }
     /* Backwards, since the last use takes the place of one that is dropped. */

@@ -1,9 +1,5 @@
 #include "core/passes/rewrite.h"
 
-enum {
-    ALLOWZERO_OPSET = 14
-};
-
 static qt_node *emit_beside(qt_node *product, qt_node *next, const char *op_type, qt_value *output,
                             qt_value *const *inputs, size_t count) {
     qt_node *node = qt_node_emit(next, op_type, output, inputs, count);
@@ -38,7 +34,7 @@ static void flatten_around(qt_node *product, int64_t channels) {
     qt_node_set_output(product, 0, qt_value_derive(product->graph, product->name, "rows"));
     qt_node *reshape = emit_beside(product, product->next, "Reshape", result,
                                    QT_VALUES(product->outputs.items[0], dims));
-    if (qt_model_opset(product->graph->model, "") >= ALLOWZERO_OPSET) {
+    if (qt_model_opset(product->graph->model, "") >= QT_ALLOWZERO_OPSET) {
         qt_attribute_set_int(reshape, "allowzero", 1);
     }
 }

@@ -22,10 +22,14 @@ static qt_value *integers(const qt_node *node, const char *suffix, qt_shape shap
 
 /* Where inference has found nothing, the type in which the model takes its floats. */
 static qt_dtype float_type(const qt_node *node) {
+    enum {
+        MAX_INPUTS_TRIED = 256
+    };
     qt_dtype dtype = qt_input_dtype(node, 0);
     dtype = qt_is_float(dtype) ? dtype : qt_node_output(node, 0)->type.dtype;
     const qt_values *inputs = &node->graph->model->graph->inputs;
-    for (size_t index = 0; !qt_is_float(dtype) && index < inputs->count; index++) {
+    size_t count = QT_MIN(inputs->count, MAX_INPUTS_TRIED);
+    for (size_t index = 0; !qt_is_float(dtype) && index < count; index++) {
         dtype = inputs->items[index]->type.dtype;
     }
     return qt_is_float(dtype) ? dtype : QT_FLOAT32;
@@ -120,7 +124,7 @@ static qt_status upgrade_softmax(const qt_upgrade_step *step) {
     qt_node_set_output(node, 0, rows);
     qt_node *reshape = qt_node_emit(node->next, "Reshape", output, QT_VALUES(rows, shape));
     reshape->module = node->module;
-    if (step->final_opset >= 14) {
+    if (step->final_opset >= QT_ALLOWZERO_OPSET) {
         qt_attribute_set_int(reshape, "allowzero", 1);
     }
     return QT_OK;

@@ -15,6 +15,17 @@ const qt_tensor *qt_float_constant(const qt_value *value) {
     return fits ? tensor : NULL;
 }
 
+bool qt_is_one_number(const qt_value *value) {
+    const qt_tensor *tensor = qt_value_constant(value);
+    return tensor && qt_tensor_count(tensor) == 1 &&
+           qt_traits(tensor->dtype)->kind != QT_KIND_OPAQUE;
+}
+
+bool qt_tensors_are_equal(const qt_tensor *a, const qt_tensor *b) {
+    return a->dtype == b->dtype && qt_shape_equal(&a->shape, &b->shape) &&
+           memcmp(a->data, b->data, qt_tensor_bytes(a)) == 0;
+}
+
 static void scale_chunk(double *values, int64_t first, int64_t count, qt_channel_layout layout,
                         const double *factors) {
     int64_t runs_in_group = layout.rows * layout.channels;

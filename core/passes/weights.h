@@ -1,4 +1,5 @@
-/* Changing a layer's constants. The arithmetic is wider than they are, and rounded once. */
+/* Reading and changing a layer's constants. The arithmetic is wider than they are, and rounded
+ * once. */
 #ifndef QT_PASSES_WEIGHTS_H
 #define QT_PASSES_WEIGHTS_H
 
@@ -6,6 +7,12 @@
 
 /* The tensor of a constant of 16 or more bits of float, with elements; NULL for anything else. */
 const qt_tensor *qt_float_constant(const qt_value *value);
+
+/* Whether the value is a constant with one element, of a type that can be read as a number. */
+bool qt_is_one_number(const qt_value *value);
+
+/* In type, shape and bits. */
+bool qt_tensors_are_equal(const qt_tensor *a, const qt_tensor *b);
 
 /* Where the channels lie in a tensor seen as [groups, rows, channels of a group, run]. */
 typedef struct {
