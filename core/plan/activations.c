@@ -190,13 +190,16 @@ static void share_with_concat(const placer *work, const qt_node *concat, const q
     qt_activation *whole = step->outputs[0];
     bool all_clamped = true;
     for (size_t index = 0; index < concat->inputs.count; index++) {
-        all_clamped &= step->inputs[index]->leader->useful.min == 0;
+        all_clamped &= step->inputs[index] && step->inputs[index]->leader->useful.min == 0;
     }
     if (all_clamped) {
         whole->useful.min = QT_MAX(whole->useful.min, 0);
     }
     for (size_t index = 0; index < concat->inputs.count; index++) {
         qt_activation *part = step->inputs[index];
+        if (!part) {
+            continue;
+        }
         bool keeps_clamp = isinf(part->useful.max) && (all_clamped || isinf(part->useful.min));
         if (work->is_made_quantized[part->value->id] && part->leader == part && !part->is_learned &&
             qt_value_only_reader(part->value) && keeps_clamp &&
@@ -235,10 +238,23 @@ static qt_status place_node(placer *work, size_t position) {
     if (step->folded) {
         work->plan->steps[step->folded->id].is_absorbed = true;
     }
-    if (qt_node_is(node, "Concat")) {
+    if (qt_node_is(node, "Concat") && !role->keeps_scale) {
         share_with_concat(work, node, step);
     }
     return QT_OK;
+}
+
+/* Has it, and all between, follow the leader at the end of its chain of leaders. */
+static void shorten_chain(qt_activation *activation) {
+    qt_activation *last = activation;
+    while (last != last->leader) {
+        last = last->leader;
+    }
+    while (activation != last) {
+        qt_activation *next = activation->leader;
+        activation->leader = last;
+        activation = next;
+    }
 }
 
 static void finish_layer(qt_plan *plan, qt_layer *layer) {
@@ -274,10 +290,7 @@ qt_status qt_plan_activations(qt_plan *plan, qt_error *error) {
         }
     }
     for (size_t index = 0; index < plan->activations.count; index++) {
-        qt_activation *activation = plan->activations.items[index];
-        while (activation->leader != activation->leader->leader) {
-            activation->leader = activation->leader->leader;
-        }
+        shorten_chain(plan->activations.items[index]);
     }
     for (size_t index = 0; index < plan->layers.count; index++) {
         if (plan->layers.items[index].mode == QT_MODE_STATIC) {

@@ -25,38 +25,46 @@ static bool follows_from_shapes(const qt_node *node, const bool *is_exact) {
     return reads_shape;
 }
 
-static bool holds_whole_numbers(const qt_value *value) {
+/* `is_carried` marks the values that hold integers from further up, whatever their type. */
+static bool holds_whole_numbers(const qt_value *value, const bool *is_carried) {
+    return value && (qt_is_integer(value->type.dtype) || is_carried[value->id]);
+}
+
+static bool carries_whole_numbers(const qt_node *node, const bool *is_carried) {
     static const char *const carriers[] = {"Cast",   "Unsqueeze", "Reshape",
                                            "Expand", "Transpose", NULL};
-    while (value && !qt_is_integer(value->type.dtype) && value->producer &&
-           qt_is_one_of(value->producer->op_type, carriers)) {
-        value = qt_node_input(value->producer, 0);
-    }
-    return value && qt_is_integer(value->type.dtype);
+    return qt_is_one_of(node->op_type, carriers) &&
+           holds_whole_numbers(qt_node_input(node, 0), is_carried);
 }
 
 /* Positions times frequencies, written as a product with nothing to sum. */
-static bool multiplies_positions(const qt_layer *layer) {
+static bool multiplies_positions(const qt_layer *layer, const bool *is_carried) {
     return qt_node_is(layer->node, "MatMul") &&
            layer->stored->constant.shape.dims[layer->reduction_axis] == 1 &&
-           holds_whole_numbers(qt_node_input(layer->node, layer->data_index));
+           holds_whole_numbers(qt_node_input(layer->node, layer->data_index), is_carried);
+}
+
+static void mark_outputs(const qt_node *node, bool *marks, bool holds) {
+    for (size_t index = 0; holds && index < node->outputs.count; index++) {
+        if (node->outputs.items[index]) {
+            marks[node->outputs.items[index]->id] = true;
+        }
+    }
 }
 
 void qt_mark_exact_values(qt_plan *plan) {
     bool *is_exact = plan->is_exact;
+    bool *is_carried = QT_NEW_ARRAY(plan->arena, bool, plan->model->values.count);
     for (size_t position = 0; position < plan->nodes.count; position++) {
         const qt_node *node = plan->nodes.items[position];
         const qt_layer *layer = plan->steps[node->id].layer;
-        if (layer && multiplies_positions(layer)) {
-            is_exact[qt_node_input(node, layer->data_index)->id] = true;
-        }
-        if (layer && !qt_node_is(node, "Gather")) {
-            is_exact[layer->result->id] = is_exact[qt_node_input(node, layer->data_index)->id];
-        }
-        for (size_t index = 0; !layer && index < node->outputs.count; index++) {
-            if (node->outputs.items[index]) {
-                is_exact[node->outputs.items[index]->id] |= follows_from_shapes(node, is_exact);
-            }
+        if (!layer) {
+            mark_outputs(node, is_exact, follows_from_shapes(node, is_exact));
+            mark_outputs(node, is_carried, carries_whole_numbers(node, is_carried));
+        } else if (!qt_node_is(node, "Gather")) {
+            size_t data = qt_node_input(node, layer->data_index)->id;
+            is_exact[data] |= multiplies_positions(layer, is_carried);
+            is_exact[layer->result->id] = is_exact[data];
         }
     }
 }

@@ -107,7 +107,8 @@ static bool describe_recurrent(qt_layer *layer) {
         return false;
     }
     layer->parameters = qt_tensor_count(recurrence);
-    return take_operands(layer, 0, 1) == 3;
+    return take_operands(layer, 0, 1) == 3 &&
+           layer->stored->constant.shape.dims[0] == recurrence->shape.dims[0];
 }
 
 static bool describe_embedding(qt_layer *layer) {

@@ -6,7 +6,7 @@
 #include "core/passes/pairs.h"
 #include "core/plan/plan.h"
 
-/* The arena owns the encoding's tensors. */
+/* Of a node from qt_learned_quantizer. The arena owns the encoding's tensors. */
 qt_status qt_learned_encoding(qt_arena *arena, const qt_node *quantizer, qt_encoding *encoding,
                               qt_error *error);
 

@@ -1,11 +1,12 @@
 #include "core/plan/modules.h"
 
 #include "core/base/checked.h"
+#include "core/plan/tree.h"
 
 #include <ctype.h>
 
 enum {
-    LONGEST_NAME = 1024 /* a longer one tells nothing */
+    MAX_NAME_LENGTH = 1024 /* a longer one tells nothing */
 };
 
 typedef struct {
@@ -46,9 +47,9 @@ static const qt_value *weight_behind(const qt_value *value) {
         bool moves = qt_is_one_of(value->producer->op_type, movers);
         value = moves ? qt_node_input(value->producer, 0) : NULL;
     }
-    const qt_tensor *tensor = value ? qt_value_constant(value) : NULL;
+    const qt_tensor *tensor = qt_value_constant(value);
     bool is_weight = tensor && tensor->shape.rank > 0 && tensor->dtype != QT_INT64;
-    return is_weight && strlen(value->name) <= LONGEST_NAME ? value : NULL;
+    return is_weight && strlen(value->name) <= MAX_NAME_LENGTH ? value : NULL;
 }
 
 /* "layer1.conv.weight", "linear_0.w_0" and "fire2/squeeze_w_0" name their modules. Else "". */
@@ -86,7 +87,7 @@ static const char *module_of_weights(qt_arena *arena, const qt_node *node) {
     const char *module = module_of_inputs(arena, node);
     const qt_value *output = qt_node_output(node, 0);
     const qt_node *reader = output ? qt_value_only_reader(output) : NULL;
-    if (!*module && reader && qt_node_is(node, "MatMul") && qt_node_is(reader, "Add")) {
+    if (!*module && qt_node_is(node, "MatMul") && qt_node_is(reader, "Add")) {
         return module_of_inputs(arena, reader);
     }
     return module;
@@ -103,7 +104,7 @@ static const char *module_of_metadata(qt_arena *arena, const qt_node *node) {
         operation = qt_copy_span(arena, at, length);
         at += length - !at[length];
     }
-    if (qt_starts_with(scope, "_empty_nn_module_stack") || strlen(scope) > LONGEST_NAME) {
+    if (qt_starts_with(scope, "_empty_nn_module_stack") || strlen(scope) > MAX_NAME_LENGTH) {
         return "";
     }
     /* A layer into which a BatchNorm was folded has the BatchNorm's scope. */
@@ -126,15 +127,25 @@ static const char *unfused_name(qt_arena *arena, const qt_node *node) {
 }
 
 static const char *module_of_name(qt_arena *arena, const qt_node *node) {
-    if (strlen(node->name) > LONGEST_NAME) {
+    if (strlen(node->name) > MAX_NAME_LENGTH) {
         return "";
     }
     return qt_module_of_scope(arena, before_last(arena, unfused_name(arena, node), '/'));
 }
 
+/* The same for TorchScript, whose scopes are worked on a level at a time. "" for another name. */
+static const char *scope_of_name(qt_arena *arena, const qt_node *node) {
+    const char *path = node->name[0] == '/' ? module_of_name(arena, node) : "";
+    int depth = 1;
+    for (const char *dot = strchr(path, '.'); dot; dot = strchr(dot + 1, '.')) {
+        depth++;
+    }
+    return depth <= QT_MAX_MODULE_DEPTH ? path : "";
+}
+
 /* Notes the modules in which a weight is used for the first time. */
-static void find_owners(recovery *r, const qt_model *model, qt_nodes nodes) {
-    bool *is_seen = QT_NEW_ARRAY(r->arena, bool, model->values.count);
+static void find_owners(recovery *work, const qt_model *model, qt_nodes nodes) {
+    bool *is_seen = QT_NEW_ARRAY(work->arena, bool, model->values.count);
     for (size_t index = 0; index < nodes.count; index++) {
         qt_node *node = nodes.items[index];
         const qt_value *weight = weight_behind(qt_node_input(node, 1));
@@ -142,33 +153,34 @@ static void find_owners(recovery *r, const qt_model *model, qt_nodes nodes) {
             continue;
         }
         is_seen[weight->id] = true;
-        for (const char *path = module_of_name(r->arena, node);
-             *path && !qt_map_get(&r->owners, path); path = before_last(r->arena, path, '.')) {
-            qt_map_put(&r->owners, r->arena, path, node);
+        for (const char *path = scope_of_name(work->arena, node);
+             *path && !qt_map_get(&work->owners, path);
+             path = before_last(work->arena, path, '.')) {
+            qt_map_put(&work->owners, work->arena, path, node);
         }
     }
 }
 
 /* TorchScript calls the second use of "relu" "relu_1". A module that is really named so has no
  * "relu" before it, or has weights of its own. */
-static const char *without_reuse(recovery *r, const char *path) {
+static const char *without_reuse(recovery *work, const char *path) {
     if (!*path) {
         return path;
     }
-    const char *known = qt_map_get(&r->scopes, path);
+    const char *known = qt_map_get(&work->scopes, path);
     if (known) {
         return known;
     }
-    const char *parent = before_last(r->arena, path, '.');
+    const char *parent = before_last(work->arena, path, '.');
     const char *module =
-        qt_format(r->arena, "%s%s", without_reuse(r, parent), path + strlen(parent));
-    const char *stem = before_last(r->arena, module, '_');
+        qt_format(work->arena, "%s%s", without_reuse(work, parent), path + strlen(parent));
+    const char *stem = before_last(work->arena, module, '_');
     const char *number = module + strlen(stem) + 1;
-    if (*stem && *number && !number[strspn(number, "0123456789")] && qt_map_get(&r->scopes, stem) &&
-        !qt_map_get(&r->owners, path)) {
+    if (*stem && *number && !number[strspn(number, "0123456789")] &&
+        qt_map_get(&work->scopes, stem) && !qt_map_get(&work->owners, path)) {
         module = stem;
     }
-    qt_map_put(&r->scopes, r->arena, path, (void *)module);
+    qt_map_put(&work->scopes, work->arena, path, (void *)module);
     return module;
 }
 
@@ -177,21 +189,21 @@ static bool is_dotted_path(const qt_node *node) {
     const char *counter = strstr(node->name, node->op_type);
     bool is_counter = counter && counter[strlen(node->op_type)] == '.';
     return strchr(node->name, '.') && !is_counter && !qt_starts_with(node->name, "p2o.") &&
-           !strchr(node->name, '/') && strlen(node->name) <= LONGEST_NAME;
+           !strchr(node->name, '/') && strlen(node->name) <= MAX_NAME_LENGTH;
 }
 
 /* Sets `has_scope` if the exporter recorded the module, as opposed to a weight giving it away. */
-static const char *find_module(recovery *r, const qt_node *node, bool *has_scope) {
-    const char *scope = module_of_metadata(r->arena, node);
-    if (!*scope && node->name[0] == '/') {
-        scope = without_reuse(r, module_of_name(r->arena, node));
+static const char *find_module(recovery *work, const qt_node *node, bool *has_scope) {
+    const char *scope = module_of_metadata(work->arena, node);
+    if (!*scope) {
+        scope = without_reuse(work, scope_of_name(work->arena, node));
     }
     if (*scope) {
         *has_scope = true;
         return scope;
     }
-    scope = module_of_name(r->arena, node);
-    const char *owner = module_of_weights(r->arena, node);
+    scope = module_of_name(work->arena, node);
+    const char *owner = module_of_weights(work->arena, node);
     if (*owner && is_within(owner, scope)) {
         return owner;
     }
@@ -222,6 +234,15 @@ static surroundings surroundings_of_inputs(const qt_node *node, const surroundin
     return chosen;
 }
 
+/* The deepest of a module and its ancestors that `path` is within. */
+static const char *ancestor_holding(qt_arena *arena, const char *module, const char *path) {
+    size_t length = 0;
+    for (size_t at = 0; module[at] && module[at] == path[at]; at++) {
+        length = module[at] == '.' ? at : length;
+    }
+    return is_within(path, module) ? module : qt_copy_span(arena, module, length);
+}
+
 /* Without scopes, a nameless node joins the module around the layer before it. A nameless layer
  * may belong anywhere, so it joins only what also holds the next named node. */
 static void adopt_by_neighbours(qt_arena *arena, const qt_model *model, qt_nodes nodes) {
@@ -239,8 +260,8 @@ static void adopt_by_neighbours(qt_arena *arena, const qt_model *model, qt_nodes
         const char *next = named < nodes.count ? nodes.items[named]->module : "";
         const qt_value *weight = weight_behind(qt_node_input(node, 1));
         surroundings around = surroundings_of_inputs(node, by_node);
-        while (weight && weight->constant.shape.rank > 1 && !is_within(next, around.module)) {
-            around.module = before_last(arena, around.module, '.');
+        if (weight && weight->constant.shape.rank > 1) {
+            around.module = ancestor_holding(arena, around.module, next);
         }
         by_node[node->id] = around;
         node->module = around.module;
@@ -249,12 +270,12 @@ static void adopt_by_neighbours(qt_arena *arena, const qt_model *model, qt_nodes
 
 void qt_recover_modules(qt_model *model) {
     qt_arena scratch = {0};
-    recovery r = {.arena = &scratch};
+    recovery work = {.arena = &scratch};
     qt_nodes nodes = qt_graph_all_nodes(&scratch, model->graph);
-    find_owners(&r, model, nodes);
+    find_owners(&work, model, nodes);
     bool has_scope = false;
     for (size_t index = 0; index < nodes.count; index++) {
-        nodes.items[index]->module = find_module(&r, nodes.items[index], &has_scope);
+        nodes.items[index]->module = find_module(&work, nodes.items[index], &has_scope);
     }
     if (!has_scope) {
         adopt_by_neighbours(&scratch, model, nodes);

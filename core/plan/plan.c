@@ -1,12 +1,12 @@
 #include "core/base/checked.h"
-#include "core/plan/learned.h"
+#include "core/passes/passes.h"
+#include "core/passes/rewrite.h"
 #include "core/plan/stages.h"
 
 #include <math.h>
 
 enum {
-    TURNED_OPSET = 14, /* Reshape takes a dimension of 0 as it is */
-    FLOAT8_OPSET = 19,
+    FLOAT8_OPSET = 19
 };
 
 qt_grid qt_grid_of(const qt_spec *spec) {
@@ -61,7 +61,7 @@ static int lowest_opset(const qt_plan *plan) {
             opset = QT_BLOCKS_OPSET;
         } else if (layer->weight) {
             opset = QT_MAX(opset, opset_for(layer->weight->grid.dtype));
-            opset = QT_MAX(opset, qt_layer_is_turned(plan, layer) ? TURNED_OPSET : 0);
+            opset = QT_MAX(opset, qt_layer_is_turned(plan, layer) ? QT_ALLOWZERO_OPSET : 0);
         }
     }
     return opset;
@@ -131,8 +131,27 @@ qt_status qt_plan_revise(qt_plan *plan, qt_error *error) {
     return QT_OK;
 }
 
+/* A file may claim to be prepared after another tool has changed it. */
+static qt_status check_prepared(const qt_model *model, qt_error *error) {
+    if (model->functions.count || qt_model_opset(model, "") < QT_PER_AXIS_OPSET) {
+        return QT_FAIL(
+            error, QT_BAD_INPUT,
+            "has functions or an opset below %d, unlike a prepared model; prepare it again",
+            QT_PER_AXIS_OPSET);
+    }
+    return qt_check_nodes(model->graph, error);
+}
+
+static qt_status in_model(const qt_model *model, qt_status status, qt_error *error) {
+    if (status == QT_BAD_INPUT || status == QT_UNSUPPORTED) {
+        qt_error_prefix(error, "%s", model->path);
+    }
+    return status;
+}
+
 qt_status qt_plan_create(qt_arena *arena, const qt_model *model, const qt_qconfig *qconfig,
                          qt_plan **plan, qt_error *error) {
+    QT_TRY(in_model(model, check_prepared(model, error), error));
     qt_plan *created = *plan = QT_NEW(arena, qt_plan);
     *created = (qt_plan){
         .arena = arena,
@@ -146,7 +165,7 @@ qt_status qt_plan_create(qt_arena *arena, const qt_model *model, const qt_qconfi
     };
     qt_arena_defer(arena, release_plan, created);
     QT_TRY(qt_resolve_schemes(arena, model, qconfig, &created->schemes, error));
-    return qt_plan_revise(created, error);
+    return in_model(model, qt_plan_revise(created, error), error);
 }
 
 bool qt_activation_needs_data(const qt_activation *activation) {

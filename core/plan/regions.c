@@ -12,11 +12,15 @@ typedef struct {
     const qt_plan *plan;
     const qt_target *target;
     qt_role *roles;
-    qt_role **maker; /* by value id: the role whose result it is, if any */
+    qt_node **maker; /* by value id: the node whose role has it as a result, if any */
 } finder;
 
+enum {
+    LAST_BIT = 63
+};
+
 static uint64_t input_bit(size_t input) {
-    return (uint64_t)1 << QT_MIN(input, 63);
+    return (uint64_t)1 << QT_MIN(input, LAST_BIT);
 }
 
 bool qt_role_reads(const qt_role *role, size_t input) {
@@ -68,14 +72,14 @@ static bool may_quantize(const qt_plan *plan, const qt_value *value) {
 }
 
 /* A clamp at zero costs nothing where zero is the lowest code. */
-static void set_result(finder *work, const qt_node *node, qt_value *result) {
+static void set_result(finder *work, qt_node *node, qt_value *result) {
     qt_role *role = &work->roles[node->id];
     qt_node *reader = qt_value_only_reader(result);
     bool is_clamp = (qt_node_is(reader, "Relu") || qt_node_is(reader, "Clip")) &&
-                    qt_useful_range(result).min == 0 && qt_node_output(reader, 0);
+                    qt_useful_range(result).min == 0;
     role->clamp = is_clamp && !role->keeps_scale ? reader : NULL;
     role->result = role->clamp ? qt_node_output(reader, 0) : result;
-    work->maker[role->result->id] = role;
+    work->maker[role->result->id] = node;
 }
 
 static bool only_moves_values(const finder *work, const qt_node *node) {
@@ -100,14 +104,14 @@ static uint64_t inputs_everywhere(const finder *work, const qt_node *node) {
         const qt_value *input = qt_node_input(node, index);
         if (may_quantize(work->plan, input)) {
             reads |= input_bit(index);
-        } else if (input && qt_is_float(input->type.dtype)) {
+        } else if (index >= LAST_BIT || (input && qt_is_float(input->type.dtype))) {
             return 0;
         }
     }
     return reads;
 }
 
-static void propose_operator(finder *work, const qt_node *node) {
+static void propose_operator(finder *work, qt_node *node) {
     qt_role *role = &work->roles[node->id];
     bool is_everywhere = work->target->placement == QT_PLACE_EVERYWHERE;
     for (size_t index = 0; index < node->outputs.count; index++) {
@@ -131,7 +135,7 @@ static void propose_operator(finder *work, const qt_node *node) {
         role->writes = true;
         set_result(work, node, node->outputs.items[0]);
         for (size_t index = 1; index < node->outputs.count; index++) {
-            work->maker[node->outputs.items[index]->id] = role;
+            work->maker[node->outputs.items[index]->id] = node;
         }
     }
 }
@@ -174,7 +178,7 @@ static bool is_part_of_another(const finder *work, const qt_node *node) {
 /* Starts from all that could be, for the passes below to take away from. */
 static void propose(finder *work) {
     for (size_t position = 0; position < work->plan->nodes.count; position++) {
-        const qt_node *node = work->plan->nodes.items[position];
+        qt_node *node = work->plan->nodes.items[position];
         const qt_layer *layer = work->plan->steps[node->id].layer;
         if (layer && layer->mode == QT_MODE_STATIC) {
             propose_layer(work, layer);
@@ -191,8 +195,8 @@ static bool arrives_quantized(const finder *work, const qt_node *reader, const q
     if (!value || value->graph != reader->graph) {
         return false;
     }
-    const qt_role *maker = work->maker[value->id];
-    return (maker && maker->writes) || qt_learned_quantizer(value);
+    const qt_node *maker = work->maker[value->id];
+    return (maker && work->roles[maker->id].writes) || qt_learned_quantizer(value);
 }
 
 static bool inputs_arrive_quantized(const finder *work, const qt_node *node) {
@@ -240,24 +244,50 @@ static bool prune_node(finder *work, const qt_node *node) {
     return true;
 }
 
+static void push_readers(qt_arena *arena, const qt_value *value, qt_nodes *pending) {
+    for (size_t index = 0; index < value->uses.count; index++) {
+        if (value->uses.items[index].node) {
+            QT_PUSH(arena, *pending, value->uses.items[index].node);
+        }
+    }
+}
+
+/* Those that may have to give up too, now that this node has. A layer keeps reading as it did. */
+static void push_neighbours(const finder *work, const qt_node *node, qt_nodes *pending) {
+    qt_arena *arena = work->plan->arena;
+    push_readers(arena, work->roles[node->id].result, pending);
+    if (work->plan->steps[node->id].layer) {
+        return;
+    }
+    for (size_t index = 1; index < node->outputs.count; index++) {
+        push_readers(arena, node->outputs.items[index], pending);
+    }
+    for (size_t index = 0; index < node->inputs.count; index++) {
+        const qt_value *input = node->inputs.items[index];
+        if (input && work->maker[input->id]) {
+            QT_PUSH(arena, *pending, work->maker[input->id]);
+        }
+    }
+}
+
 /* Rounding everything is the usual cause of ruined models. An operator between layers stays on
  * integers only if its inputs and outputs would be rounded without it too. */
 static void prune(finder *work) {
-    const qt_nodes *nodes = &work->plan->nodes;
-    for (bool changed = true; changed;) {
-        changed = false;
-        for (size_t position = 0; position < nodes->count; position++) {
-            changed |= prune_node(work, nodes->items[position]);
-        }
-        for (size_t position = nodes->count; position-- > 0;) {
-            changed |= prune_node(work, nodes->items[position]);
+    qt_nodes pending = {0};
+    for (size_t position = 0; position < work->plan->nodes.count; position++) {
+        QT_PUSH(work->plan->arena, pending, work->plan->nodes.items[position]);
+        while (pending.count) {
+            const qt_node *node = pending.items[--pending.count];
+            if (prune_node(work, node)) {
+                push_neighbours(work, node, &pending);
+            }
         }
     }
 }
 
 static bool is_convolved(const finder *work, const qt_value *value) {
     const qt_node *source = value ? value->producer : NULL;
-    return source && qt_node_is(source, "Conv") && work->roles[source->id].reads &&
+    return qt_node_is(source, "Conv") && work->roles[source->id].reads &&
            qt_value_only_reader(value);
 }
 
@@ -282,7 +312,7 @@ qt_role *qt_find_roles(const qt_plan *plan) {
         .plan = plan,
         .target = &plan->qconfig->target,
         .roles = QT_NEW_ARRAY(plan->arena, qt_role, plan->model->node_count),
-        .maker = QT_NEW_ARRAY(plan->arena, qt_role *, plan->model->values.count),
+        .maker = QT_NEW_ARRAY(plan->arena, qt_node *, plan->model->values.count),
     };
     propose(&work);
     if (work.target->placement == QT_PLACE_REGIONS) {

@@ -26,12 +26,12 @@ typedef struct {
     bool *op_rule_used;
 } matcher;
 
-static const match *add_match(qt_arena *arena, matcher *m, const match *weaker, const qt_rule *rule,
-                              int depth) {
+static const match *add_match(qt_arena *arena, matcher *work, const match *weaker,
+                              const qt_rule *rule, int depth) {
     if (!rule) {
         return weaker;
     }
-    m->module_rule_used[rule->index] = true;
+    work->module_rule_used[rule->index] = true;
     match *added = QT_NEW(arena, match);
     *added = (match){rule, depth, weaker};
     return added;
@@ -48,38 +48,39 @@ static bool matches_any(const qt_pattern *pattern, const qt_strings *names) {
 
 /* Adds the rules for something with these names. A pattern counts only where it first matches, or
  * "layer*" would beat "layer1.0" by also matching "layer1.0.conv1". */
-static const match *match_names(qt_arena *arena, matcher *m, const match *above,
+static const match *match_names(qt_arena *arena, matcher *work, const match *above,
                                 const qt_strings *names, int depth) {
     for (const match *earlier = above; earlier; earlier = earlier->weaker) {
-        m->covered_in[earlier->rule->index] = above;
+        work->covered_in[earlier->rule->index] = above;
     }
     const match *found = above;
-    for (size_t index = 0; index < m->patterns.count; index++) {
-        const qt_rule *rule = m->patterns.items[index];
-        bool is_covered = above && m->covered_in[rule->index] == above;
+    for (size_t index = 0; index < work->patterns.count; index++) {
+        const qt_rule *rule = work->patterns.items[index];
+        bool is_covered = above && work->covered_in[rule->index] == above;
         if (!is_covered && matches_any(rule->pattern, names)) {
-            found = add_match(arena, m, found, rule, depth);
+            found = add_match(arena, work, found, rule, depth);
         }
     }
     for (size_t index = 0; index < names->count; index++) {
         const char *name = names->items[index];
-        found = add_match(arena, m, found, qt_map_get(&m->scopes, name), depth);
-        found = add_match(arena, m, found, qt_map_get(&m->rules->modules.by_key, name), depth);
+        found = add_match(arena, work, found, qt_map_get(&work->scopes, name), depth);
+        found =
+            add_match(arena, work, found, qt_map_get(&work->rules->modules.by_key, name), depth);
     }
     return found;
 }
 
 /* The matches of the node itself live in `arena`. */
-static const match *match_node(qt_arena *arena, matcher *m, const qt_node *node) {
-    const qt_module *module = qt_module_at(m->arena, &m->tree, node->module);
-    while (m->by_module.count < m->tree.modules.count) {
-        qt_module *next = m->tree.modules.items[m->by_module.count];
+static const match *match_node(qt_arena *arena, matcher *work, const qt_node *node) {
+    const qt_module *module = qt_module_at(work->arena, &work->tree, node->module);
+    while (work->by_module.count < work->tree.modules.count) {
+        qt_module *next = work->tree.modules.items[work->by_module.count];
         const match *found = NULL;
         if (next->parent) {
-            found = match_names(m->arena, m, m->by_module.items[next->parent->index],
+            found = match_names(work->arena, work, work->by_module.items[next->parent->index],
                                 &(qt_strings){&next->path, 1}, next->depth);
         }
-        QT_PUSH(m->arena, m->by_module, found);
+        QT_PUSH(work->arena, work->by_module, found);
     }
     qt_strings names = {0};
     for (size_t index = 0; index <= node->fused.count; index++) {
@@ -88,7 +89,8 @@ static const match *match_node(qt_arena *arena, matcher *m, const qt_node *node)
             QT_PUSH(arena, names, name);
         }
     }
-    return match_names(arena, m, m->by_module.items[module->index], &names, module->depth + 1);
+    return match_names(arena, work, work->by_module.items[module->index], &names,
+                       module->depth + 1);
 }
 
 /* What PyTorch and Paddle call a layer, folded. */
@@ -104,44 +106,47 @@ static const char *framework_type(qt_arena *arena, const qt_layer *layer) {
     return qt_format(arena, "%s%dd", qt_fold(arena, node->op_type), rank - 2);
 }
 
-static void apply_op_rule(matcher *m, const char *type, qt_settings *settings,
+static void apply_op_rule(matcher *work, const char *type, qt_settings *settings,
                           const qt_rule **applied) {
-    const qt_rule *rule = qt_map_get(&m->rules->op_types.by_key, type);
+    const qt_rule *rule = qt_map_get(&work->rules->op_types.by_key, type);
     if (rule) {
-        m->op_rule_used[rule->index] = true;
+        work->op_rule_used[rule->index] = true;
         qt_settings_overlay(settings, &rule->settings);
         *applied = rule;
     }
 }
 
-static void apply_matches(const match *strongest, qt_settings *settings) {
-    if (strongest) {
-        apply_matches(strongest->weaker, settings);
-        qt_settings_overlay(settings, &strongest->rule->settings);
+static void apply_matches(qt_arena *scratch, const match *strongest, qt_settings *settings) {
+    QT_VEC(const qt_rule *) rules = {0};
+    for (const match *next = strongest; next; next = next->weaker) {
+        QT_PUSH(scratch, rules, next->rule);
+    }
+    while (rules.count) {
+        qt_settings_overlay(settings, &rules.items[--rules.count]->settings);
     }
 }
 
 /* Lays the node's rules over one another, and names the strongest in the scheme. */
-static qt_settings settle_node(qt_arena *arena, matcher *m, const qt_node *node,
+static qt_settings settle_node(qt_arena *arena, matcher *work, const qt_node *node,
                                const qt_layer *layer, qt_scheme *scheme) {
-    const qt_rule *whole = qt_map_get(&m->rules->modules.by_key, "");
+    const qt_rule *whole = qt_map_get(&work->rules->modules.by_key, "");
     qt_settings settings = whole ? whole->settings : (qt_settings){0};
     *scheme = (qt_scheme){.rule = "\"\""};
 
     const qt_rule *op_rule = NULL;
     if (layer) {
-        apply_op_rule(m, framework_type(m->arena, layer), &settings, &op_rule);
+        apply_op_rule(work, framework_type(work->arena, layer), &settings, &op_rule);
     }
     const qt_rule *framework_rule = op_rule;
-    apply_op_rule(m, qt_fold(m->arena, node->op_type), &settings, &op_rule);
+    apply_op_rule(work, qt_fold(work->arena, node->op_type), &settings, &op_rule);
     if (op_rule) {
         const char *type = op_rule == framework_rule ? op_rule->key : node->op_type;
         *scheme = (qt_scheme){.rule = qt_format(arena, "op_types.%s", type), .strength = 1};
     }
 
     qt_arena scratch = {0};
-    const match *strongest = match_node(&scratch, m, node);
-    apply_matches(strongest, &settings);
+    const match *strongest = match_node(&scratch, work, node);
+    apply_matches(&scratch, strongest, &settings);
     if (strongest) {
         *scheme = (qt_scheme){.rule = strongest->rule->key, .strength = 1 + strongest->depth};
     }
@@ -149,13 +154,13 @@ static qt_settings settle_node(qt_arena *arena, matcher *m, const qt_node *node,
     return settings;
 }
 
-static qt_status unmatched(matcher *m, qt_nodes nodes, const qt_rule *rule, qt_error *error) {
+static qt_status unmatched(matcher *work, qt_nodes nodes, const qt_rule *rule, qt_error *error) {
     qt_strings names = {0};
-    for (size_t index = 1; index < m->tree.modules.count; index++) {
-        QT_PUSH(m->arena, names, m->tree.modules.items[index]->path);
+    for (size_t index = 1; index < work->tree.modules.count; index++) {
+        QT_PUSH(work->arena, names, work->tree.modules.items[index]->path);
     }
     for (size_t index = 0; index < nodes.count; index++) {
-        QT_PUSH(m->arena, names, nodes.items[index]->name);
+        QT_PUSH(work->arena, names, nodes.items[index]->name);
     }
     const char *nearest = qt_nearest(rule->key, names.items, names.count);
     return QT_FAIL_AT(error, rule->mark,
@@ -164,105 +169,105 @@ static qt_status unmatched(matcher *m, qt_nodes nodes, const qt_rule *rule, qt_e
                       rule->key, rule->pattern ? " as a whole" : "", nearest ? nearest : "");
 }
 
-static void warn_of_absent_type(matcher *m, qt_nodes nodes, const qt_rule *rule) {
+static void warn_of_absent_type(matcher *work, qt_nodes nodes, const qt_rule *rule) {
     qt_strings types = {0};
     qt_map seen = {0};
     for (size_t index = 0; index < nodes.count; index++) {
         qt_node *node = nodes.items[index];
         if (!qt_map_get(&seen, node->op_type)) {
-            qt_map_put(&seen, m->arena, node->op_type, node);
-            QT_PUSH(m->arena, types, node->op_type);
+            qt_map_put(&seen, work->arena, node->op_type, node);
+            QT_PUSH(work->arena, types, node->op_type);
         }
     }
     const char *nearest = qt_nearest(rule->key, types.items, types.count);
     qt_warn("%s: the model has no '%.200s' operator; the nearest is '%.200s'",
-            qt_mark_text(m->arena, rule->mark), rule->key, nearest ? nearest : "");
+            qt_mark_text(work->arena, rule->mark), rule->key, nearest ? nearest : "");
 }
 
-static bool names_folded_module(const matcher *m, const qt_rule *rule) {
-    for (size_t index = 1; rule->pattern && index < m->folded.modules.count; index++) {
-        if (qt_pattern_matches(rule->pattern, m->folded.modules.items[index]->path)) {
+static bool names_folded_module(const matcher *work, const qt_rule *rule) {
+    for (size_t index = 1; rule->pattern && index < work->folded.modules.count; index++) {
+        if (qt_pattern_matches(rule->pattern, work->folded.modules.items[index]->path)) {
             return true;
         }
     }
-    return qt_map_get(&m->folded.by_path, rule->key) != NULL;
+    return qt_map_get(&work->folded.by_path, rule->key) != NULL;
 }
 
-static qt_status check_all_used(matcher *m, qt_nodes nodes, qt_error *error) {
+static qt_status check_all_used(matcher *work, qt_nodes nodes, qt_error *error) {
     enum {
-        MOST_WARNINGS = 20
+        MAX_WARNINGS = 20
     };
     int warnings = 0;
-    for (size_t index = 0; index < m->rules->modules.list.count; index++) {
-        const qt_rule *rule = m->rules->modules.list.items[index];
-        if (m->module_rule_used[index] || !*rule->key) {
+    for (size_t index = 0; index < work->rules->modules.list.count; index++) {
+        const qt_rule *rule = work->rules->modules.list.items[index];
+        if (work->module_rule_used[index] || !*rule->key) {
             continue;
         }
-        if (!names_folded_module(m, rule)) {
-            return unmatched(m, nodes, rule, error);
+        if (!names_folded_module(work, rule)) {
+            return unmatched(work, nodes, rule, error);
         }
-        if (warnings++ < MOST_WARNINGS) {
+        if (warnings++ < MAX_WARNINGS) {
             qt_warn("%s: '%.200s' was folded away, so its rule has no effect; a BatchNorm follows "
                     "the rule of the layer before it",
-                    qt_mark_text(m->arena, rule->mark), rule->key);
+                    qt_mark_text(work->arena, rule->mark), rule->key);
         }
     }
-    for (size_t index = 0; index < m->rules->op_types.list.count; index++) {
-        const qt_rule *rule = m->rules->op_types.list.items[index];
+    for (size_t index = 0; index < work->rules->op_types.list.count; index++) {
+        const qt_rule *rule = work->rules->op_types.list.items[index];
         /* Presets have a rule for tables, whatever the model. */
         bool is_missed =
-            !m->op_rule_used[index] && !qt_equal(qt_fold(m->arena, rule->key), "embedding");
-        if (is_missed && warnings++ < MOST_WARNINGS) {
-            warn_of_absent_type(m, nodes, rule);
+            !work->op_rule_used[index] && !qt_equal(qt_fold(work->arena, rule->key), "embedding");
+        if (is_missed && warnings++ < MAX_WARNINGS) {
+            warn_of_absent_type(work, nodes, rule);
         }
     }
     return QT_OK;
 }
 
 static matcher create_matcher(qt_arena *arena, const struct qt_rules *rules) {
-    matcher m = {.arena = arena, .rules = rules};
-    m.covered_in = QT_NEW_ARRAY(arena, const match *, rules->modules.list.count);
-    m.module_rule_used = QT_NEW_ARRAY(arena, bool, rules->modules.list.count);
-    m.op_rule_used = QT_NEW_ARRAY(arena, bool, rules->op_types.list.count);
+    matcher work = {.arena = arena, .rules = rules};
+    work.covered_in = QT_NEW_ARRAY(arena, const match *, rules->modules.list.count);
+    work.module_rule_used = QT_NEW_ARRAY(arena, bool, rules->modules.list.count);
+    work.op_rule_used = QT_NEW_ARRAY(arena, bool, rules->op_types.list.count);
     for (size_t index = 0; index < rules->modules.list.count; index++) {
         qt_rule *rule = rules->modules.list.items[index];
         if (rule->pattern) {
-            QT_PUSH(arena, m.patterns, rule);
+            QT_PUSH(arena, work.patterns, rule);
         } else if (strchr(rule->key, '/')) {
-            qt_map_put(&m.scopes, arena, qt_module_of_scope(arena, rule->key), rule);
+            qt_map_put(&work.scopes, arena, qt_module_of_scope(arena, rule->key), rule);
         }
     }
-    return m;
+    return work;
 }
 
-static qt_status resolve(qt_arena *arena, matcher *m, const qt_model *model,
+static qt_status resolve(qt_arena *arena, matcher *work, const qt_model *model,
                          const qt_qconfig *qconfig, qt_scheme *schemes, qt_error *error) {
-    qt_layers layers = qt_find_layers(m->arena, model);
-    const qt_layer **layer_of = QT_NEW_ARRAY(m->arena, const qt_layer *, model->node_count);
+    qt_layers layers = qt_find_layers(work->arena, model);
+    const qt_layer **layer_of = QT_NEW_ARRAY(work->arena, const qt_layer *, model->node_count);
     for (size_t index = 0; index < layers.count; index++) {
         layer_of[layers.items[index].node->id] = &layers.items[index];
     }
-    qt_nodes nodes = qt_graph_all_nodes(m->arena, model->graph);
+    qt_nodes nodes = qt_graph_all_nodes(work->arena, model->graph);
     for (size_t index = 0; index < nodes.count; index++) {
         const qt_node *node = nodes.items[index];
         const qt_layer *layer = layer_of[node->id];
         qt_scheme *scheme = &schemes[node->id];
-        qt_settings settings = settle_node(arena, m, node, layer, scheme);
+        qt_settings settings = settle_node(arena, work, node, layer, scheme);
         QT_TRY(qt_check_settings(qconfig, &settings, layer != NULL, error));
         qt_complete_settings(qconfig, &settings, &scheme->activation, &scheme->weight);
     }
     for (size_t index = 0; index < model->folded_modules.count; index++) {
-        qt_module_at(m->arena, &m->folded, model->folded_modules.items[index]);
+        qt_module_at(work->arena, &work->folded, model->folded_modules.items[index]);
     }
-    return check_all_used(m, nodes, error);
+    return check_all_used(work, nodes, error);
 }
 
 qt_status qt_resolve_schemes(qt_arena *arena, const qt_model *model, const qt_qconfig *qconfig,
                              const qt_scheme **schemes, qt_error *error) {
     qt_scheme *resolved = QT_NEW_ARRAY(arena, qt_scheme, model->node_count);
     qt_arena scratch = {0};
-    matcher m = create_matcher(&scratch, qconfig->rules);
-    qt_status status = resolve(arena, &m, model, qconfig, resolved, error);
+    matcher work = create_matcher(&scratch, qconfig->rules);
+    qt_status status = resolve(arena, &work, model, qconfig, resolved, error);
     qt_arena_free(&scratch);
     *schemes = resolved;
     return status;

@@ -2,14 +2,10 @@
 
 #include "core/base/text.h"
 
-enum {
-    MOST_DEPTH = 32 /* what lies deeper is one name */
-};
-
 static const char *parent_path(qt_arena *arena, const char *path) {
     size_t length = 0;
     int depth = 1;
-    for (const char *dot = strchr(path, '.'); dot && depth < MOST_DEPTH; depth++) {
+    for (const char *dot = strchr(path, '.'); dot && depth < QT_MAX_MODULE_DEPTH; depth++) {
         length = (size_t)(dot - path);
         dot = strchr(dot + 1, '.');
     }

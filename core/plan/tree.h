@@ -4,6 +4,10 @@
 
 #include "core/base/map.h"
 
+enum {
+    QT_MAX_MODULE_DEPTH = 32 /* what lies deeper is one name */
+};
+
 typedef struct qt_module {
     const char *path; /* "" for the root */
     const struct qt_module *parent;

@@ -6,7 +6,7 @@
 
 enum {
     /* Two products of 255 with this still fit 16 bits. */
-    LARGEST_SAFE_CODE = 64
+    MAX_SAFE_CODE = 64
 };
 
 static void use_one_scale(qt_plan *plan, qt_layer *layer, qt_weight *weight, const char *reason) {
@@ -156,33 +156,36 @@ static void fit_codes_to_kernel(const qt_plan *plan, const qt_layer *layer, qt_w
         weight->stored_unsigned = layer->scheme->activation.dtype != QT_INT8 ||
                                   plan->qconfig->format == QT_FORMAT_QOPERATOR;
     } else if (may_saturate(plan, layer) && weight->spec.reduce_range == QT_REDUCE_IF_NEEDED) {
-        weight->grid.lowest = -LARGEST_SAFE_CODE;
-        weight->grid.highest = LARGEST_SAFE_CODE;
+        weight->grid.lowest = -MAX_SAFE_CODE;
+        weight->grid.highest = MAX_SAFE_CODE;
     } else if (may_saturate(plan, layer)) {
-        weight->stored_unsigned = weight->grid.lowest < -LARGEST_SAFE_CODE;
+        weight->stored_unsigned = weight->grid.lowest < -MAX_SAFE_CODE;
     }
 }
 
 static bool is_alike(const qt_weight *a, const qt_weight *b) {
-    return !a->is_learned && !b->is_learned && qt_spec_equal(&a->spec, &b->spec) &&
-           a->grid.lowest == b->grid.lowest && a->stored_unsigned == b->stored_unsigned &&
-           a->arrangement == b->arrangement && a->transposed_groups == b->transposed_groups &&
-           a->encoding.axis == b->encoding.axis && a->encoding.block == b->encoding.block;
+    return qt_spec_equal(&a->spec, &b->spec) && a->grid.lowest == b->grid.lowest &&
+           a->stored_unsigned == b->stored_unsigned && a->arrangement == b->arrangement &&
+           a->transposed_groups == b->transposed_groups && a->encoding.axis == b->encoding.axis &&
+           a->encoding.block == b->encoding.block;
 }
 
 static qt_weight *share(qt_plan *plan, qt_weight **by_value, qt_weight *weight) {
-    qt_weight **link = &by_value[weight->value->id];
-    while (*link && !is_alike(*link, weight)) {
-        link = &(*link)->other;
-    }
-    if (!*link) {
-        *link = weight;
-        /* Learned ones are only borrowed so far. */
+    if (weight->is_learned) { /* its tensors are only borrowed so far */
         weight->encoding.scales = qt_tensor_share(&weight->encoding.scales);
         weight->encoding.zero_points = qt_tensor_share(&weight->encoding.zero_points);
-        QT_PUSH(plan->arena, plan->weights, weight);
+    } else {
+        qt_weight **first = &by_value[weight->value->id];
+        for (qt_weight *earlier = *first; earlier; earlier = earlier->other) {
+            if (is_alike(earlier, weight)) {
+                return earlier;
+            }
+        }
+        weight->other = *first;
+        *first = weight;
     }
-    return *link;
+    QT_PUSH(plan->arena, plan->weights, weight);
+    return weight;
 }
 
 static qt_status plan_weight(qt_plan *plan, qt_layer *layer, qt_error *error) {
