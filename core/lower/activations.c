@@ -12,7 +12,7 @@ static bool is_stored_unsigned(const qt_lowering *work, const qt_activation *act
            activation->spec.dtype == QT_INT8 && !activation->leader->is_learned;
 }
 
-static qt_coded *store_scale(qt_lowering *work, const qt_activation *activation) {
+static void store_scale(const qt_lowering *work, const qt_activation *activation, qt_coded *coded) {
     qt_value *value = qt_twin(work, activation->value);
     bool is_moved = is_stored_unsigned(work, activation);
     qt_tensor zero_point =
@@ -20,10 +20,8 @@ static qt_coded *store_scale(qt_lowering *work, const qt_activation *activation)
     qt_store_integers(&zero_point, 0, 1,
                       &(int64_t){activation->zero_point + (is_moved ? UNSIGNED_OFFSET : 0)});
     qt_tensor scale = qt_tensor_from(QT_FLOAT32, QT_SCALAR, &activation->scale);
-    qt_coded *coded = qt_add_coded(work, value, activation);
     coded->scale = qt_constant_derive(value->graph, value->name, "scale", scale);
     coded->zero_point = qt_constant_derive(value->graph, value->name, "zero_point", zero_point);
-    return coded;
 }
 
 static void emit_quantize(qt_cursor at, qt_coded *coded, const char *name, qt_value *source) {
@@ -38,38 +36,46 @@ static void emit_dequantize(qt_cursor at, qt_coded *coded, qt_value *result) {
     coded->dequantized = result;
 }
 
-static void store_constant_codes(qt_lowering *work, qt_cursor at, qt_coded *coded,
-                                 const qt_value *value) {
+static qt_status store_constant_codes(qt_cursor at, qt_coded *coded, const qt_value *value,
+                                      qt_error *error) {
     qt_encoding encoding = qt_unit_encoding(coded->zero_point->constant.dtype);
     encoding.scales = coded->scale->constant;
     encoding.zero_points = coded->zero_point->constant;
     qt_tensor codes = {0};
-    /* One scale fits any shape, so this cannot fail. */
-    qt_quantize(&value->constant, &encoding, &codes, work->error);
+    QT_TRY(qt_quantize(&value->constant, &encoding, &codes, error));
     coded->codes = qt_constant_derive(at.graph, value->name, "quantized", codes);
+    return QT_OK;
 }
 
-qt_value *qt_read_activation(qt_lowering *work, qt_node *reader, const qt_activation *activation) {
+static qt_status emit_pair(const qt_lowering *work, qt_cursor at, const qt_activation *activation,
+                           qt_coded *coded) {
     qt_value *value = qt_twin(work, activation->value);
-    qt_cursor at = qt_before(reader);
-    if (activation->is_learned && qt_learned_quantizer(activation->value) &&
-        value->type.dtype == QT_FLOAT32 && value->graph == reader->graph) {
-        return value;
-    }
-    /* Runtimes fuse within one graph, so each subgraph gets its own pair. */
-    for (const qt_coded *coded = work->coded[value->id]; coded; coded = coded->other) {
-        if (coded->source == activation && coded->dequantized->graph == reader->graph) {
-            return coded->dequantized;
-        }
-    }
-    qt_coded *coded = store_scale(work, activation);
+    store_scale(work, activation, coded);
     if (qt_value_constant(value)) {
-        store_constant_codes(work, at, coded, value);
+        QT_TRY(store_constant_codes(at, coded, value, work->error));
     } else {
         emit_quantize(at, coded, value->name, qt_emit_cast(at, value, QT_FLOAT32));
     }
     emit_dequantize(at, coded, qt_value_derive(at.graph, value->name, "dequantized"));
-    return coded->dequantized;
+    return QT_OK;
+}
+
+qt_status qt_read_activation(qt_lowering *work, qt_node *reader, size_t index,
+                             const qt_activation *activation) {
+    const qt_value *value = qt_twin(work, activation->value);
+    bool has_own_pair = activation->is_learned && qt_learned_quantizer(activation->value) &&
+                        value->type.dtype == QT_FLOAT32 && value->graph == reader->graph;
+    /* Raising the opset may have put other nodes in between, as for GroupNormalization. */
+    if (has_own_pair || qt_node_input(reader, index) != value) {
+        return QT_OK;
+    }
+    /* Runtimes fuse within one graph, so each subgraph gets its own pair. */
+    qt_coded *coded = qt_coded_in(work, reader->graph, activation);
+    if (!coded->dequantized) {
+        QT_TRY(emit_pair(work, qt_before(reader), activation, coded));
+    }
+    qt_node_set_input(reader, index, coded->dequantized);
+    return QT_OK;
 }
 
 void qt_write_activation(qt_lowering *work, qt_node *writer, size_t index,
@@ -79,13 +85,13 @@ void qt_write_activation(qt_lowering *work, qt_node *writer, size_t index,
     }
     qt_cursor at = qt_after(writer);
     qt_value *value = qt_detach_output(writer, index, "unrounded");
-    qt_coded *coded = store_scale(work, activation);
+    qt_coded *coded = qt_coded_in(work, at.graph, activation);
+    store_scale(work, activation, coded);
     emit_quantize(at, coded, value->name, writer->outputs.items[index]);
     if (value->type.dtype == QT_FLOAT32) {
         emit_dequantize(at, coded, value);
         return;
     }
     emit_dequantize(at, coded, qt_value_derive(at.graph, value->name, "dequantized"));
-    qt_node *cast = qt_node_emit(at.next, "Cast", value, QT_VALUES(coded->dequantized));
-    qt_attribute_set_int(cast, "to", value->type.dtype);
+    qt_emit_cast_into(at, coded->dequantized, value);
 }

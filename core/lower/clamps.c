@@ -29,7 +29,7 @@ void qt_drop_idle_clamps(qt_lowering *work) {
     for (size_t position = 0; position < work->plan->nodes.count; position++) {
         qt_node *node = work->nodes[work->plan->nodes.items[position]->id];
         if (node->graph && (qt_node_is(node, "Relu") || qt_node_is(node, "Clip")) &&
-            qt_node_input(node, 0) && qt_node_output(node, 0) && is_idle(node)) {
+            is_idle(node)) {
             qt_value_redirect_readers(node->outputs.items[0], node->inputs.items[0]);
         }
     }

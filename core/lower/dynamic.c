@@ -37,7 +37,7 @@ static qt_status lower_product(qt_lowering *work, const qt_layer *layer, qt_node
     if (layer->tied) { /* stored for the lookup; the runtime transposes it on loading */
         codes = qt_emit_transpose(qt_before(node), codes, (int64_t[]){1, 0}, 2);
     }
-    qt_retype(node, "MatMulInteger", false);
+    qt_retype(node, "MatMulInteger");
     qt_node_set_inputs(
         node, QT_VALUES(data.codes, codes, data.zero_point, kernel_zero_point(node, weight)));
     qt_node *scaling = qt_emit_after(node, "Mul", scale, "sums");

@@ -8,6 +8,11 @@ qt_value *qt_emit(qt_cursor at, const char *op_type, const char *name, const cha
     return output;
 }
 
+void qt_emit_cast_into(qt_cursor at, qt_value *value, qt_value *result) {
+    qt_node *cast = qt_node_emit(at.next, "Cast", result, QT_VALUES(value));
+    qt_attribute_set_int(cast, "to", result->type.dtype);
+}
+
 qt_value *qt_emit_cast(qt_cursor at, qt_value *value, qt_dtype dtype) {
     const char *suffix = qt_dtype_name(dtype);
     qt_tensor converted = {0};
@@ -19,9 +24,9 @@ qt_value *qt_emit_cast(qt_cursor at, qt_value *value, qt_dtype dtype) {
         qt_tensor_cast(&value->constant, dtype, &converted, &ignored) == QT_OK) {
         return qt_constant_derive(at.graph, value->name, suffix, converted);
     }
-    qt_value *result = qt_emit(at, "Cast", value->name, suffix, QT_VALUES(value));
-    qt_attribute_set_int(result->producer, "to", dtype);
+    qt_value *result = qt_value_derive(at.graph, value->name, suffix);
     result->type.dtype = dtype;
+    qt_emit_cast_into(at, value, result);
     return result;
 }
 
@@ -53,12 +58,9 @@ void qt_move_to_microsoft(qt_node *node) {
     qt_model_set_opset(node->graph->model, QT_MICROSOFT_DOMAIN, 1);
 }
 
-void qt_retype(qt_node *node, const char *op_type, bool is_microsoft) {
+void qt_retype(qt_node *node, const char *op_type) {
     node->op_type = op_type;
     node->attributes.count = 0;
-    if (is_microsoft) {
-        qt_move_to_microsoft(node);
-    }
 }
 
 void qt_widen(qt_node *node, qt_dtype narrow) {
@@ -75,9 +77,7 @@ void qt_widen(qt_node *node, qt_dtype narrow) {
         qt_value *output = node->outputs.items[index];
         if (output && output->type.dtype == narrow) {
             qt_detach_output(node, index, "float32");
-            qt_node *cast =
-                qt_node_emit(node->next, "Cast", output, QT_VALUES(node->outputs.items[index]));
-            qt_attribute_set_int(cast, "to", narrow);
+            qt_emit_cast_into(qt_after(node), node->outputs.items[index], output);
         }
     }
 }

@@ -5,18 +5,13 @@
 #include "core/lower/lowering.h"
 #include "core/passes/passes.h"
 
-qt_coded *qt_find_coded(const qt_lowering *work, const qt_value *value, const void *source) {
-    qt_coded *coded = work->coded[value->id];
-    while (coded && coded->source != source) {
-        coded = coded->other;
+qt_coded *qt_coded_in(qt_lowering *work, const qt_graph *graph, const void *source) {
+    const char *key = qt_format(work->arena, "%p %p", (const void *)graph, source);
+    qt_coded *coded = qt_map_get(&work->coded, key);
+    if (!coded) {
+        coded = QT_NEW(work->arena, qt_coded);
+        qt_map_put(&work->coded, work->arena, key, coded);
     }
-    return coded;
-}
-
-qt_coded *qt_add_coded(qt_lowering *work, const qt_value *value, const void *source) {
-    qt_coded *coded = QT_NEW(work->arena, qt_coded);
-    *coded = (qt_coded){.source = source, .other = work->coded[value->id]};
-    work->coded[value->id] = coded;
     return coded;
 }
 
@@ -28,9 +23,22 @@ static void put_new_bias(qt_lowering *work, const qt_layer *layer) {
                       qt_emit_cast(qt_before(node), bias, layer->stored->constant.dtype));
 }
 
+/* After an operator that qtool does not know, only the weight tells that a Cast is needed. */
+static void type_half_input(const qt_lowering *work, const qt_layer *layer) {
+    qt_value *data = qt_twin(work, qt_node_input(layer->node, layer->data_index));
+    qt_dtype dtype = layer->stored->constant.dtype;
+    if (data->type.dtype == QT_UNDEFINED && qt_is_half(dtype) &&
+        !qt_node_is(layer->node, "Gather")) {
+        data->type.dtype = dtype;
+    }
+}
+
 static qt_status lower_node(qt_lowering *work, const qt_node *planned) {
     const qt_step *step = &work->plan->steps[planned->id];
     qt_mode mode = step->layer ? step->layer->mode : QT_MODE_FLOAT;
+    if (mode != QT_MODE_FLOAT) {
+        type_half_input(work, step->layer);
+    }
     if (step->layer && step->layer->new_bias.data) {
         put_new_bias(work, step->layer);
     }
@@ -89,7 +97,6 @@ qt_status qt_lower(qt_arena *arena, const qt_plan *plan, bool debug, qt_model **
         .model = model,
         .debug = debug,
         .nodes = QT_NEW_ARRAY(arena, qt_node *, model->node_count),
-        .coded = QT_NEW_ARRAY(arena, qt_coded *, model->values.count),
         .error = error,
     };
     qt_nodes nodes = qt_graph_all_nodes(arena, model->graph);

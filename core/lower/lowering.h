@@ -8,13 +8,11 @@
 #include "core/plan/plan.h"
 
 /* A quantized value as the graph holds it. */
-typedef struct qt_coded {
-    const void *source; /* the qt_activation or qt_weight */
+typedef struct {
     qt_value *codes;
     qt_value *scale;
     qt_value *zero_point;
-    qt_value *dequantized;  /* float32, or NULL if nothing has asked for it */
-    struct qt_coded *other; /* the next of the same value */
+    qt_value *dequantized; /* an activation's, in float32 */
 } qt_coded;
 
 typedef struct {
@@ -23,8 +21,8 @@ typedef struct {
     const qt_target *target;
     qt_model *model;
     bool debug;
-    qt_node **nodes;  /* by id */
-    qt_coded **coded; /* by the id of the float value */
+    qt_node **nodes; /* by id */
+    qt_map coded;
     qt_error *error;
 } qt_lowering;
 
@@ -46,9 +44,9 @@ static inline qt_value *qt_twin(const qt_lowering *work, const qt_value *value) 
     return work->model->values.items[value->id];
 }
 
-/* The latest form that `source` gave the value, or NULL; and a new, empty one. */
-qt_coded *qt_find_coded(const qt_lowering *work, const qt_value *value, const void *source);
-qt_coded *qt_add_coded(qt_lowering *work, const qt_value *value, const void *source);
+/* How the graph holds `source`, which is some part of the plan. It is empty when first asked for.
+ */
+qt_coded *qt_coded_in(qt_lowering *work, const qt_graph *graph, const void *source);
 
 /* emit.c */
 
@@ -57,6 +55,8 @@ qt_value *qt_emit(qt_cursor at, const char *op_type, const char *name, const cha
                   qt_value *const *inputs, size_t count);
 /* The value itself if it has that type. A constant is converted at once. */
 qt_value *qt_emit_cast(qt_cursor at, qt_value *value, qt_dtype dtype);
+/* Has a Cast compute `result`, which lacks a producer, in the type that it has. */
+void qt_emit_cast_into(qt_cursor at, qt_value *value, qt_value *result);
 qt_value *qt_emit_reshape(qt_cursor at, qt_value *value, qt_shape shape);
 qt_value *qt_emit_transpose(qt_cursor at, qt_value *value, const int64_t *order, size_t rank);
 /* Gives the node a fresh output, and returns the former one, which then lacks a producer. */
@@ -64,16 +64,17 @@ qt_value *qt_detach_output(qt_node *node, size_t index, const char *suffix);
 /* Appends `op_type` with one more operand to a node's first output, which keeps its name. Returns
  * the new node. */
 qt_node *qt_emit_after(qt_node *node, const char *op_type, qt_value *operand, const char *suffix);
-/* Makes the node another operator, without attributes, in the default or the Microsoft domain. */
-void qt_retype(qt_node *node, const char *op_type, bool is_microsoft);
+/* Makes the node another operator, without attributes. */
+void qt_retype(qt_node *node, const char *op_type);
 void qt_move_to_microsoft(qt_node *node);
 /* Has a node of a half-precision model compute in float32, between Casts. */
 void qt_widen(qt_node *node, qt_dtype narrow);
 
 /* activations.c */
 
-/* The float32 value that a reader takes for an activation. */
-qt_value *qt_read_activation(qt_lowering *work, qt_node *reader, const qt_activation *activation);
+/* Has the reader take an input rounded, and in float32. */
+qt_status qt_read_activation(qt_lowering *work, qt_node *reader, size_t index,
+                             const qt_activation *activation);
 /* Rounds an output at its source, for all readers. */
 void qt_write_activation(qt_lowering *work, qt_node *writer, size_t index,
                          const qt_activation *activation);
@@ -102,6 +103,7 @@ qt_status qt_lower_weight_only(qt_lowering *work, const qt_layer *layer);
 /* Keeps the target from putting layers on integer kernels that the plan has not. */
 void qt_shield_float_layers(qt_lowering *work);
 
+/* Bypasses each Relu or Clip that the Q after it makes pointless. */
 void qt_drop_idle_clamps(qt_lowering *work);
 
 /* Fuses DQ, operator and Q into the QLinear operators. */

@@ -42,12 +42,8 @@ static qt_status store_packed(qt_lowering *work, const qt_layer *layer, qt_coded
 
 /* Filed under its encoding, apart from the plain form of the same weight. */
 static qt_status find_packed(qt_lowering *work, const qt_layer *layer, qt_coded **coded) {
-    *coded = qt_find_coded(work, layer->stored, &layer->weight->encoding);
-    if (*coded) {
-        return QT_OK;
-    }
-    *coded = qt_add_coded(work, layer->stored, &layer->weight->encoding);
-    return store_packed(work, layer, *coded);
+    *coded = qt_coded_in(work, qt_twin(work, layer->stored)->graph, &layer->weight->encoding);
+    return (*coded)->codes ? QT_OK : store_packed(work, layer, *coded);
 }
 
 qt_status qt_lower_nbits(qt_lowering *work, const qt_layer *layer, qt_node *node) {
@@ -60,7 +56,8 @@ qt_status qt_lower_nbits(qt_lowering *work, const qt_layer *layer, qt_node *node
     if (qt_node_is(node, "Gemm")) {
         qt_reduce_gemm_to_product(node);
     }
-    qt_retype(node, "MatMulNBits", true);
+    qt_retype(node, "MatMulNBits");
+    qt_move_to_microsoft(node);
     qt_node_set_input(node, 2, coded->scale);
     qt_node_set_input(node, 3, coded->zero_point);
     qt_attribute_set_int(node, "K", shape->dims[layer->reduction_axis]);
@@ -108,7 +105,8 @@ qt_status qt_lower_packed_lookup(qt_lowering *work, const qt_layer *layer, qt_no
     }
     qt_node_set_input(node, 0, codes);
     qt_widen(node, layer->stored->constant.dtype);
-    qt_retype(node, "GatherBlockQuantized", true);
+    qt_retype(node, "GatherBlockQuantized");
+    qt_move_to_microsoft(node);
     qt_node_set_input(node, 2, scale);
     qt_node_set_input(node, 3, table->zero_point);
     qt_attribute_set_int(node, "bits", bits);

@@ -133,7 +133,7 @@ static void fuse_operator(fusion *work) {
 /* With one scale on both sides, the operator can move the codes themselves. */
 static void move_codes(qt_node *node, const qt_step *step) {
     const qt_node *source = dequantizer_of(node, 0);
-    if (!source || qt_traits(step->inputs[0]->spec.dtype)->bits != 8) {
+    if (!source || !step->inputs[0] || qt_traits(step->inputs[0]->spec.dtype)->bits != 8) {
         return;
     }
     for (size_t index = 0; index < node->outputs.count; index++) {

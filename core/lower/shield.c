@@ -19,10 +19,15 @@ static qt_value *spell_out(qt_cursor at, const qt_node *dequantizer) {
     return qt_emit(at, "Mul", name, "float", QT_VALUES(value, scale));
 }
 
-static void shield(const qt_lowering *work, qt_node *reader, size_t index) {
+/* `is_shielded`, by node id, spares a second walk up a chain that many layers read. */
+static void shield(const qt_lowering *work, bool *is_shielded, qt_node *reader, size_t index) {
     qt_value *value = reader->inputs.items[index];
     while (lets_through(work, value->producer) && qt_node_input(value->producer, 0)) {
         reader = value->producer;
+        if (is_shielded[reader->id]) {
+            return;
+        }
+        is_shielded[reader->id] = true;
         index = 0;
         value = reader->inputs.items[0];
     }
@@ -46,10 +51,10 @@ static bool has_dilations(const qt_node *node) {
 
 /* QLinearAveragePool fails to load with dilations, even of 1, and counts what ceil_mode adds beyond
  * the padding. */
-static void shield_average(const qt_lowering *work, qt_node *node) {
+static void shield_average(const qt_lowering *work, bool *is_shielded, qt_node *node) {
     if (has_dilations(node) || (qt_attribute_int(node, "ceil_mode", 0) &&
                                 qt_attribute_int(node, "count_include_pad", 0))) {
-        shield(work, node, 0);
+        shield(work, is_shielded, node, 0);
     } else {
         qt_attribute_remove(node, "dilations");
     }
@@ -85,12 +90,12 @@ static void resize_all_axes(qt_node *node) {
 }
 
 void qt_shield_float_layers(qt_lowering *work) {
+    bool *is_shielded = QT_NEW_ARRAY(work->arena, bool, work->model->node_count);
     for (size_t position = 0; position < work->plan->nodes.count; position++) {
         qt_node *node = work->nodes[work->plan->nodes.items[position]->id];
         if (qt_node_is(node, "AveragePool") && qt_node_input(node, 0)) {
-            shield_average(work, node);
-        } else if (qt_node_is(node, "Resize") && qt_node_input(node, 0) &&
-                   work->plan->activations.count) {
+            shield_average(work, is_shielded, node);
+        } else if (qt_node_is(node, "Resize") && work->plan->activations.count) {
             resize_all_axes(node);
         }
     }
@@ -100,7 +105,7 @@ void qt_shield_float_layers(qt_lowering *work) {
         bool would_fuse = qt_layer_is_convolution(layer) || qt_node_is(node, "Gemm") ||
                           qt_node_is(node, "MatMul");
         if (would_fuse && (layer->mode != QT_MODE_STATIC || layer->weight->encoding.block)) {
-            shield(work, node, layer->data_index);
+            shield(work, is_shielded, node, layer->data_index);
         }
     }
 }

@@ -1,6 +1,5 @@
 /* A node between DQ and Q. */
 #include "core/lower/lowering.h"
-#include "core/tensor/cast.h"
 
 static qt_status read_weight_into(qt_lowering *work, qt_node *node, size_t index,
                                   const qt_weight *weight) {
@@ -73,7 +72,7 @@ qt_status qt_lower_static(qt_lowering *work, const qt_node *planned) {
     for (size_t index = 0; index < planned->inputs.count; index++) {
         if (step->inputs[index]) {
             dtype = step->layer ? dtype : step->inputs[index]->value->type.dtype;
-            qt_node_set_input(node, index, qt_read_activation(work, node, step->inputs[index]));
+            QT_TRY(qt_read_activation(work, node, index, step->inputs[index]));
         }
     }
     qt_node *last = node;

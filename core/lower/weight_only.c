@@ -47,7 +47,8 @@ static qt_status lower_row_lookup(qt_lowering *work, const qt_layer *layer, qt_n
 static qt_status lower_block_lookup(qt_lowering *work, const qt_layer *layer, qt_node *node) {
     const qt_coded *table = NULL;
     QT_TRY(qt_store_weight(work, node, layer->weight, &table));
-    qt_retype(node, "GatherBlockQuantized", true);
+    qt_retype(node, "GatherBlockQuantized");
+    qt_move_to_microsoft(node);
     qt_node_set_inputs(
         node, QT_VALUES(table->codes, node->inputs.items[1], table->scale, table->zero_point));
     qt_attribute_set_int(node, "gather_axis", 0);

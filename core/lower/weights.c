@@ -48,12 +48,13 @@ qt_status qt_store_weight(qt_lowering *work, qt_node *reader, const qt_weight *w
     const qt_value *value = qt_twin(work, weight->value);
     const qt_encoding *encoding = &weight->encoding;
     bool keeps_floats = work->debug && encoding->dtype != QT_INT32; /* no Q gives int32 */
-    *coded = qt_find_coded(work, value, weight);
-    if (*coded && !keeps_floats) {
+    /* Each reader of floats gets a Q of its own. */
+    qt_coded *added =
+        keeps_floats ? QT_NEW(work->arena, qt_coded) : qt_coded_in(work, value->graph, weight);
+    *coded = added;
+    if (added->codes) {
         return QT_OK;
     }
-    qt_coded *added = qt_add_coded(work, value, weight);
-    *coded = added;
     added->scale =
         qt_constant_derive(value->graph, value->name, "scale", qt_tensor_share(&encoding->scales));
     added->zero_point = qt_constant_derive(value->graph, value->name, "zero_point",
