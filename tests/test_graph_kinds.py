@@ -1,6 +1,7 @@
 """Graph structures that break quantizers."""
 
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto, helper
 from support import oracle
@@ -257,6 +258,28 @@ def test_bfloat16_model_keeps_its_types(qtool, qconfig):
     assert result.model.graph.output == net.model().graph.output
     expected = feeds[0]["x"] @ weight.astype(np.float32)
     assert oracle.sqnr(expected, qtool.run(result.path, feeds[0])["y"]) > 30
+
+
+@pytest.mark.parametrize("preset", ["dynamic", "w4g128"])
+def test_float16_layer_after_an_unknown_operator(qtool, preset):
+    net = Builder(dtype=np.float16)
+    x = net.BiasGelu(net.input("x", [4, 128]), net.normal(128), domain="mine")
+    net.output(net.MatMul(x, net.weight(128, 32)), 2)
+    model = onnx.load(qtool.quantize(net.model(), None, preset))
+    model.graph.node[0].CopyFrom(helper.make_node("Identity", ["x"], [x]))
+    (feed,) = net.feeds(1)
+    (actual,) = oracle.run(model, feed).values()
+    weight = onnx.numpy_helper.to_array(net.initializers[-1])
+    assert oracle.sqnr(feed["x"].astype(np.float32) @ weight, actual) > 15
+
+
+def test_group_normalization_keeps_its_meaning_when_the_opset_rises(qtool):
+    net = Builder(18)
+    x = net.Conv(net.input("x", [1, 4, 6, 6]), net.weight(8, 4, 1, 1))
+    net.output(net.GroupNormalization(x, net.normal(2), net.normal(2), num_groups=2), 4)
+    model, feeds = net.model(), net.feeds(4)
+    quantized = qtool.quantize(model, feeds, "extends: a16w8\ntarget: qnn")
+    assert oracle.worst_sqnr(qtool.run(model, feeds[0]), oracle.run(quantized, feeds[0])) > 30
 
 
 def test_shapes_that_vary_between_feeds(qtool):

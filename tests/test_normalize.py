@@ -83,14 +83,9 @@ def test_a_function_follows_its_own_opset(rewriter, outer, inner, axes):
     assert oracle.sqnr(powers / powers.sum(axes, keepdims=True), actual) > 100
 
 
-def test_endless_functions_are_refused(rewriter):
+def test_a_function_may_not_call_itself(rewriter):
     circle = calling(function("F", [call("G")]), function("G", [call("F")]))[0]
     assert "'F' calls itself" in rewriter.refusal(circle, "inline")
-    chain = [function(f"F{n}", [call(f"F{n + 1}")]) for n in range(70)]
-    assert "64 levels" in rewriter.refusal(calling(*chain)[0], "inline", status=4)
-    twice = [[call(f"F{n + 1}", "a", "t"), call(f"F{n + 1}", "t")] for n in range(60)]
-    doubling = [function(f"F{n}", nodes) for n, nodes in enumerate(twice)]
-    assert "256 MiB" in rewriter.refusal(calling(*doubling)[0], "inline", status=4)
 
 
 @pytest.mark.parametrize(

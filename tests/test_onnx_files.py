@@ -10,6 +10,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from support.builder import Builder, declare
+from support.encoded import field, file_with, part, small_model, sparse, weight
 from support.random_graph import random_model
 from support.rewriter import operators
 
@@ -34,12 +35,6 @@ def test_schema_agrees_with_onnx():
             assert field.groups() == (label, kind, real.name, str(real.number))
             checked += 1
     assert checked == SCHEMA.read_text().count(";") - 2
-
-
-def small_model():
-    net = Builder()
-    net.output(net.MatMul(net.input("x", [1, 32]), net.constant(net.weight(32, 16), "w")), 2)
-    return net.model()
 
 
 def with_weight(tensor):
@@ -79,11 +74,11 @@ def annotated_model():
     )
     model.functions[0].value_info.append(declare("b", np.float32, [1]))
     parts = [model, graph, node, graph.initializer[0], graph.input[0], *model.functions]
-    for part in parts:
-        part.metadata_props.add(key="note", value="line\none")
-    for part in [*parts, node.attribute[0]]:
-        part.doc_string = "with a \0 in it"
-        part.MergeFromString(UNKNOWN_FIELDS)
+    for each in parts:
+        each.metadata_props.add(key="note", value="line\none")
+    for each in [*parts, node.attribute[0]]:
+        each.doc_string = "with a \0 in it"
+        each.MergeFromString(UNKNOWN_FIELDS)
     for each in [node, branch.nodes[0], node.attribute[2].g.node[0]]:
         if not each.domain:
             each.ClearField("domain")
@@ -111,25 +106,6 @@ def test_typed_fields_are_read(rewriter, number):
     assert numpy_helper.to_array(result).tolist() == numpy_helper.to_array(tensor).tolist()
 
 
-def field(number, payload):
-    header = bytearray([number << 3 | 2])
-    size = len(payload)
-    while size >= 128:
-        header.append(size & 127 | 128)
-        size >>= 7
-    return bytes(header) + bytes([size]) + payload
-
-
-def file_with(rewriter, graph_fields):
-    """A small model whose graph has these encoded fields too."""
-    model = small_model()
-    graph = model.graph.SerializeToString() + graph_fields
-    model.ClearField("graph")
-    path = rewriter.fresh(".onnx")
-    path.write_bytes(model.SerializeToString() + field(7, graph))
-    return path
-
-
 def test_elements_may_come_in_pieces(rewriter):
     values = np.array([1, 2, 3], np.float32).tobytes()
     header = TensorProto(name="pieces", data_type=1, dims=[3]).SerializeToString()
@@ -138,11 +114,6 @@ def test_elements_may_come_in_pieces(rewriter):
         rewriter.apply(file_with(rewriter, field(5, tensor))).graph.initializer[1].raw_data
         == values
     )
-
-
-def sparse(indices, dims=(2, 3)):
-    values = numpy_helper.from_array(np.array([5, 7], np.float32), "sparse")
-    return helper.make_sparse_tensor(values, numpy_helper.from_array(np.array(indices)), dims)
 
 
 @pytest.mark.parametrize("indices", [[1, 5], [[0, 1], [1, 2]]])
@@ -236,13 +207,14 @@ def test_model_is_absent_if_its_data_cannot_be_written(rewriter, tmp_path):
     assert os.listdir(tmp_path / "out") == ["m.onnx.data"]
 
 
-@pytest.mark.parametrize("linked", [["w.bin"], ["w.bin", "m.onnx"]])
-def test_links_of_a_hugging_face_cache_work(rewriter, tmp_path, linked):
-    path = save_external(tmp_path / "snapshots/revision/onnx")
+@pytest.mark.parametrize("folder", ["snapshots/revision", "snapshots/revision/onnx"])
+@pytest.mark.parametrize("linked", [["w.bin"], ["m.onnx"], ["w.bin", "m.onnx"]])
+def test_links_of_a_hugging_face_cache_work(rewriter, tmp_path, folder, linked):
+    path = save_external(tmp_path / folder)
     (tmp_path / "blobs").mkdir()
     for number, name in enumerate(linked):
         path.with_name(name).rename(tmp_path / f"blobs/{number}")
-        path.with_name(name).symlink_to(f"../../../blobs/{number}")
+        path.with_name(name).symlink_to(os.path.relpath(tmp_path / f"blobs/{number}", path.parent))
     assert has_small_weight(rewriter.apply(path))
 
 
@@ -276,6 +248,67 @@ def test_bad_external_data_is_refused(rewriter, tmp_path, entries, cause):
     assert cause in message and "tensor 'w'" in message and str(path) in message
 
 
+def outside(name="outside"):
+    tensor = TensorProto(name=name, data_type=1, dims=[2], data_location=TensorProto.EXTERNAL)
+    tensor.external_data.add(key="location", value="../w.bin")
+    return tensor
+
+
+def holding(**attribute):
+    return helper.make_node("Constant", [], ["held"], **attribute)
+
+
+def outside_sparse(which):
+    tensor = sparse([1, 5])
+    getattr(tensor, which).CopyFrom(outside())
+    return tensor
+
+
+def local_function(nodes, defaults=()):
+    return helper.make_function("local", "F", [], [], nodes, [], attribute_protos=defaults)
+
+
+PLACES = {
+    "attribute": lambda model: model.graph.node.append(holding(value=outside())),
+    "subgraph": lambda model: model.graph.node.append(
+        holding(body=helper.make_graph([], "body", [], [], [outside()]))
+    ),
+    "sparse values": lambda model: model.graph.sparse_initializer.append(outside_sparse("values")),
+    "sparse indices": lambda model: model.graph.node.append(
+        holding(sparse_value=outside_sparse("indices"))
+    ),
+    "function": lambda model: model.functions.append(local_function([holding(value=outside())])),
+    "default": lambda model: model.functions.append(
+        local_function([], [helper.make_attribute("value", outside())])
+    ),
+}
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_no_tensor_of_a_model_leaves_its_folder(rewriter, tmp_path, place):
+    save_external(tmp_path)
+    path, model = save_external(tmp_path / "model"), small_model()
+    PLACES[place](model)
+    path.write_bytes(model.SerializeToString())
+    assert "inside the model's folder" in rewriter.refusal(path)
+
+
+def test_tensor_file_does_not_leave_its_folder(qtool, tmp_path):
+    save_external(tmp_path)
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/input_0.pb").write_bytes(outside("x").SerializeToString())
+    model = qtool.save_model(small_model())
+    done = qtool("run", model, "-d", "data/input_0.pb", "-o", "y.npz", status=3)
+    assert "inside the model's folder" in done.stderr
+
+
+def test_link_leads_into_no_other_models_cache(rewriter, tmp_path):
+    blob = save_external(tmp_path / "theirs/blobs").with_name("w.bin")
+    path = save_external(tmp_path / "mine/snapshots/revision", location="folder/w.bin")
+    path.with_name("folder").symlink_to(blob.parent)
+    assert "leads out of" in rewriter.refusal(path)
+
+
 @pytest.mark.parametrize(
     "contents, cause",
     [
@@ -299,23 +332,8 @@ def test_other_files_are_named(qtool, contents, cause):
     assert cause in line and "m.onnx" in line
 
 
-def nested_graphs(depth):
-    graph = b""
-    for _ in range(depth):
-        graph = field(1, field(4, b"If") + field(5, field(1, b"g") + field(6, graph)))
-    return graph
-
-
-def part(number, message):
-    return field(number, message.SerializeToString())
-
-
 def node(*arguments):
     return part(1, helper.make_node("Relu", *arguments))
-
-
-def weight(**fields):
-    return part(5, TensorProto(**{"name": "bad", "data_type": 1} | fields))
 
 
 BAD_GRAPHS = {
@@ -329,13 +347,7 @@ BAD_GRAPHS = {
     "has 0 bytes": (3, weight(dims=[1 << 32])),
     "has 8 bytes": (3, weight(dims=[2], data_type=7, int64_data=[1])),
     "sparse indices": (3, part(15, sparse([1, 6]))),
-    "limit of 1 GiB": (4, part(15, sparse([1, 5], [1 << 31]))),
-    "elements": (4, weight(dims=[1 << 40, 1 << 40])),
-    "rank of 9": (4, weight(dims=[1] * 9)),
     "element type 99": (4, weight(data_type=99)),
-    "limit of 30 levels": (4, nested_graphs(35)),
-    "limit of 128 levels": (4, nested_graphs(3000)),
-    "limit of 4194304": (4, field(13, b"") * (1 << 22)),
 }
 
 
