@@ -34,6 +34,8 @@ LEFT_OUT = read_left_out()
 # The stored results of these wrap around where the specification saturates, or are a step off
 # because they multiply the scales in float16.
 WRAPPED = [case for case in SELECTED if re.fullmatch(r"qlinearmatmul_.D_int8_.*", case)]
+# The stored results of these are one draw among many.
+DRAWN = [case for case in SELECTED if re.fullmatch(r"bernoulli.*_expanded", case)]
 
 
 def load(case):
@@ -52,7 +54,7 @@ def load(case):
     return folder / "model.onnx", arrays("input", graph.input), arrays("output", graph.output)
 
 
-@pytest.mark.parametrize("case", sorted(set(SELECTED) - {*LEFT_OUT, *WRAPPED}))
+@pytest.mark.parametrize("case", sorted(set(SELECTED) - {*LEFT_OUT, *WRAPPED, *DRAWN}))
 def test_gives_the_expected_tensors(qtool, case):
     model, feed, expected = load(case)
     actual = qtool.run(model, feed)
@@ -74,6 +76,14 @@ def test_saturates_where_the_stored_result_wraps(qtool, case):
     exact = np.rint((a - a_zero) @ (b - b_zero) * a_scale * b_scale / y_scale) + y_zero
     np.testing.assert_allclose(exact.astype(int).astype(np.int8), expected["y"], atol=1)
     np.testing.assert_array_equal(qtool.run(model, feed)["y"], exact.clip(-128, 127))
+
+
+@pytest.mark.parametrize("case", DRAWN)
+def test_draws_valid_samples(qtool, case):
+    model, feed, expected = load(case)
+    y = qtool.run(model, feed)["y"]
+    assert (y.dtype, y.shape) == (expected["y"].dtype, expected["y"].shape)
+    assert set(y) == {0, 1}
 
 
 @pytest.mark.parametrize("case", LEFT_OUT)

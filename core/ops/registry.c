@@ -5,13 +5,13 @@
 
 /* Each is a file of that name, with a table of rows. */
 /* clang-format off */
-#define FAMILIES(X) \
-    X(arithmetic) X(attention) X(blockwise) X(control) X(conv) X(conversion) X(deform) \
-    X(determinant) X(einsum) X(fused_attention) X(generate) X(grid_sample) X(indexing) \
-    X(integer) X(join) X(layer_normalization) X(logic) X(matmul) X(normalization) X(ordering) \
-    X(pad) X(pool) X(qlinear) X(quantized) X(rearrange) X(recurrent) X(reduce) X(regions) \
-    X(reshape) X(resize) X(scan) X(scatter) X(sequence) X(signal) X(softmax) X(suppression) \
-    X(unary) X(unwindow)
+#define FAMILIES(X)                                                                                \
+    X(arithmetic) X(attention) X(blockwise) X(control) X(conv) X(conversion) X(deform)             \
+    X(determinant) X(einsum) X(fused_attention) X(generate) X(grid_sample) X(indexing) X(integer)  \
+    X(join) X(layer_normalization) X(logic) X(matmul) X(normalization) X(ordering) X(pad) X(pool)  \
+    X(qlinear) X(quantized) X(random) X(rearrange) X(recurrent) X(reduce) X(regions) X(reshape)    \
+    X(resize) X(scan) X(scatter) X(sequence) X(signal) X(softmax) X(suppression) X(unary)          \
+    X(unwindow)
 /* clang-format on */
 #define DECLARE(family) extern const qt_op qt_##family##_ops[];
 #define LIST(family) qt_##family##_ops,
