@@ -11,8 +11,11 @@ trap 'rm -rf "$work"' EXIT
 
 if [ -e .git ]; then
     git -c core.quotePath=false ls-files >"$work/MANIFEST"
-else
+elif [ -e MANIFEST ]; then
     cp MANIFEST "$work"
+else
+    echo "make dist needs a git clone, or a tarball that it made." >&2
+    exit 1
 fi
 tar --create --file "$work/source.tar" --format=ustar --transform "s,^,$name/,S" \
     --mtime "@$time" --owner 0 --group 0 --numeric-owner --mode u=rwX,go=rX --hard-dereference \
