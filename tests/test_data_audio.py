@@ -1,22 +1,14 @@
 """Audio, against the standard library's writer and sines from NumPy."""
 
-import wave
-
 import numpy as np
 import pytest
 from support.builder import Builder
 from support.feeds import Reading, echo, same
+from support.media import write_wave
 
 ANY_LENGTH = echo(x=["batch", "samples"])
 STEREO = np.random.default_rng(0).integers(-(2**15), 2**15, (100, 2)).astype(np.int16)
 MONO = (STEREO.mean(axis=1) / 2**15).astype(np.float32)
-
-
-def write_wave(path, frames, rate=8000):
-    with wave.open(str(path), "wb") as file:
-        file.setparams((frames.shape[1], frames.itemsize, rate, 0, "NONE", ""))
-        file.writeframes(frames.tobytes())
-    return path
 
 
 @pytest.fixture

@@ -1,13 +1,12 @@
 """Photos, against Pillow."""
 
 import json
-import struct
-import zlib
 
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
 from support.feeds import Reading, echo, same
+from support.media import png
 
 ANY_SIZE = echo(x=[1, 3, "height", "width"])
 FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
@@ -58,15 +57,6 @@ def test_each_kind_decodes_as_in_pillow_from_class_folders(qtool, tmp_path):
     (tmp_path / "data/labels.tsv").write_text("file\tlabel\n")
     reading = Reading(qtool, ANY_SIZE, tmp_path / "data", image={"scale": 1})
     same(reading["x"], np.concatenate([planes(Image.open(path)) for path in paths]))
-
-
-def png(width, height, depth, colour, interlace, rows):
-    header = struct.pack(">IIBBBBB", width, height, depth, colour, 0, 0, interlace)
-    chunks = [b"IHDR" + header, b"IDAT" + zlib.compress(b"".join(b"\0" + row for row in rows))]
-    return b"\x89PNG\r\n\x1a\n" + b"".join(
-        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
-        for chunk in [*chunks, b"IEND"]
-    )
 
 
 def test_sixteen_bits_keep_their_high_byte(qtool, photo):
@@ -178,6 +168,18 @@ def test_a_photo_that_is_cut_short_is_refused(qtool, tmp_path, name):
         assert Reading(qtool, ANY_SIZE, path, status=3).says(name)
 
 
-def test_a_huge_photo_is_refused_before_it_is_decoded(qtool, photo):
-    photo.write_bytes(png(60_000, 60_000, 8, 2, 0, [b""]))
-    assert Reading(qtool, ANY_SIZE, photo, status=4).says("photo.png", "limit")
+@pytest.mark.parametrize(
+    ("settings", "key"),
+    [
+        ({"size": 0}, "size"),
+        ({"size": 24, "crop_pct": 1e-320}, "size"),
+        ({"size": 24, "crop_size": [1, 2, 3]}, "crop_size"),
+        ({"image_mean": [0.5] * 4}, "image_mean"),
+        ({"size": 24, "rescale_factor": [1, 2]}, "rescale_factor"),
+    ],
+)
+def test_a_preprocessor_config_is_checked_before_it_is_stored(qtool, settings, key):
+    config = qtool.save_text(json.dumps(settings), ".json")
+    qconfig = qtool.save_text(f"data: {{image: {{preprocessor: {config.name}}}}}")
+    done = qtool("prepare", qtool.save_model(ANY_SIZE), "-c", qconfig, "-o", "out.onnx", status=3)
+    assert f"{config.name}: '{key}' must" in done.stderr

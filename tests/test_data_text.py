@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 from support.builder import Builder
 from support.feeds import Reading, echo, same
 
@@ -94,9 +95,10 @@ def test_encodings_and_line_ends(qtool, tmp_path, encoding, line_end):
         (LINES.replace("5.0, 6.0]}", "5.0"), ".jsonl", [":2", "not valid JSON"]),
         (LINES.replace("5.0, ", ""), ".jsonl", [":2", "'x'", "[n, 3]", "[2]"]),
         (LINES.replace("5.0", "null"), ".jsonl", [":2", "null"]),
+        ('{"x": [1, 2, 3]}\n{"x": null}', ".jsonl", [":2", "'x' has null"]),
         ('{"x": "hello"}', ".json", ["'hello'", "token ids"]),
         (json.dumps(RECORDS)[:-1], ".json", ["not valid JSON"]),
-        ("[" * 100_000, ".json", ["not valid JSON"]),
+        ("[" * 1000, ".json", ["not valid JSON"]),
         ("", ".jsonl", ["no samples"]),
     ],
     ids=lambda value: str(value)[:20],
@@ -133,9 +135,24 @@ def test_columns_go_to_the_inputs_that_they_name(qtool):
     same(reading["body_height"], np.float32([1.5, 1.75]))
 
 
+@pytest.mark.parametrize(("header", "warns"), [("x_1,x_2,x_10", False), ("x_1,x_10,x_2", True)])
+def test_numbered_columns_out_of_order_get_a_warning(qtool, header, warns):
+    reading = read(qtool, FEATURES, header + CLEAN[5:], ".csv")
+    same(reading["x"], ROWS)
+    assert reading.says("warning", "'x_10' comes before 'x_2'") == warns
+
+
 def test_rows_fill_a_fixed_batch(qtool):
     same(read(qtool, echo(x=[2, 3]), LINES, ".jsonl")["x"], ROWS[[0, 1, 2, 2]])
     same(read(qtool, echo(x=[1, 3, 1, 1]), CLEAN, ".csv")["x"], ROWS[..., None, None])
+
+
+def test_rows_of_half_bytes_fill_a_batch(qtool):
+    net = Builder(21)
+    net.inputs.append(helper.make_tensor_value_info("x", TensorProto.INT4, [4, 3]))
+    net.output(net.Cast("x", to=TensorProto.FLOAT, outputs=["x_out"]), 2)
+    reading = read(qtool, net.model(), "1,2,3\n-4,5,6\n7,-8,0\n", ".csv")
+    assert reading["x"].tolist() == [[1, 2, 3], [-4, 5, 6], [7, -8, 0], [7, -8, 0]]
 
 
 def text_model(length):

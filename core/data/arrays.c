@@ -25,17 +25,22 @@ typedef struct {
     int64_t pieces; /* in a group */
 } arrangement;
 
+void qt_copy_elements(qt_tensor *to, int64_t place, const qt_tensor *from, int64_t first,
+                      int64_t count) {
+    size_t size = qt_dtype_size(from->dtype);
+    if (size) {
+        memcpy((char *)to->data + place * size, (const char *)from->data + first * size,
+               count * size);
+    }
+    for (int64_t index = 0; !size && index < count; index++) {
+        qt_store_doubles(to, place + index, 1, &(double){qt_tensor_double(from, first + index)});
+    }
+}
+
 static qt_status read_memory(const qt_array *array, int64_t first, qt_tensor *piece,
                              qt_error *error) {
     (void)error;
-    const qt_tensor *tensor = array->context;
-    size_t size = qt_dtype_size(tensor->dtype);
-    if (size) {
-        memcpy(piece->data, (const char *)tensor->data + first * size, qt_tensor_bytes(piece));
-    }
-    for (int64_t index = 0; !size && index < qt_tensor_count(piece); index++) {
-        qt_store_doubles(piece, index, 1, &(double){qt_tensor_double(tensor, first + index)});
-    }
+    qt_copy_elements(piece, 0, array->context, first, qt_tensor_count(piece));
     return QT_OK;
 }
 
@@ -183,7 +188,8 @@ static qt_status read_piece(const binding *bound, int64_t first, qt_shape shape,
     return qt_convert_for(bound->input, tensor, error);
 }
 
-static qt_status read_feed(qt_source *source, uint64_t index, qt_draft *draft, qt_error *error) {
+static qt_status read_feed(qt_source *source, uint64_t index, qt_feed_draft *draft,
+                           qt_error *error) {
     const arrangement *plan = source->context;
     int64_t group = (int64_t)index / plan->pieces;
     int64_t row = (int64_t)index % plan->pieces * plan->piece_samples;

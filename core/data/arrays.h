@@ -17,6 +17,10 @@ struct qt_array {
 };
 typedef QT_VEC(qt_array) qt_arrays;
 
+/* Between tensors of one type, whose elements may be narrower than a byte. */
+void qt_copy_elements(qt_tensor *to, int64_t place, const qt_tensor *from, int64_t first,
+                      int64_t count);
+
 /* The tensor is borrowed. */
 qt_array qt_array_of(const char *name, qt_tensor *tensor);
 

@@ -5,17 +5,22 @@
 #if QT_AUDIO
 
 #include "core/base/checked.h"
+#include "core/base/file.h"
 #include "core/base/log.h"
 #include "core/data/resample.h"
 #include "core/data/samples.h"
 
+#include <errno.h>
 #include <math.h>
 #include <sndfile.h>
+#include <stdlib.h>
 
 enum {
     MAX_SAMPLES = 1 << 27,
     MAX_RATE = 1 << 20,
+    MAX_UPSAMPLING = 100,
     BLOCK_SAMPLES = 1 << 13,
+    OPENING_BYTES = 1 << 20,
 };
 
 typedef struct {
@@ -39,6 +44,15 @@ static void close_file(void *object) {
     reader->file = NULL;
 }
 
+/* libsndfile and its codecs take no allocator, so only errno tells that memory ran out. */
+static qt_status unreadable(const char *cause, qt_error *error) {
+    if (errno == ENOMEM) {
+        return QT_FAIL(error, QT_SYSTEM_FAILED, "out of memory");
+    }
+    return QT_FAIL(error, QT_BAD_INPUT,
+                   "cannot be read as audio (%s); replace it, or use --skip-bad", cause);
+}
+
 /* The last one that is not fixed at 1. */
 static int time_axis(const qt_input *input) {
     int axis = input->type.rank == QT_UNKNOWN ? 1 : input->type.rank - 1;
@@ -53,6 +67,7 @@ static qt_status mix_down(qt_arena *arena, audio_reader *reader, qt_sound *sound
     float block[BLOCK_SAMPLES];
     sound->samples = qt_arena_buffer(arena, (size_t)sound->count, sizeof(float));
     int64_t done = 0;
+    errno = 0;
     for (int64_t count = 1; count > 0 && done < sound->count; done += count) {
         count = sf_readf_float(reader->file, block,
                                QT_MIN(sound->count - done, BLOCK_SAMPLES / channels));
@@ -67,8 +82,7 @@ static qt_status mix_down(qt_arena *arena, audio_reader *reader, qt_sound *sound
     /* The length of an MP3 is only an estimate. */
     bool is_estimate = qt_has_ending(reader->source->path, ".mp3") && done > sound->count / 2;
     if (done < sound->count && !is_estimate) {
-        return QT_FAIL(error, QT_BAD_INPUT,
-                       "is damaged or cut short; replace it, or use --skip-bad");
+        return unreadable("it is damaged or cut short", error);
     }
     memset(sound->samples + done, 0, (size_t)(sound->count - done) * sizeof(float));
     return QT_OK;
@@ -104,7 +118,7 @@ static qt_status load_clip(qt_arena *scratch, audio_reader *reader, qt_error *er
     return QT_OK;
 }
 
-static qt_status read_piece(void *context, uint64_t index, qt_draft *sample, qt_error *error) {
+static qt_status read_piece(void *context, uint64_t index, qt_feed_draft *sample, qt_error *error) {
     audio_reader *reader = context;
     if (reader->file) {
         reader->status = load_clip(sample->arena, reader, &reader->error);
@@ -144,6 +158,12 @@ static qt_status measure_clip(audio_reader *reader, qt_error *error) {
     if (QT_MAX(clip->rate, about->samplerate) > MAX_RATE) {
         return QT_FAIL(error, QT_UNSUPPORTED, "a sample rate is past the limit of %d Hz", MAX_RATE);
     }
+    if (clip->rate > (int64_t)MAX_UPSAMPLING * about->samplerate) {
+        return QT_FAIL(error, QT_UNSUPPORTED,
+                       "its rate of %d Hz is past the limit of %d times below "
+                       "data.audio.sample_rate, or damaged; replace it, or use --skip-bad",
+                       about->samplerate, MAX_UPSAMPLING);
+    }
     clip->count =
         qt_divide_up(QT_MIN(about->frames, QT_MAX_ELEMENTS) * clip->rate, about->samplerate);
     reader->length = reader->length > 0 ? reader->length : clip->count;
@@ -175,11 +195,13 @@ qt_status qt_open_audio(qt_source *source, qt_error *error) {
     if (reader->axis < 0) {
         return qt_misfit(reader->input, "sound, whose channels are", &QT_SHAPE(1), error);
     }
+    QT_TRY(qt_file_check_unreserved(source->path, error));
+    /* libsndfile does not check all its small allocations, so first see that there is room. */
+    free(qt_reallocate(NULL, 1, OPENING_BYTES));
+    errno = 0;
     reader->file = sf_open(source->path, SFM_READ, &reader->about);
     if (!reader->file) {
-        return QT_FAIL(error, QT_BAD_INPUT,
-                       "cannot be read as audio (%s); replace it, or use --skip-bad",
-                       sf_strerror(NULL));
+        return unreadable(sf_strerror(NULL), error);
     }
     qt_arena_defer(&source->arena, close_file, reader);
     QT_TRY(measure_clip(reader, error));
@@ -193,8 +215,8 @@ qt_status qt_open_audio(qt_source *source, qt_error *error) {
 qt_status qt_open_audio(qt_source *source, qt_error *error) {
     (void)source;
     return QT_FAIL(error, QT_UNSUPPORTED,
-                   "this qtool was built without audio; install libsndfile and build it again, or "
-                   "save the samples as .npy");
+                   "this qtool was built without audio, as the static binary always is; use the "
+                   ".deb or a build with libsndfile, or save the samples as .npy");
 }
 
 #endif

@@ -1,9 +1,12 @@
-/* The rows and cells of a CSV or TSV file, and how the file is laid out. */
+/* The rows and cells of a CSV or TSV file. */
 #ifndef QT_DATA_CELLS_H
 #define QT_DATA_CELLS_H
 
 #include "core/data/cursor.h"
-#include "core/data/inputs.h"
+
+enum {
+    QT_MAX_COLUMNS = 1 << 22
+};
 
 /* The cells borrow from the text, without their quotes and blanks. None is blank at the end. */
 typedef struct {
@@ -18,12 +21,13 @@ typedef struct {
     qt_cursor cursor; /* at the first row of data */
 } qt_table_layout;
 
-/* Finds the separator, and the header and the data below any title, from the first rows. */
-qt_status qt_find_layout(qt_arena *arena, const qt_inputs *inputs, const char *path, qt_bytes text,
-                         qt_table_layout *layout, qt_error *error);
+/* Reads a row into the room of the one before. One that is too wide is cut just past the limit. */
+void qt_read_row(qt_arena *arena, qt_cursor *cursor, char separator, qt_row *row);
+/* Refuses so many cells, or numbers, in one row. */
+qt_status qt_check_row_width(size_t count, qt_error *error);
+bool qt_row_is_comment(const qt_row *row);
 
-/* Reads the next row that is not blank, a comment or the header again, using the row's cells
- * again. False at the end. */
+/* Reads on to a row that is not blank, a comment or the header again. False at the end. */
 bool qt_next_row(qt_arena *arena, const qt_table_layout *layout, qt_cursor *cursor, qt_row *row);
 
 /* Blank past the end of the row. */

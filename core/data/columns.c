@@ -85,6 +85,21 @@ static const qt_input *numbered_input(const chooser *choice, const char *name) {
     return length ? qt_input_find(choice->inputs, qt_copy_span(choice->arena, name, length)) : NULL;
 }
 
+/* Sorting by letters puts x_10 before x_2. */
+static void warn_of_disorder(const chooser *choice, const qt_input *input) {
+    const qt_columns *chosen = &choice->columns[input->index];
+    for (size_t index = 1; index < chosen->indices.count; index++) {
+        const char *before = choice->names.items[chosen->indices.items[index - 1]];
+        const char *name = choice->names.items[chosen->indices.items[index]];
+        if (strverscmp(before, name) > 0) {
+            qt_warn("input '%s' takes its columns in the file's order, where '%.80s' comes before "
+                    "'%.80s'; reorder them if the model was trained otherwise",
+                    input->name, before, name);
+            return;
+        }
+    }
+}
+
 static qt_status choose_by_name(chooser *choice, qt_error *error) {
     qt_strings keys = {0};
     for (size_t column = 0; column < choice->names.count; column++) {
@@ -97,6 +112,9 @@ static qt_status choose_by_name(chooser *choice, qt_error *error) {
         if (whole) {
             QT_PUSH(choice->arena, choice->columns[whole->index].indices, column);
         }
+    }
+    for (size_t index = 0; index < choice->inputs->count; index++) {
+        warn_of_disorder(choice, &choice->inputs->items[index]);
     }
     int64_t *key_of_input = NULL;
     return qt_match_keys(choice->arena, choice->inputs, &keys, &key_of_input, error);

@@ -2,7 +2,7 @@
 #ifndef QT_DATA_COLUMNS_H
 #define QT_DATA_COLUMNS_H
 
-#include "core/data/cells.h"
+#include "core/data/layout.h"
 
 typedef struct {
     QT_VEC(size_t) indices; /* none if a rule fills the input */

@@ -156,7 +156,7 @@ typedef struct {
     int64_t past; /* tokens in the key and value cache */
 } known_sizes;
 
-static known_sizes gather_sizes(const qt_inputs *inputs, const qt_draft *draft) {
+static known_sizes gather_sizes(const qt_inputs *inputs, const qt_feed_draft *draft) {
     known_sizes known = {0};
     for (const qt_input *input = inputs->items; input < inputs->items + inputs->count; input++) {
         qt_shape *shape = &draft->tensors[input->index].shape;
@@ -213,7 +213,7 @@ static qt_shape shape_to_fill(const qt_input *input, const known_sizes *known) {
     return shape;
 }
 
-static qt_status fill_input(const qt_input *input, const known_sizes *known, qt_draft *draft,
+static qt_status fill_input(const qt_input *input, const known_sizes *known, qt_feed_draft *draft,
                             qt_error *error) {
     qt_tensor *tensor = &draft->tensors[input->index];
     QT_TRY(qt_tensor_create(tensor, QT_FLOAT64, shape_to_fill(input, known), error));
@@ -229,11 +229,12 @@ static qt_status fill_input(const qt_input *input, const known_sizes *known, qt_
             values[index] = index % width < start + draft->lengths[sample];
         }
     }
-    if (qt_convert_for(input, tensor, error) != QT_OK) {
+    qt_status status = qt_convert_for(input, tensor, error);
+    if (status == QT_BAD_INPUT) {
         return QT_FAIL(error, QT_BAD_USAGE, "data.fill: input '%s' is %s, which cannot hold '%s'",
                        input->name, qt_dtype_name(input->type.dtype), input->fill.text);
     }
-    return QT_OK;
+    return status;
 }
 
 /* Neighbours with the same rule, such as the layers of a cache, are named as one run. */
@@ -257,7 +258,7 @@ static void note_fills(qt_arena *arena, const qt_input *const *filled, size_t co
     qt_note("filled in, as the data lacks them: %s", qt_join(arena, &parts, ", "));
 }
 
-qt_status qt_fill_draft(const qt_inputs *inputs, qt_draft *draft, qt_error *error) {
+qt_status qt_fill_draft(const qt_inputs *inputs, qt_feed_draft *draft, qt_error *error) {
     known_sizes known = gather_sizes(inputs, draft);
     QT_VEC(const qt_input *) filled = {0};
     for (const qt_input *input = inputs->items; input < inputs->items + inputs->count; input++) {

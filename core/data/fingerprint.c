@@ -9,8 +9,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+/* These are part of the statistics file's format. */
 enum {
-    MOST_SAMPLED_FILES = 1024,
+    MAX_SAMPLED_FILES = 1024,
     PIECES = 8,
     PIECE_BYTES = 4096,
 };
@@ -42,7 +43,7 @@ static uint64_t hash_file(uint64_t state, const char *path, bool is_sampled) {
 }
 
 uint64_t qt_dataset_fingerprint(const qt_dataset *dataset) {
-    size_t stride = dataset->files.count / MOST_SAMPLED_FILES + 1;
+    size_t stride = dataset->files.count / MAX_SAMPLED_FILES + 1;
     uint64_t state = 0;
     for (size_t index = 0; index < dataset->files.count; index++) {
         qt_arena scratch = {0};

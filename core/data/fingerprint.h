@@ -1,4 +1,5 @@
-/* Hashes that tell whether two runs read the same data in the same way. */
+/* Hashes that tell whether two runs read the same data in the same way. Statistics files store
+ * them, so they may never change: a new option may count only when it is set. */
 #ifndef QT_DATA_FINGERPRINT_H
 #define QT_DATA_FINGERPRINT_H
 

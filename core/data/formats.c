@@ -1,5 +1,6 @@
 #include "core/base/checked.h"
 #include "core/base/file.h"
+#include "core/data/listing.h"
 #include "core/data/source.h"
 
 static const qt_data_format formats[] = {
@@ -33,6 +34,7 @@ qt_status qt_open_format(qt_source *source, qt_error *error) {
     if (!qt_path_exists(source->path)) {
         return qt_file_read_failure(source->path, error);
     }
+    QT_TRY(qt_refuse_stream(source->path, error));
     const qt_data_format *format = qt_format_of(source->path);
     if (format) {
         return format->open(source, error);

@@ -17,12 +17,20 @@ typedef struct {
     struct jpeg_error_mgr errors;
     struct jpeg_progress_mgr progress;
     jmp_buf escape;
-    char message[JMSG_LENGTH_MAX];
+    qt_status status; /* why it escaped */
+    qt_error *error;
 } jpeg_reading;
 
 static void give_up(j_common_ptr decoder) {
     jpeg_reading *reading = decoder->client_data;
-    decoder->err->format_message(decoder, reading->message);
+    char cause[JMSG_LENGTH_MAX];
+    decoder->err->format_message(decoder, cause);
+    if (decoder->err->msg_code == JERR_OUT_OF_MEMORY) {
+        reading->status = QT_FAIL(reading->error, QT_SYSTEM_FAILED, "out of memory");
+    } else {
+        reading->status = QT_FAIL(reading->error, QT_BAD_INPUT,
+                                  "is a damaged JPEG (%s); replace it, or use --skip-bad", cause);
+    }
     longjmp(reading->escape, 1);
 }
 
@@ -38,7 +46,9 @@ static void on_message(j_common_ptr decoder, int level) {
 static void limit_scans(j_common_ptr decoder) {
     jpeg_reading *reading = decoder->client_data;
     if (reading->decoder.input_scan_number > MAX_SCANS) {
-        snprintf(reading->message, sizeof reading->message, "more than %d scans", MAX_SCANS);
+        reading->status = QT_FAIL(
+            reading->error, QT_UNSUPPORTED,
+            "is a JPEG past the limit of %d scans; save it again, or use --skip-bad", MAX_SCANS);
         longjmp(reading->escape, 1);
     }
 }
@@ -99,14 +109,14 @@ static qt_status decode(qt_arena *arena, jpeg_reading *reading, qt_bytes file, q
 
 qt_status qt_decode_jpeg(qt_arena *arena, qt_bytes file, qt_picture *picture, qt_error *error) {
     jpeg_reading *volatile reading = QT_NEW(arena, jpeg_reading);
+    reading->error = error;
     reading->decoder.err = jpeg_std_error(&reading->errors);
     reading->decoder.client_data = reading;
     reading->errors.error_exit = give_up;
     reading->errors.emit_message = on_message;
     reading->progress.progress_monitor = limit_scans;
     if (setjmp(reading->escape)) {
-        return QT_FAIL(error, QT_BAD_INPUT, "is a damaged JPEG (%s); replace it, or use --skip-bad",
-                       reading->message);
+        return reading->status;
     }
     return decode(arena, reading, file, picture, error);
 }

@@ -31,7 +31,7 @@ static qt_status gather(const cJSON *value, int axis, const qt_shape *shape, dou
     if (cJSON_IsString(value)) {
         return QT_FAIL(
             error, QT_BAD_INPUT,
-            "has the text '%.40s' where a number belongs; qtool takes token ids, not text",
+            "has the text '%.40s' where a number belongs; put one there, or token ids for words",
             value->valuestring);
     }
     if (cJSON_IsNull(value) || cJSON_IsObject(value)) {
@@ -77,6 +77,15 @@ static qt_status to_tensor(const qt_input *input, const cJSON *value, qt_tensor 
     return QT_OK;
 }
 
+/* A null leaves an input to its fill rule. Without one, it is a number that is missing. */
+static bool is_left_out(const qt_inputs *inputs, const cJSON *member) {
+    if (!cJSON_IsNull(member)) {
+        return false;
+    }
+    const qt_input *input = qt_input_find(inputs, member->string);
+    return !input || input->fill.kind;
+}
+
 /* A bare list or number serves the only input. */
 static qt_status find_fields(qt_arena *arena, const qt_inputs *inputs, const cJSON *record,
                              json_fields *fields, qt_error *error) {
@@ -85,7 +94,7 @@ static qt_status find_fields(qt_arena *arena, const qt_inputs *inputs, const cJS
     bool is_object = cJSON_IsObject(record);
     for (const cJSON *item = is_object ? record->child : record; item;
          item = is_object ? item->next : NULL) {
-        if (!is_object || (*item->string && !cJSON_IsNull(item))) {
+        if (!is_object || (*item->string && !is_left_out(inputs, item))) {
             QT_PUSH(arena, keys, is_object ? item->string : "");
             QT_PUSH(arena, values, item);
         }
@@ -99,7 +108,7 @@ static qt_status find_fields(qt_arena *arena, const qt_inputs *inputs, const cJS
     return QT_OK;
 }
 
-static qt_status read_fields(const qt_inputs *inputs, json_fields fields, qt_draft *sample,
+static qt_status read_fields(const qt_inputs *inputs, json_fields fields, qt_feed_draft *sample,
                              qt_error *error) {
     for (size_t index = 0; index < inputs->count; index++) {
         const qt_input *input = &inputs->items[index];
@@ -112,7 +121,7 @@ static qt_status read_fields(const qt_inputs *inputs, json_fields fields, qt_dra
     return QT_OK;
 }
 
-static qt_status read_record(const qt_inputs *inputs, const cJSON *record, qt_draft *sample,
+static qt_status read_record(const qt_inputs *inputs, const cJSON *record, qt_feed_draft *sample,
                              qt_error *error) {
     json_fields fields = NULL;
     QT_TRY(find_fields(sample->arena, inputs, record, &fields, error));
@@ -128,7 +137,8 @@ static char skip_value(qt_cursor *cursor, bool by_line) {
     return qt_json_next(cursor);
 }
 
-static qt_status read_from_text(void *context, uint64_t index, qt_draft *sample, qt_error *error) {
+static qt_status read_from_text(void *context, uint64_t index, qt_feed_draft *sample,
+                                qt_error *error) {
     json_reader *reader = context;
     for (; reader->index < index; reader->index++) {
         skip_value(&reader->cursor, reader->by_line);
@@ -141,7 +151,8 @@ static qt_status read_from_text(void *context, uint64_t index, qt_draft *sample,
     return read_record(reader->source->inputs, record, sample, error);
 }
 
-static qt_status read_from_list(void *context, uint64_t index, qt_draft *sample, qt_error *error) {
+static qt_status read_from_list(void *context, uint64_t index, qt_feed_draft *sample,
+                                qt_error *error) {
     json_reader *reader = context;
     for (; reader->index < index; reader->index++) {
         reader->record = reader->record->next;
@@ -149,7 +160,7 @@ static qt_status read_from_list(void *context, uint64_t index, qt_draft *sample,
     return read_record(reader->source->inputs, reader->record, sample, error);
 }
 
-static qt_status read_from_stacks(void *context, uint64_t index, qt_draft *sample,
+static qt_status read_from_stacks(void *context, uint64_t index, qt_feed_draft *sample,
                                   qt_error *error) {
     json_reader *reader = context;
     for (; reader->index < index; reader->index++) {
@@ -229,9 +240,11 @@ static qt_status open_document(qt_source *source, json_reader *reader, qt_error 
         return QT_OK;
     }
     QT_TRY(find_fields(&source->arena, source->inputs, root, &reader->fields, error));
-    if (!source->inputs->request.options->tokens.length &&
-        serve_as_arrays(source, reader->fields, error) == QT_OK) {
-        return QT_OK;
+    if (!source->inputs->request.options->tokens.length) {
+        qt_status status = serve_as_arrays(source, reader->fields, error);
+        if (status == QT_OK || status == QT_SYSTEM_FAILED) {
+            return status;
+        }
     }
     return serve_stacks(source, reader, error); /* it may yet fit, once padded or reshaped */
 }
@@ -254,7 +267,7 @@ qt_status qt_open_json(qt_source *source, qt_error *error) {
     char first = qt_json_next(&reader->cursor);
     qt_cursor after = reader->cursor;
     qt_cursor inside = reader->cursor;
-    size_t parts = qt_json_skip(&after, false);
+    size_t parts = qt_json_skip(&after, false).parts;
     bool is_single = first && !qt_json_next(&after);
     qt_step(&inside);
     char second = qt_json_next(&inside);

@@ -1,5 +1,6 @@
 #include "core/data/json_text.h"
 
+#include "core/base/checked.h"
 #include "core/data/number.h"
 
 #include <ctype.h>
@@ -68,19 +69,20 @@ static void skip_token(qt_cursor *cursor) {
     }
 }
 
-size_t qt_json_skip(qt_cursor *cursor, bool by_line) {
-    size_t parts = 0;
+qt_json_size qt_json_skip(qt_cursor *cursor, bool by_line) {
+    qt_json_size size = {0};
     size_t line = cursor->line;
     int64_t depth = 0;
     char byte = qt_peek(cursor, 0);
     bool is_stray = byte != '{' && byte != '[';
     do {
         depth += (byte == '{' || byte == '[') - (byte == '}' || byte == ']');
-        parts += byte == ',' || byte == '[' || byte == '{';
+        size.depth = QT_MAX(size.depth, depth);
+        size.parts += byte == ',' || byte == '[' || byte == '{';
         skip_token(cursor);
         byte = qt_json_next(cursor);
     } while (byte && (depth > 0 || (by_line && is_stray)) && !(by_line && cursor->line != line));
-    return parts;
+    return size;
 }
 
 static bool is_word(qt_bytes token, const char *word) {
@@ -125,13 +127,19 @@ static qt_status not_json(const char *path, size_t line, const char *text, const
     return QT_FAIL(error, QT_BAD_INPUT,
                    "%s:%zu: is not valid JSON at '%.*s'; check its commas, brackets and double "
                    "quotes, and that it is not cut short",
-                   path, line, (int)(shown < 20 ? shown : 20), place);
+                   path, line, (int)QT_MIN(shown, 20), place);
 }
 
 qt_status qt_json_parse(qt_arena *arena, const char *path, qt_cursor *cursor, bool by_line,
                         const cJSON **value, qt_error *error) {
     qt_cursor start = *cursor;
-    if (qt_json_skip(cursor, by_line) > MAX_PARTS) {
+    qt_json_size size = qt_json_skip(cursor, by_line);
+    if (size.depth > CJSON_NESTING_LIMIT) {
+        return QT_FAIL(error, QT_UNSUPPORTED,
+                       "%s:%zu: JSON is nested past the limit of %d; check its brackets", path,
+                       start.line, CJSON_NESTING_LIMIT);
+    }
+    if (size.parts > MAX_PARTS) {
         return QT_FAIL(error, QT_UNSUPPORTED,
                        "%s:%zu: one JSON value has more than %d parts; write JSON Lines with one "
                        "sample on each line, or an .npz",

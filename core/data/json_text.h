@@ -10,9 +10,14 @@
 /* Moves past blanks and comments, and returns the byte there. */
 char qt_json_next(qt_cursor *cursor);
 
+typedef struct {
+    size_t parts; /* roughly */
+    int64_t depth;
+} qt_json_size;
+
 /* Moves past one value, valid or not. Where values stand one on each line, `by_line` keeps one
- * that is left open from taking the next with it. Returns about how many parts it has. */
-size_t qt_json_skip(qt_cursor *cursor, bool by_line);
+ * that is left open from taking the next with it. */
+qt_json_size qt_json_skip(qt_cursor *cursor, bool by_line);
 
 /* Parses the value at the cursor into the arena, and moves past it. Messages name path and line. */
 qt_status qt_json_parse(qt_arena *arena, const char *path, qt_cursor *cursor, bool by_line,

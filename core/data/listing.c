@@ -14,16 +14,25 @@
 
 enum {
     MAX_LIST_BYTES = 1 << 28,
+    MAX_ENTRIES = 1 << 22,
+    MAX_DEPTH = 100,
     STRAY = QT_DATA_KIND_COUNT,
 };
+
+typedef struct {
+    qt_arena *arena;
+    qt_strings *files;
+    size_t entries; /* of all folders and lists so far, data or not */
+} listing;
 
 typedef struct {
     const char *path;
     int kind;
 } found_file;
 
+/* Through one folder that the user named. */
 typedef struct {
-    qt_arena *arena;
+    listing *whole;
     QT_VEC(found_file) files;
     size_t counts[STRAY + 1];
     qt_map folders; /* those seen, so that links lead into none twice */
@@ -45,7 +54,7 @@ static int kind_of(const char *name) {
 }
 
 static void add(search *found, const char *path, int kind) {
-    QT_PUSH(found->arena, found->files, (found_file){path, kind});
+    QT_PUSH(found->whole->arena, found->files, (found_file){path, kind});
     found->counts[kind]++;
 }
 
@@ -58,27 +67,39 @@ static int compare_names(const void *a, const void *b) {
     return are_sets ? strverscmp(first, second) : strcmp(first, second);
 }
 
-static qt_status read_names(qt_arena *arena, const char *folder, qt_strings *names,
+static qt_status check_entries(const listing *whole, const char *path, qt_error *error) {
+    if (whole->entries > MAX_ENTRIES) {
+        return QT_FAIL(error, QT_UNSUPPORTED,
+                       "%s: the data's folders and lists are past the limit of %d entries; name "
+                       "fewer files",
+                       path, MAX_ENTRIES);
+    }
+    return QT_OK;
+}
+
+static qt_status read_names(listing *whole, const char *folder, qt_strings *names,
                             qt_error *error) {
     DIR *stream = opendir(folder);
     if (!stream) {
         return qt_file_read_failure(folder, error);
     }
-    for (const struct dirent *entry = NULL; (entry = readdir(stream));) {
+    for (const struct dirent *entry = NULL;
+         (entry = readdir(stream)) && ++whole->entries <= MAX_ENTRIES;) {
         const char *name = entry->d_name;
         if (name[0] != '.' && !qt_starts_with(name, "~$") && !qt_equal(name, "__MACOSX")) {
-            QT_PUSH(arena, *names, qt_copy_text(arena, name));
+            QT_PUSH(whole->arena, *names, qt_copy_text(whole->arena, name));
         }
     }
     closedir(stream);
+    QT_TRY(check_entries(whole, folder, error));
     if (names->count) {
         qsort(names->items, names->count, sizeof *names->items, compare_names);
     }
     return QT_OK;
 }
 
-static qt_status search_path(search *found, const char *path, qt_error *error) {
-    qt_arena *arena = found->arena;
+static qt_status search_path(search *found, const char *path, int depth, qt_error *error) {
+    qt_arena *arena = found->whole->arena;
     struct stat about;
     if (stat(path, &about) != 0 || S_ISREG(about.st_mode)) {
         add(found, path, kind_of(qt_path_name(path))); /* a broken link fails when it is read */
@@ -93,10 +114,15 @@ static qt_status search_path(search *found, const char *path, qt_error *error) {
         add(found, path, QT_DATA_TENSORS);
         return QT_OK;
     }
+    if (depth > MAX_DEPTH) {
+        return QT_FAIL(error, QT_UNSUPPORTED,
+                       "%.1000s: folders are nested past the limit of %d; name one further in",
+                       path, MAX_DEPTH);
+    }
     qt_strings names = {0};
-    QT_TRY(read_names(arena, path, &names, error));
+    QT_TRY(read_names(found->whole, path, &names, error));
     for (size_t index = 0; index < names.count; index++) {
-        QT_TRY(search_path(found, qt_path_join(arena, path, names.items[index]), error));
+        QT_TRY(search_path(found, qt_path_join(arena, path, names.items[index]), depth + 1, error));
     }
     return QT_OK;
 }
@@ -109,16 +135,15 @@ static int main_kind(const search *found) {
     return found->counts[best] ? best : QT_DATA_TEXT;
 }
 
-static qt_status list_folder(qt_arena *arena, const char *folder, qt_strings *files,
-                             qt_error *error) {
-    search found = {.arena = arena};
-    QT_TRY(search_path(&found, folder, error));
+static qt_status list_folder(listing *whole, const char *folder, qt_error *error) {
+    search found = {whole};
+    QT_TRY(search_path(&found, folder, 0, error));
     int kind = main_kind(&found);
     const char *stray = NULL;
     for (size_t index = 0; index < found.files.count; index++) {
         const found_file *file = &found.files.items[index];
         if (file->kind == kind) {
-            QT_PUSH(arena, *files, file->path);
+            QT_PUSH(whole->arena, *whole->files, file->path);
         } else {
             qt_log_detail("%s: passed over", file->path);
             stray = stray ? stray : file->path;
@@ -144,21 +169,20 @@ static bool is_list(const char *path) {
 }
 
 /* Without the blanks or quotes around it. */
-static const char *bare_line(qt_arena *arena, const char *start, size_t length) {
-    qt_bytes line = qt_trim((qt_bytes){(const uint8_t *)start, length});
+static qt_bytes bare_line(qt_bytes line) {
+    line = qt_trim(line);
     size_t quote =
         line.size >= 2 && strchr("\"'", line.data[0]) && line.data[line.size - 1] == line.data[0];
-    return line.size ? qt_copy_span(arena, (const char *)line.data + quote, line.size - 2 * quote)
-                     : "";
+    return (qt_bytes){line.data + quote, line.size - 2 * quote};
 }
 
 /* Beside the list, or else in the working folder. NULL if it is in neither. */
 static const char *locate(qt_arena *arena, const char *folder, const char *name) {
     const char *beside = qt_path_join(arena, folder, name);
     if (qt_path_exists(beside)) {
-        return qt_copy_text(arena, beside);
+        return beside;
     }
-    return qt_path_exists(name) ? qt_copy_text(arena, name) : NULL;
+    return qt_path_exists(name) ? name : NULL;
 }
 
 /* The line as it stands, or with Windows' slashes turned, or without a label after the path. */
@@ -178,49 +202,76 @@ static const char *resolve(qt_arena *arena, const char *folder, const char *line
     return path ? path : qt_path_join(arena, folder, line);
 }
 
-static qt_status list_lines(qt_arena *arena, const char *list, qt_strings *files, qt_error *error) {
+static qt_status list_line(listing *whole, const char *list, size_t number, qt_bytes text,
+                           qt_error *error) {
+    if (text.size >= PATH_MAX) {
+        return QT_FAIL(error, QT_BAD_INPUT, "%s:%zu: is too long; list one path on each line", list,
+                       number);
+    }
+    text = bare_line(text);
+    if (!text.size || text.data[0] == '#') {
+        return QT_OK;
+    }
+    qt_arena scratch = {0};
+    const char *line = qt_copy_span(&scratch, (const char *)text.data, text.size);
+    const char *path =
+        qt_copy_text(whole->arena, resolve(&scratch, qt_path_folder(&scratch, list), line));
+    qt_arena_free(&scratch);
+    if (qt_path_is_folder(path)) {
+        return list_folder(whole, path, error);
+    }
+    if (!qt_format_of(path)) {
+        return QT_FAIL(error, QT_BAD_INPUT,
+                       "%s:%zu: '%.*s' is not a data file or folder; list one path on each line, "
+                       "start other lines with #, and name a table .csv",
+                       list, number, (int)QT_MIN(text.size, 80), (const char *)text.data);
+    }
+    QT_PUSH(whole->arena, *whole->files, path);
+    return QT_OK;
+}
+
+static qt_status list_lines(listing *whole, const char *list, qt_error *error) {
     const char *text = NULL;
-    QT_TRY(qt_read_text(arena, list, MAX_LIST_BYTES, &text, error));
-    const char *folder = qt_path_folder(arena, list);
-    size_t before = files->count;
+    QT_TRY(qt_refuse_stream(list, error));
+    QT_TRY(qt_read_text(whole->arena, list, MAX_LIST_BYTES, &text, error));
+    for (const char *at = text; *at; at++) {
+        whole->entries += *at == '\n' || !at[1];
+    }
+    QT_TRY(check_entries(whole, list, error));
+    size_t before = whole->files->count;
     for (size_t number = 1; *text; number++) {
         size_t length = strcspn(text, "\n");
-        if (length >= PATH_MAX) {
-            return QT_FAIL(error, QT_BAD_INPUT, "%s:%zu: is too long; list one path on each line",
-                           list, number);
-        }
-        const char *line = bare_line(arena, text, length);
+        QT_TRY(list_line(whole, list, number, (qt_bytes){(const uint8_t *)text, length}, error));
         text += length + (text[length] != '\0');
-        if (!*line || *line == '#') {
-            continue;
-        }
-        const char *path = resolve(arena, folder, line);
-        if (qt_path_is_folder(path)) {
-            QT_TRY(list_folder(arena, path, files, error));
-        } else if (qt_format_of(path)) {
-            QT_PUSH(arena, *files, path);
-        } else {
-            return QT_FAIL(error, QT_BAD_INPUT,
-                           "%s:%zu: '%.80s' is not a data file or folder; list one path on each "
-                           "line, start other lines with #, and name a table .csv",
-                           list, number, line);
-        }
     }
-    return files->count > before
+    return whole->files->count > before
                ? QT_OK
                : QT_FAIL(error, QT_BAD_INPUT, "%s: lists no data; put one path on each line", list);
 }
 
-qt_status qt_list_data(qt_arena *arena, const char *path, qt_strings *files, qt_error *error) {
-    if (!qt_path_exists(path)) {
-        return qt_file_read_failure(path, error);
+qt_status qt_list_data(qt_arena *arena, const qt_strings *paths, qt_strings *files,
+                       qt_error *error) {
+    listing whole = {arena, files};
+    for (size_t index = 0; index < paths->count; index++) {
+        const char *path = paths->items[index];
+        if (!qt_path_exists(path)) {
+            return qt_file_read_failure(path, error);
+        }
+        if (qt_path_is_folder(path)) {
+            QT_TRY(list_folder(&whole, path, error));
+        } else if (is_list(path)) {
+            QT_TRY(list_lines(&whole, path, error));
+        } else {
+            QT_PUSH(arena, *files, path);
+        }
     }
-    if (qt_path_is_folder(path)) {
-        return list_folder(arena, path, files, error);
+    return QT_OK;
+}
+
+qt_status qt_refuse_stream(const char *path, qt_error *error) {
+    if (qt_path_is_special(path) && !qt_path_is_folder(path)) {
+        return QT_FAIL(error, QT_BAD_INPUT, "%s: is a pipe or a device; save it to a file first",
+                       path);
     }
-    if (is_list(path)) {
-        return list_lines(arena, path, files, error);
-    }
-    QT_PUSH(arena, *files, path);
     return QT_OK;
 }

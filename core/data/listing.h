@@ -4,8 +4,12 @@
 
 #include "core/base/text.h"
 
-/* Appends the file, what the folder holds at any depth, or what the list names. A folder of ONNX's
- * input_N.pb files stands as one file. Finding nothing is an error. */
-qt_status qt_list_data(qt_arena *arena, const char *path, qt_strings *files, qt_error *error);
+/* For each path: the file, what the folder holds at any depth, or what the list names. A folder of
+ * ONNX's input_N.pb files stands as one file. A path that leads to nothing is an error. */
+qt_status qt_list_data(qt_arena *arena, const qt_strings *paths, qt_strings *files,
+                       qt_error *error);
+
+/* Refuses a pipe or a device, which could keep a reader waiting for ever. */
+qt_status qt_refuse_stream(const char *path, qt_error *error);
 
 #endif

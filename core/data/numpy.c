@@ -110,37 +110,40 @@ qt_status qt_open_npy(qt_source *source, qt_error *error) {
     return qt_serve_arrays(source, &(qt_arrays){array, 1}, error);
 }
 
-/* numpy.savez calls an array without a name arr_0. */
-static void unname_first(const qt_inputs *inputs, qt_arrays *arrays) {
-    qt_array *first = NULL;
-    for (size_t index = 0; index < arrays->count; index++) {
-        if (qt_input_find(inputs, arrays->items[index].name) == inputs->only) {
-            return;
-        }
-        first = qt_equal(arrays->items[index].name, "arr_0") ? &arrays->items[index] : first;
+/* The members' names without ".npy". numpy.savez calls an array without a name arr_0. */
+static qt_strings array_names(qt_arena *arena, const qt_inputs *inputs,
+                              const qt_zip_members *members) {
+    qt_strings names = {0};
+    bool is_named = false;
+    for (size_t index = 0; index < members->count; index++) {
+        const char *name = members->items[index].name;
+        size_t ending = qt_has_ending(name, ".npy") ? strlen(".npy") : 0;
+        QT_PUSH(arena, names, qt_copy_span(arena, name, strlen(name) - ending));
+        is_named |= qt_input_find(inputs, names.items[index]) == inputs->only;
     }
-    if (first && inputs->only) {
-        first->name = "";
+    for (size_t index = 0; inputs->only && !is_named && index < names.count; index++) {
+        names.items[index] = qt_equal(names.items[index], "arr_0") ? "" : names.items[index];
     }
+    return names;
 }
 
+/* Only members that an input takes are opened, as each may hold an inflater's memory. */
 qt_status qt_open_npz(qt_source *source, qt_error *error) {
     qt_arena *arena = &source->arena;
+    const qt_inputs *inputs = source->inputs;
     qt_bytes file = {0};
     qt_zip_members members = {0};
     QT_TRY(qt_file_map(arena, source->path, &file, error));
     QT_TRY(qt_zip_list(arena, file, &members, error));
+    qt_strings names = array_names(arena, inputs, &members);
+    int64_t *member_of_input = NULL;
+    QT_TRY(qt_match_keys(arena, inputs, &names, &member_of_input, error));
     qt_arrays arrays = {0};
-    for (size_t index = 0; index < members.count; index++) {
-        const char *name = members.items[index].name;
-        size_t ending = qt_has_ending(name, ".npy") ? strlen(".npy") : 0;
-        QT_PUSH(arena, arrays, (qt_array){qt_copy_span(arena, name, strlen(name) - ending)});
-    }
-    unname_first(source->inputs, &arrays);
-    for (size_t index = 0; index < members.count; index++) {
-        qt_array *array = &arrays.items[index];
-        if (!*array->name || qt_input_find(source->inputs, array->name)) {
-            QT_TRY(read_header(arena, members.items[index].stream, array, error));
+    for (size_t index = 0; index < inputs->count; index++) {
+        if (member_of_input[index] >= 0) {
+            qt_array array = {inputs->items[index].name};
+            QT_TRY(read_header(arena, members.items[member_of_input[index]].stream, &array, error));
+            QT_PUSH(arena, arrays, array);
         }
     }
     return qt_serve_arrays(source, &arrays, error);

@@ -1,12 +1,14 @@
 /* ONNX's test data: a folder of input_N.pb files, or one such file. */
 #include "core/base/file.h"
 #include "core/data/arrays.h"
+#include "core/data/listing.h"
 
 /* A tensor whose name is not an input's goes to the input at its place. */
 static qt_status add_tensor(qt_source *source, const char *path, const char *fallback,
                             qt_arrays *arrays, qt_error *error) {
     qt_tensor *tensor = qt_arena_tensors(&source->arena, 1);
     const char *name = NULL;
+    QT_TRY(qt_refuse_stream(path, error));
     QT_TRY(source->inputs->request.load_tensor(&source->arena, path, &name, tensor, error));
     if (!qt_input_find(source->inputs, name)) {
         name = fallback ? fallback : qt_path_name(path);

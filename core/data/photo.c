@@ -9,7 +9,6 @@
 #include <math.h>
 
 enum {
-    MAX_SIDE = 1 << 13,
     LETTERBOX_GREY = 114, /* as YOLO models are trained */
     LEVELS = 256,
 };
@@ -55,16 +54,6 @@ static void choose_layout(photo_recipe *recipe) {
     recipe->fixed = (extent){qt_input_size(input, first), qt_input_size(input, first + 1)};
 }
 
-static qt_status check_sides(const qt_numbers *sides, const char *key, qt_error *error) {
-    for (int index = 0; index < sides->count; index++) {
-        if (sides->count > 2 || !(sides->items[index] >= 1 && sides->items[index] <= MAX_SIDE)) {
-            return QT_FAIL(error, QT_BAD_USAGE,
-                           "data.image.%s must be one or two numbers from 1 to %d", key, MAX_SIDE);
-        }
-    }
-    return QT_OK;
-}
-
 static qt_status check_colours(const qt_numbers *numbers, const char *key, int channels,
                                qt_error *error) {
     if (numbers->count > 1 && numbers->count != channels) {
@@ -85,11 +74,14 @@ static qt_status make_recipe(const qt_inputs *inputs, photo_recipe *recipe, qt_e
     choose_layout(recipe);
     const qt_input *input = recipe->input;
     if ((input->type.rank >= 0 && input->type.rank < 3) || !recipe->fixed.height ||
-        !recipe->fixed.width || QT_MAX(recipe->fixed.height, recipe->fixed.width) > MAX_SIDE) {
+        !recipe->fixed.width) {
         return qt_misfit(input, "a photo, whose channels are", &QT_SHAPE(3), error);
     }
-    QT_TRY(check_sides(&options->resize, "resize", error));
-    QT_TRY(check_sides(&options->crop, "crop", error));
+    if (QT_MAX(recipe->fixed.height, recipe->fixed.width) > QT_MAX_RESIZED_SIDE) {
+        return QT_FAIL(error, QT_UNSUPPORTED,
+                       "input '%s' has a side past the limit of %d for photos; give it tensors",
+                       input->name, QT_MAX_RESIZED_SIDE);
+    }
     QT_TRY(check_colours(&options->mean, "mean", recipe->channels, error));
     QT_TRY(check_colours(&options->std, "std", recipe->channels, error));
     QT_TRY(check_colours(&options->pad_color, "pad_color", recipe->channels, error));
@@ -175,9 +167,8 @@ static double pixel_scale(const photo_recipe *recipe) {
     }
     if (!options->mean.count && !options->std.count) {
         qt_warn(
-            "no normalization is given for the photos, so pixels are scaled to 0..1 as a guess; "
-            "if the model was trained otherwise the result is poor: set data.image.scale, mean "
-            "and std in the qconfig");
+            "no normalization is given for the photos, so pixels are scaled to 0..1, which may be "
+            "wrong; set data.image.scale, mean and std in the qconfig, or data.image.preprocessor");
         return 1.0 / 255;
     }
     bool are_levels =
@@ -233,7 +224,7 @@ static qt_status decode(qt_arena *arena, const char *path, qt_picture *picture, 
                    "is neither JPEG nor PNG inside; convert it, or use --skip-bad");
 }
 
-static qt_status read_photo(void *context, uint64_t index, qt_draft *sample, qt_error *error) {
+static qt_status read_photo(void *context, uint64_t index, qt_feed_draft *sample, qt_error *error) {
     (void)index;
     const qt_source *source = context;
     photo_recipe recipe = {0};

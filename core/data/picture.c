@@ -7,16 +7,18 @@
 
 enum {
     MAX_PIXELS = 1 << 27,
+    MAX_SIDE = 1000000,
     ORIENTATION_TAG = 0x112,
     EXIF_ENTRY_BYTES = 12,
     WEIGHT_BITS = 22, /* leaves room in 32 bits for a byte and the overshoot of bicubic */
 };
 
 qt_status qt_picture_check_size(int64_t height, int64_t width, qt_error *error) {
-    if (height * width > MAX_PIXELS) {
+    if (QT_MAX(height, width) > MAX_SIDE || height * width > MAX_PIXELS) {
         return QT_FAIL(error, QT_UNSUPPORTED,
-                       "%" PRId64 " x %" PRId64 " pixels are past the limit of %d; make it smaller",
-                       width, height, MAX_PIXELS);
+                       "%" PRId64 " x %" PRId64
+                       " pixels are past the limit of %d, or of %d on one side; make it smaller",
+                       width, height, MAX_PIXELS, MAX_SIDE);
     }
     return QT_OK;
 }

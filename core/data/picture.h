@@ -4,6 +4,10 @@
 
 #include "core/base/text.h"
 
+enum {
+    QT_MAX_RESIZED_SIDE = 1 << 13 /* that a qconfig or a model may ask for */
+};
+
 /* Rows of pixels, a byte for each channel: red, green and blue, or grey alone. */
 typedef struct {
     int64_t height;

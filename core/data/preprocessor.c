@@ -5,6 +5,7 @@
 #include "core/data/json_text.h"
 #include "core/data/number.h"
 #include "core/data/options.h"
+#include "core/data/picture.h"
 
 #include <math.h>
 
@@ -56,11 +57,9 @@ static qt_status read_numbers(const config_file *file, const char *key, qt_numbe
     } else if (value) {
         is_valid = add_number(value, numbers);
     }
-    return is_valid
-               ? QT_OK
-               : wrong(
-                     file, key,
-                     "a number, a list of them, or a size with height and width or shortest_edge");
+    const char *wanted =
+        "a number, a list of them, or a size with height and width or shortest_edge";
+    return is_valid ? QT_OK : wrong(file, key, wanted);
 }
 
 static qt_status read_flag(const config_file *file, const char *key, bool fallback, bool *flag) {
@@ -143,14 +142,37 @@ static void keep_given(qt_numbers *given, const qt_numbers *found) {
     *given = given->count ? *given : *found;
 }
 
+static bool are_sides(const qt_numbers *sides) {
+    bool are_valid = sides->count <= 2;
+    for (int index = 0; index < sides->count; index++) {
+        are_valid &= sides->items[index] >= 1 && sides->items[index] <= QT_MAX_RESIZED_SIDE;
+    }
+    return are_valid;
+}
+
+/* They must be what a qconfig could say, since a prepared model stores them as one. */
+static qt_status check_options(const config_file *file, const qt_image_options *options) {
+    if (!are_sides(&options->resize) || !are_sides(&options->crop)) {
+        return QT_FAIL(file->error, QT_BAD_INPUT,
+                       "%s: '%s' must give one or two sides from 1 to %d", file->path,
+                       are_sides(&options->resize) ? "crop_size" : "size", QT_MAX_RESIZED_SIDE);
+    }
+    if (QT_MAX(options->mean.count, options->std.count) > 3) {
+        return wrong(file, options->mean.count > 3 ? "image_mean" : "image_std",
+                     "at most three numbers");
+    }
+    return options->scale.count > 1 ? wrong(file, "rescale_factor", "one number") : QT_OK;
+}
+
 qt_status qt_read_preprocessor_config(qt_arena *arena, const char *path, qt_image_options *options,
                                       qt_error *error) {
     const char *text = NULL;
     QT_TRY(qt_read_text(arena, path, MAX_CONFIG_BYTES, &text, error));
     qt_cursor cursor = {qt_bytes_of(text), .line = 1};
     config_file file = {path, .error = error};
-    qt_json_next(&cursor);
-    QT_TRY(qt_json_parse(arena, path, &cursor, false, &file.root, error));
+    if (qt_json_next(&cursor)) {
+        QT_TRY(qt_json_parse(arena, path, &cursor, false, &file.root, error));
+    }
     if (qt_json_next(&cursor) || !(member(file.root, "size") || member(file.root, "image_mean") ||
                                    member(file.root, "do_resize"))) {
         return QT_FAIL(error, QT_BAD_INPUT,
@@ -168,5 +190,5 @@ qt_status qt_read_preprocessor_config(qt_arena *arena, const char *path, qt_imag
     keep_given(&options->std, &found.std);
     options->interpolation = options->interpolation ? options->interpolation : found.interpolation;
     options->channels = options->channels ? options->channels : found.channels;
-    return QT_OK;
+    return check_options(&file, options);
 }

@@ -2,6 +2,7 @@
 
 #include "core/base/checked.h"
 #include "core/base/log.h"
+#include "core/data/arrays.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -25,7 +26,7 @@ qt_status qt_convert_numbers(const qt_input *input, qt_tensor *tensor, qt_error 
     return qt_convert_for(input, tensor, error);
 }
 
-qt_status qt_pad_tokens(const qt_inputs *inputs, const qt_input *input, qt_draft *sample,
+qt_status qt_pad_tokens(const qt_inputs *inputs, const qt_input *input, qt_feed_draft *sample,
                         qt_error *error) {
     const qt_token_options *options = &inputs->request.options->tokens;
     qt_tensor *tensor = &sample->tensors[input->index];
@@ -108,7 +109,7 @@ static qt_status fit_sample(const qt_input *input, qt_tensor *tensor, qt_error *
     return QT_OK;
 }
 
-static qt_status read_sample(const qt_source *source, uint64_t index, qt_draft *sample,
+static qt_status read_sample(const qt_source *source, uint64_t index, qt_feed_draft *sample,
                              qt_error *error) {
     const qt_samples *samples = &((const batching *)source->context)->samples;
     sample->tensors = qt_arena_tensors(sample->arena, source->inputs->count);
@@ -123,7 +124,7 @@ static qt_status read_sample(const qt_source *source, uint64_t index, qt_draft *
 
 /* Puts a sample at its place in the batch, and the last one in all the places left. */
 static qt_status stack(const qt_input *input, const qt_tensor *sample, uint64_t place,
-                       qt_draft *draft, qt_error *error) {
+                       qt_feed_draft *draft, qt_error *error) {
     qt_tensor *batch = &draft->tensors[input->index];
     int64_t rows = qt_input_size(input, 0) > 0 ? qt_input_size(input, 0) : (int64_t)draft->samples;
     qt_shape shape = sample->shape;
@@ -142,10 +143,10 @@ static qt_status stack(const qt_input *input, const qt_tensor *sample, uint64_t 
                        "them alike, as data.tokens.length does for tokens",
                        input->name, qt_shape_text(&sample->shape).text);
     }
-    size_t bytes = qt_tensor_bytes(sample);
-    for (uint64_t row = place; row < (place + 1 < draft->samples ? place + 1 : (uint64_t)rows);
-         row++) {
-        memcpy((char *)batch->data + row * bytes, sample->data, bytes);
+    int64_t width = qt_tensor_count(sample);
+    int64_t end = place + 1 < draft->samples ? (int64_t)place + 1 : rows;
+    for (int64_t row = (int64_t)place; width && row < end; row++) {
+        qt_copy_elements(batch, row * width, sample, 0, width);
     }
     if ((int64_t)draft->samples < rows) {
         qt_note("input '%s' takes %" PRId64 " samples at a time, so where a file has too few, its "
@@ -155,8 +156,8 @@ static qt_status stack(const qt_input *input, const qt_tensor *sample, uint64_t 
     return QT_OK;
 }
 
-static qt_status add_sample(const qt_source *source, uint64_t place, qt_draft *sample,
-                            qt_draft *draft, qt_error *error) {
+static qt_status add_sample(const qt_source *source, uint64_t place, qt_feed_draft *sample,
+                            qt_feed_draft *draft, qt_error *error) {
     QT_TRY(read_sample(source, draft->first_sample + place, sample, error));
     for (size_t index = 0; index < source->inputs->count; index++) {
         const qt_input *input = &source->inputs->items[index];
@@ -172,7 +173,8 @@ static qt_status add_sample(const qt_source *source, uint64_t place, qt_draft *s
     return QT_OK;
 }
 
-static qt_status read_feed(qt_source *source, uint64_t index, qt_draft *draft, qt_error *error) {
+static qt_status read_feed(qt_source *source, uint64_t index, qt_feed_draft *draft,
+                           qt_error *error) {
     const batching *plan = source->context;
     draft->first_sample = index * plan->per_feed;
     draft->samples = QT_MIN(plan->per_feed, plan->samples.count - draft->first_sample);
@@ -181,7 +183,7 @@ static qt_status read_feed(qt_source *source, uint64_t index, qt_draft *draft, q
     qt_status status = QT_OK;
     for (uint64_t place = 0; status == QT_OK && place < draft->samples; place++) {
         qt_arena scratch = {0};
-        qt_draft sample = {&scratch};
+        qt_feed_draft sample = {&scratch};
         status = add_sample(source, place, &sample, draft, error);
         lengths[place] = sample.lengths ? *sample.lengths : QT_MAX_ELEMENTS;
         draft->line = !place || status != QT_OK ? sample.line : draft->line;
@@ -194,7 +196,7 @@ static qt_status read_feed(qt_source *source, uint64_t index, qt_draft *draft, q
 static uint64_t samples_per_feed(const qt_source *source, const qt_samples *samples) {
     const qt_inputs *inputs = source->inputs;
     qt_arena scratch = {0};
-    qt_draft first = {&scratch};
+    qt_feed_draft first = {&scratch};
     qt_error ignored;
     bool is_read = read_sample(source, 0, &first, &ignored) == QT_OK;
     int64_t size = 0;

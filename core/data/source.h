@@ -15,7 +15,7 @@ typedef struct {
     size_t line;            /* where it starts, in a text file */
     const int64_t *lengths; /* of each sample's tokens, if they were padded */
     bool is_continued;      /* it has the state of the feed before it */
-} qt_draft;
+} qt_feed_draft;
 
 typedef struct qt_source qt_source;
 struct qt_source {
@@ -27,7 +27,7 @@ struct qt_source {
     uint64_t sample_count;
     void *context;
     /* Called on any thread, but one at a time and with rising indices, some perhaps left out. */
-    qt_status (*read)(qt_source *source, uint64_t index, qt_draft *draft, qt_error *error);
+    qt_status (*read)(qt_source *source, uint64_t index, qt_feed_draft *draft, qt_error *error);
 };
 
 /* Every shard opens every file to count its feeds, so this leaves the decoding to `read`. */

@@ -7,11 +7,11 @@
 
 enum {
     WINDOW_BYTES = 1 << 24,
+    MAX_WINDOWS = 64, /* each takes a pass over the whole array */
     RUN_BYTES = 1 << 14,
 };
 
-/* In Fortran order a row is strewn over the whole array, so rows are gathered a window at a time.
- */
+/* In Fortran order a row is strewn over the whole array, so a window gathers many at once. */
 typedef struct {
     qt_storage storage;
     char *window;
@@ -80,6 +80,7 @@ static qt_status read_fortran(const qt_array *array, int64_t first, qt_tensor *p
     int64_t end = qt_divide_up(first + qt_tensor_count(piece), width);
     if (row < stored->first_row || end > stored->first_row + stored->rows) {
         int64_t rows = QT_MAX(end - row, WINDOW_BYTES / (width * size));
+        rows = QT_MAX(rows, array->shape.dims[0] / MAX_WINDOWS);
         QT_TRY(gather_rows(array, row, QT_MIN(rows, array->shape.dims[0] - row), error));
     }
     memcpy(piece->data, stored->window + (first - stored->first_row * width) * size,

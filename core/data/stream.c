@@ -3,6 +3,9 @@
 #include "core/base/checked.h"
 #include "core/base/file.h"
 
+#include <inttypes.h>
+#include <stdlib.h>
+
 #define ZLIB_CONST
 #include <zlib.h>
 
@@ -11,6 +14,10 @@ enum {
     SKIP_BYTES = 1 << 15,
     /* The kernel maps pages around those that are touched, also behind them. */
     EVICTION_OVERLAP = 1 << 21,
+    /* Only a member that passes both is refused: a small mask packs well, and real data may be
+     * large. */
+    MAX_BYTES_AT_ANY_RATIO = 1 << 30,
+    MAX_RATIO = 100,
 };
 
 struct qt_stream {
@@ -67,12 +74,36 @@ static qt_status damaged(const char *how, qt_error *error) {
     return QT_FAIL(error, QT_BAD_INPUT, "is damaged: %s; save or copy it again", how);
 }
 
-static qt_status inflate_step(qt_stream *stream, uint8_t *bytes, size_t size, qt_error *error) {
-    z_stream *inflater = &stream->inflater;
-    if (!stream->is_inflating && inflateInit2(inflater, -MAX_WBITS) != Z_OK) {
-        return QT_FAIL(error, QT_SYSTEM_FAILED, "out of memory");
+static void *allocate(void *context, uInt count, uInt size) {
+    (void)context;
+    return qt_reallocate(NULL, count, size);
+}
+
+static void release(void *context, void *memory) {
+    (void)context;
+    free(memory);
+}
+
+static qt_status start_inflating(qt_stream *stream, qt_error *error) {
+    if (stream->size > MAX_BYTES_AT_ANY_RATIO && stream->size / MAX_RATIO > stream->packed.size) {
+        return QT_FAIL(error, QT_UNSUPPORTED,
+                       "an array unpacks to %" PRIu64 " bytes, past the limit of 1 GiB for one "
+                       "that grows more than %d times; split it, or write it with numpy.savez",
+                       stream->size, MAX_RATIO);
+    }
+    stream->inflater = (z_stream){.zalloc = allocate, .zfree = release};
+    if (inflateInit2(&stream->inflater, -MAX_WBITS) != Z_OK) {
+        return QT_FAIL(error, QT_SYSTEM_FAILED, "zlib cannot start");
     }
     stream->is_inflating = true;
+    return QT_OK;
+}
+
+static qt_status inflate_step(qt_stream *stream, uint8_t *bytes, size_t size, qt_error *error) {
+    z_stream *inflater = &stream->inflater;
+    if (!stream->is_inflating) {
+        QT_TRY(start_inflating(stream, error));
+    }
     inflater->next_out = bytes;
     inflater->avail_out = (uInt)size;
     while (inflater->avail_out) {

@@ -39,6 +39,7 @@ static size_t count_columns(const qt_columns *columns, const qt_row *row) {
         return count;
     }
     size_t end = columns->indices.items[count - 1] + 1;
+    count = QT_MIN(count, row->cells.count);
     while (count > 1 && columns->indices.items[count - 1] >= row->cells.count) {
         count--;
     }
@@ -72,7 +73,7 @@ static void weigh_row(const table_reader *reader, mark_evidence *evidence) {
     for (size_t index = 0; index < reader->source->inputs->count; index++) {
         const qt_columns *columns = &reader->columns[index];
         size_t count = columns->is_list ? 0 : count_columns(columns, &reader->row);
-        for (size_t place = 0; place < count; place++) {
+        for (size_t place = 0; place < QT_MIN(count, reader->row.cells.count); place++) {
             weigh_cell(reader, qt_cell(&reader->row, column_at(columns, place)), evidence);
         }
     }
@@ -160,8 +161,8 @@ static qt_status read_number(const table_reader *reader, size_t column, qt_bytes
                    SHOWN(name), name.size ? "')" : "", error->message);
 }
 
-static qt_status read_input(const table_reader *reader, const qt_input *input, qt_draft *sample,
-                            qt_error *error) {
+static qt_status read_input(const table_reader *reader, const qt_input *input,
+                            qt_feed_draft *sample, qt_error *error) {
     const qt_columns *columns = &reader->columns[input->index];
     size_t count = count_columns(columns, &reader->row);
     QT_VEC(double) values = {0};
@@ -176,6 +177,7 @@ static qt_status read_input(const table_reader *reader, const qt_input *input, q
             double value = 0;
             QT_TRY(read_number(reader, column, item, (char)(is_list ? '.' : reader->decimal),
                                &value, error));
+            QT_TRY(qt_check_row_width(values.count + 1, error));
             QT_PUSH(sample->arena, values, value);
         }
     }
@@ -187,6 +189,7 @@ static qt_status read_input(const table_reader *reader, const qt_input *input, q
 }
 
 static qt_status check_no_cell_is_lost(const table_reader *reader, qt_error *error) {
+    QT_TRY(qt_check_row_width(reader->row.cells.count, error));
     size_t headed = reader->layout.header.cells.count;
     if (headed && reader->row.cells.count > headed) {
         return QT_FAIL(error, QT_BAD_INPUT,
@@ -208,7 +211,8 @@ static qt_status check_no_cell_is_lost(const table_reader *reader, qt_error *err
     return QT_OK;
 }
 
-static qt_status read_sample(void *context, uint64_t index, qt_draft *sample, qt_error *error) {
+static qt_status read_sample(void *context, uint64_t index, qt_feed_draft *sample,
+                             qt_error *error) {
     table_reader *reader = context;
     const qt_inputs *inputs = reader->source->inputs;
     for (; reader->rows_read <= index; reader->rows_read++) {

@@ -48,7 +48,7 @@ static void record(data_pass *pass, first_failure *first, qt_position position, 
     pthread_mutex_unlock(&pass->failure_lock);
 }
 
-static const char *origin_of(const qt_source *source, const qt_draft *draft) {
+static const char *origin_of(const qt_source *source, const qt_feed_draft *draft) {
     if (draft->line) {
         return qt_format(draft->arena, "%s:%zu", source->path, draft->line);
     }
@@ -65,7 +65,7 @@ static void name_feed(qt_error *error, const qt_feed *feed) {
     }
 }
 
-static qt_status feed_back(const qt_inputs *inputs, const qt_tensor *outputs, qt_draft *draft,
+static qt_status feed_back(const qt_inputs *inputs, const qt_tensor *outputs, qt_feed_draft *draft,
                            qt_error *error) {
     for (const qt_input *input = inputs->items; input < inputs->items + inputs->count; input++) {
         const qt_tensor *output = &outputs[input->state_index];
@@ -93,7 +93,7 @@ static qt_status read_feed(qt_arena *arena, const qt_job *job, uint64_t step,
     qt_source *source = &file->source;
     const qt_inputs *inputs = source->inputs;
     uint64_t index = job->position.index + step;
-    qt_draft draft = {arena, qt_arena_tensors(arena, inputs->count), index, 1};
+    qt_feed_draft draft = {arena, qt_arena_tensors(arena, inputs->count), index, 1};
     qt_status status = file->status;
     if (status == QT_OK) {
         status = source->read(source, index, &draft, error);

@@ -9,9 +9,7 @@ qt_status qt_dataset_open(qt_arena *arena, const qt_graph *graph, const qt_data_
                           qt_dataset **dataset, qt_error *error) {
     qt_dataset *opened = QT_NEW(arena, qt_dataset);
     QT_TRY(qt_inputs_describe(arena, graph, request, &opened->inputs, error));
-    for (size_t index = 0; index < request->paths.count; index++) {
-        QT_TRY(qt_list_data(arena, request->paths.items[index], &opened->files, error));
-    }
+    QT_TRY(qt_list_data(arena, &request->paths, &opened->files, error));
     if (!opened->files.count) {
         return QT_FAIL(error, QT_BAD_USAGE, "no data is given; name a file or folder with -d");
     }

@@ -1,6 +1,8 @@
 /* The keys of the `data:` section. What they mean for a model is checked when the data is read. */
 #include "core/base/map.h"
+#include "core/data/listing.h"
 #include "core/data/options.h"
+#include "core/data/picture.h"
 #include "core/qconfig/sections.h"
 #include "core/qconfig/source.h"
 
@@ -10,7 +12,10 @@ static qt_status read_preprocessor(const qt_reader *reader, const qt_key *key, c
                                    void *field) {
     QT_TRY(qt_expect(reader, key, node, QT_YAML_SCALAR, "the path of a preprocessor_config.json"));
     const char *path = qt_source_path(reader, node->text);
-    qt_status status = qt_read_preprocessor_config(reader->arena, path, field, reader->error);
+    qt_status status = qt_refuse_stream(path, reader->error);
+    if (status == QT_OK) {
+        status = qt_read_preprocessor_config(reader->arena, path, field, reader->error);
+    }
     if (status != QT_OK) {
         qt_error_at_mark(reader->error, node->mark);
     }
@@ -71,16 +76,19 @@ static const qt_word layouts[] = {{"nchw", 0, "chw"}, {"nhwc", 0, "hwc"}, {0}};
 
 static const qt_key image_keys[] = {
     {IMAGE(input, text), "The model input that takes the photos."},
-    {IMAGE(resize, numbers), "The short side, or height and width.", NULL, 1, 65536, 2},
-    {IMAGE(crop, numbers), "The side of a central square, or height and width.", NULL, 1, 65536, 2},
+    {IMAGE(resize, numbers), "The short side, or height and width.", NULL, 1, QT_MAX_RESIZED_SIDE,
+     2},
+    {IMAGE(crop, numbers), "The side of a central square, or height and width.", NULL, 1,
+     QT_MAX_RESIZED_SIDE, 2},
     {IMAGE(letterbox, flag), "Fit the whole photo and pad the rest."},
     {IMAGE(pad_color, numbers), "The letterbox's colour.", "pad_colour", 0, 255, 3},
     {IMAGE(interpolation, word), "How to resize.", .words = interpolations},
     {IMAGE(channels, word), "The order of the channels.", .words = channel_orders},
     {IMAGE(layout, word), "The order of the axes.", .words = layouts},
-    {IMAGE(scale, numbers), "A pixel of 0 to 255 becomes (pixel x scale - mean) / std.", .most = 1},
-    {IMAGE(mean, numbers), "One number, or one for each channel.", .most = 3},
-    {IMAGE(std, numbers), "One number, or one for each channel.", .most = 3},
+    {IMAGE(scale, numbers), "A pixel of 0 to 255 becomes (pixel x scale - mean) / std.",
+     .max_count = 1},
+    {IMAGE(mean, numbers), "One number, or one for each channel.", .max_count = 3},
+    {IMAGE(std, numbers), "One number, or one for each channel.", .max_count = 3},
     {"preprocessor", &preprocessor_kind,
      .help = "A Hugging Face preprocessor_config.json, for what the other keys leave open."},
     {0},
@@ -98,7 +106,7 @@ static const qt_key audio_keys[] = {
 
 static const qt_key token_keys[] = {
     {"length", &qt_integer_kind, QT_FIELD(qt_token_options, length),
-     "Cut or pad each row to this many tokens.", NULL, 1, LARGE},
+     "Cut or pad each row to this many tokens.", NULL, 1, 1e7},
     {"pad_id", &qt_integer_kind, QT_FIELD(qt_token_options, pad_id), "The token that pads.", NULL,
      -LARGE, LARGE},
     {0},

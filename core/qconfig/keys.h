@@ -22,7 +22,7 @@ typedef struct qt_key {
     const char *aliases;
     double lowest; /* of a number */
     double highest;
-    int most; /* numbers in a list */
+    int max_count; /* of the numbers in a list */
     const qt_word *words;
     const struct qt_key *keys; /* of a section */
 } qt_key;

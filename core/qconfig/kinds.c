@@ -118,10 +118,10 @@ static qt_status read_numbers(const qt_reader *reader, const qt_key *key, const 
                               void *field) {
     qt_numbers *numbers = field;
     memset(numbers, 0, sizeof *numbers);
-    if (item_count(node) > (size_t)key->most) {
+    if (item_count(node) > (size_t)key->max_count) {
         return QT_FAIL_AT(reader->error, node->mark,
                           "'%s' has %zu numbers, but takes at most %d; write decimals with a point",
-                          key->name, item_count(node), key->most);
+                          key->name, item_count(node), key->max_count);
     }
     for (size_t index = 0; index < item_count(node); index++) {
         QT_TRY(read_number(reader, key, item_at(node, index), &numbers->items[numbers->count++]));
@@ -140,7 +140,7 @@ static void write_numbers(qt_text *out, const qt_key *key, const void *field) {
 }
 
 static void describe_numbers(qt_text *out, const qt_key *key) {
-    qt_text_print(out, ", \"items\": {\"type\": \"number\"}, \"maxItems\": %d", key->most);
+    qt_text_print(out, ", \"items\": {\"type\": \"number\"}, \"maxItems\": %d", key->max_count);
 }
 
 static qt_status read_text(const qt_reader *reader, const qt_key *key, const qt_yaml *node,
