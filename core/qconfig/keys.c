@@ -118,7 +118,8 @@ static qt_status sort_entries(const qt_reader *reader, const qt_key *keys, const
         while (key->name && !is_spelling(folded, key->name, key->aliases)) {
             key++;
         }
-        if (!key->name || (!key->help && !reader->is_stored)) {
+        /* What is not stored names files, which a model from anywhere must not make qtool read. */
+        if (!key->name || (reader->is_stored ? !key->kind->write : !key->help)) {
             return unknown_key(reader, keys, entry.key);
         }
         const qt_yaml *first = sorted[key - keys].key;

@@ -1,6 +1,7 @@
 #include "core/qconfig/qconfig.h"
 
 #include "core/base/checked.h"
+#include "core/data/number.h"
 #include "core/qconfig/rules.h"
 #include "core/qconfig/sections.h"
 #include "core/qconfig/source.h"
@@ -139,32 +140,36 @@ qt_status qt_qconfig_load(qt_arena *arena, const char *source, const qt_qconfig 
     return finish(result, qconfig, error);
 }
 
+/* Fields that are 0 are left out, so a new key's 0 must mean what qtool did before it. */
 const char *qt_qconfig_store(qt_arena *arena, const qt_qconfig *qconfig) {
     qt_text out = {.arena = arena};
     qt_write_keys(&out, keys, &(document){*qconfig, *qconfig->rules}, NULL);
     return qt_text_string(&out);
 }
 
-qt_status qt_qconfig_restore(qt_arena *arena, const char *text, const char *origin,
-                             const qt_qconfig **qconfig, qt_error *error) {
+static qt_status restore(qt_arena *arena, const char *text, const char *origin,
+                         const qt_qconfig **qconfig, qt_error *error) {
     document *result = QT_NEW(arena, document);
     const qt_qconfig *read = &result->qconfig;
     const qt_yaml *root = NULL;
-    qt_bytes bytes = {(const uint8_t *)text, strlen(text)};
-    qt_status status =
-        qt_yaml_parse(arena, bytes, (qt_mark){qt_copy_text(arena, origin)}, &root, error);
-    if (status == QT_OK && root->type == QT_YAML_MAP) {
-        status = read_document(&(qt_reader){arena, error, .is_stored = true}, root, result);
+    QT_TRY(qt_yaml_parse(arena, qt_bytes_of(text), (qt_mark){origin}, &root, error));
+    if (root->type == QT_YAML_MAP) {
+        QT_TRY(read_document(&(qt_reader){arena, error, .is_stored = true}, root, result));
     }
-    if (status == QT_OK &&
-        !(read->name && read->base && read->target.name && read->calibration.batch_size)) {
-        status = QT_FAIL(error, QT_BAD_INPUT, "%s: parts are missing", origin);
-    }
-    if (status != QT_OK) {
-        return QT_FAIL(error, QT_BAD_INPUT, "%s; the stored qconfig is damaged: prepare again",
-                       error->message);
+    if (!read->name || !read->base || !read->target.name || !read->calibration.batch_size) {
+        return QT_FAIL(error, QT_BAD_INPUT, "%s: parts are missing", origin);
     }
     return finish(result, qconfig, error);
+}
+
+qt_status qt_qconfig_restore(qt_arena *arena, const char *text, const char *origin,
+                             const qt_qconfig **qconfig, qt_error *error) {
+    qt_status status = restore(arena, text, qt_copy_text(arena, origin), qconfig, error);
+    if (status == QT_OK || status == QT_SYSTEM_FAILED) {
+        return status;
+    }
+    return QT_FAIL(error, QT_BAD_INPUT, "%s; the stored qconfig is damaged: prepare again",
+                   error->message);
 }
 
 static const char *value_text(qt_arena *arena, const qt_key *key, const document *source) {
@@ -221,8 +226,7 @@ qt_status qt_qconfig_amend(qt_arena *arena, const qt_qconfig *base, const char *
     result->qconfig.rules = &result->rules;
     *qconfig = &result->qconfig;
     const qt_yaml *root = NULL;
-    qt_bytes bytes = {(const uint8_t *)modules, strlen(modules)};
-    QT_TRY(qt_yaml_parse(arena, bytes, (qt_mark){"tune"}, &root, error));
+    QT_TRY(qt_yaml_parse(arena, qt_bytes_of(modules), (qt_mark){"tune"}, &root, error));
     return qt_modules_kind.read(&(qt_reader){arena, error}, &keys[MODULES], root, set);
 }
 
@@ -241,5 +245,5 @@ const char *qt_qconfig_schema(qt_arena *arena) {
     char *indented = cJSON_Print(tree);
     cJSON_Delete(tree);
     qt_arena_defer(arena, free, indented);
-    return indented ? indented : out.data;
+    return indented;
 }

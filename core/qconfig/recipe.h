@@ -1,5 +1,4 @@
-/* The `algorithms` and `tune` keys of a qconfig. An option that is zero is left to the algorithm.
- */
+/* The `algorithms` and `tune` keys of a qconfig. An option of zero is left to the algorithm. */
 #ifndef QT_QCONFIG_RECIPE_H
 #define QT_QCONFIG_RECIPE_H
 

@@ -7,8 +7,8 @@
 #include <stdlib.h>
 
 enum {
-    MOST_STEPS = 1024, /* with counted repeats written out */
-    MOST_DEPTH = 32,
+    MAX_STEPS = 1024, /* with counted repeats written out */
+    MAX_DEPTH = 32,
     ENDLESS = -1,
 };
 
@@ -46,7 +46,7 @@ static int here(const compiler *c) {
 }
 
 static qt_status emit(compiler *c, const step *steps, int count) {
-    if (here(c) + count > MOST_STEPS) {
+    if (here(c) + count > MAX_STEPS) {
         return MISTAKE(c, "it is too long, or repeats too much");
     }
     for (int index = 0; index < count; index++) {
@@ -124,8 +124,8 @@ static qt_status compile_group(compiler *c, int depth) {
     if (!skip(c, "?:") && *c->at == '?') {
         return MISTAKE(c, "look-arounds and flags are not supported");
     }
-    if (depth == MOST_DEPTH) {
-        return MISTAKE(c, "it is nested more than %d deep", MOST_DEPTH);
+    if (depth == MAX_DEPTH) {
+        return MISTAKE(c, "it is nested more than %d deep", MAX_DEPTH);
     }
     QT_TRY(compile_choice(c, depth + 1));
     return skip(c, ")") ? QT_OK : MISTAKE(c, "a ) is missing");
@@ -157,7 +157,7 @@ static int read_count(compiler *c, int fallback) {
     char *end = NULL;
     long count = strtol(c->at, &end, 10);
     c->at = end;
-    return (int)QT_MIN(count, MOST_STEPS + 1);
+    return (int)QT_MIN(count, MAX_STEPS + 1);
 }
 
 static qt_status read_bounds(compiler *c, int *least, int *most) {
@@ -212,8 +212,8 @@ static qt_status compile_choice(compiler *c, int depth) {
 qt_status qt_regex_compile(qt_arena *arena, const char *source, const qt_regex **regex,
                            qt_error *error) {
     compiler c = {arena, error, source, QT_NEW(arena, qt_regex)};
-    if (strlen(source) > MOST_STEPS) {
-        return MISTAKE(&c, "it is longer than %d bytes", MOST_STEPS);
+    if (strlen(source) > MAX_STEPS) {
+        return MISTAKE(&c, "it is longer than %d bytes", MAX_STEPS);
     }
     QT_TRY(compile_choice(&c, 0));
     *regex = c.regex;
@@ -225,8 +225,8 @@ typedef struct {
     const char *text;
     const char *at;
     int count;
-    int waiting[MOST_STEPS + 1];
-    bool is_reached[MOST_STEPS + 1];
+    int waiting[MAX_STEPS + 1];
+    bool is_reached[MAX_STEPS + 1];
 } frontier;
 
 static void reach(const qt_regex *regex, frontier *f, int index) {

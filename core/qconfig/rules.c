@@ -1,7 +1,7 @@
 #include "core/qconfig/rules.h"
 
 enum {
-    MOST_PATTERNS = 256 /* each is tried on every name */
+    MAX_PATTERNS = 256 /* each is tried on every name */
 };
 
 /* `enabled` is kept inverted, so that `{0}` settings ask for nothing. */
@@ -113,10 +113,10 @@ static qt_status read_modules(const qt_reader *reader, const qt_key *key, const 
             qt_error_at_mark(reader->error, rule->mark);
             return QT_BAD_USAGE;
         }
-        if (rule->pattern && ++patterns > MOST_PATTERNS) {
+        if (rule->pattern && ++patterns > MAX_PATTERNS) {
             return QT_FAIL_AT(reader->error, rule->mark,
                               "more than %d patterns; plain names have no such limit",
-                              MOST_PATTERNS);
+                              MAX_PATTERNS);
         }
     }
     return QT_OK;
@@ -133,7 +133,7 @@ static void write_settings(qt_text *out, const qt_settings *settings) {
 
 void qt_list_rules(qt_text *out, const qt_rule_set *set, const qt_map *remarks) {
     enum {
-        LONGEST_PLAIN_KEY = 1000
+        MAX_PLAIN_KEY_BYTES = 1000
     };
     for (size_t index = 0; index < set->list.count; index++) {
         const qt_rule *rule = set->list.items[index];
@@ -143,7 +143,7 @@ void qt_list_rules(qt_text *out, const qt_rule_set *set, const qt_map *remarks) 
         }
         qt_text key = {.arena = out->arena};
         qt_yaml_quote(&key, rule->key);
-        qt_text_print(out, key.length > LONGEST_PLAIN_KEY ? "  ? %s\n  : " : "  %s: ", key.data);
+        qt_text_print(out, key.length > MAX_PLAIN_KEY_BYTES ? "  ? %s\n  : " : "  %s: ", key.data);
         write_settings(out, &rule->settings);
         qt_text_print(out, "\n");
     }

@@ -2,12 +2,12 @@
 
 #include "core/base/file.h"
 #include "core/data/encoding.h"
-
-#include <stdlib.h>
+#include "core/data/listing.h"
+#include "core/data/number.h"
 
 enum {
-    MOST_BYTES = 16 << 20,
-    LONGEST_CHAIN = 32,
+    MAX_BYTES = 16 << 20,
+    MAX_CHAIN = 32,
 };
 
 const qt_builtin *qt_find_builtin(qt_arena *arena, const qt_builtin *list, const char *name) {
@@ -40,13 +40,15 @@ static qt_status unknown_name(const qt_reader *reader, const qt_builtin *list, c
 
 static qt_status read_file(const char *path, qt_reader *reader, qt_bytes *text) {
     const char *utf8 = NULL;
-    QT_TRY(qt_read_text(reader->arena, path, MOST_BYTES, &utf8, reader->error));
-    *text = (qt_bytes){(const uint8_t *)utf8, strlen(utf8)};
-    char *real = realpath(path, NULL);
-    reader->identity = qt_copy_text(reader->arena, real ? real : path);
+    if (reader->parent->folder) { /* only the command line may name a pipe */
+        QT_TRY(qt_refuse_stream(path, reader->error));
+    }
+    QT_TRY(qt_read_text(reader->arena, path, MAX_BYTES, &utf8, reader->error));
+    *text = qt_bytes_of(utf8);
+    const char *real = qt_path_real(reader->arena, path);
+    reader->identity = real ? real : path;
     reader->name = qt_printable(reader->arena, qt_path_name(path));
     reader->folder = qt_path_folder(reader->arena, path);
-    free(real);
     return QT_OK;
 }
 
@@ -57,9 +59,9 @@ static qt_status check_chain(const qt_reader *reader) {
             return QT_FAIL(reader->error, QT_BAD_USAGE, "'%s' extends itself: break the cycle",
                            reader->name);
         }
-        if (++length > LONGEST_CHAIN) {
+        if (++length > MAX_CHAIN) {
             return QT_FAIL(reader->error, QT_BAD_USAGE, "more than %d files extend one another",
-                           LONGEST_CHAIN);
+                           MAX_CHAIN);
         }
     }
     return QT_OK;
@@ -78,7 +80,7 @@ static qt_status find_text(const qt_builtin *list, const char *name, qt_reader *
         reader->name = builtin->name;
         reader->identity = qt_format(reader->arena, "%s %s", noun(list), builtin->name);
         *origin = (qt_mark){.file = reader->identity, .is_builtin = true};
-        *text = (qt_bytes){(const uint8_t *)builtin->text, strlen(builtin->text)};
+        *text = qt_bytes_of(builtin->text);
     } else if (!*name || (!looks_like_path(name) && !qt_path_exists(path))) {
         return unknown_name(reader, list, name);
     } else {

@@ -76,10 +76,11 @@ static qt_status read_named(const qt_reader *parent, const qt_key *key, const qt
 
 static qt_status read_target(const qt_reader *reader, const qt_key *key, const qt_yaml *node,
                              void *field) {
-    if (node->type == QT_YAML_MAP) {
-        return read_mapping(reader, "custom", node, field);
+    if (node->type != QT_YAML_MAP && !reader->is_stored) {
+        return read_named(reader, key, node, field);
     }
-    return read_named(reader, key, node, field);
+    QT_TRY(qt_expect(reader, key, node, QT_YAML_MAP, "a mapping"));
+    return read_mapping(reader, "custom", node, field);
 }
 
 static void write_target(qt_text *out, const qt_key *key, const void *field) {

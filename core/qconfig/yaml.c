@@ -6,8 +6,9 @@
 #include <yaml.h>
 
 enum {
-    MOST_DEPTH = 32,
-    MOST_ENTRIES = 1000000, /* counting those that `<<` copies */
+    MAX_DEPTH = 32,
+    MAX_ENTRIES = 1000000,
+    MAX_TEXT_MIB = 64,
 };
 
 #define NO_BREAK_SPACE "\xc2\xa0"
@@ -15,6 +16,17 @@ enum {
 static const char no_break_message[] =
     "this line has a no-break space; replace it with a plain one";
 static const char star_hint[] = "; put a pattern that starts with * in quotes";
+
+/* How large a tree is with its aliases written out, as its readers and the stored form meet it. */
+typedef struct {
+    size_t entries;
+    size_t text_bytes;
+} extent;
+
+typedef struct {
+    const qt_yaml *node;
+    extent size;
+} anchor;
 
 typedef struct {
     qt_arena *arena;
@@ -24,7 +36,7 @@ typedef struct {
     yaml_parser_t parser;
     yaml_event_t event;
     qt_map anchors;
-    size_t entries;
+    extent size; /* so far */
 } builder;
 
 const char *qt_mark_text(qt_arena *arena, qt_mark mark) {
@@ -91,7 +103,7 @@ static qt_status find_pitfall(const builder *b, size_t last_line, bool allows_ta
 
 static qt_status syntax_failure(const builder *b) {
     const yaml_parser_t *parser = &b->parser;
-    if (parser->error == YAML_MEMORY_ERROR) {
+    if (parser->error == YAML_MEMORY_ERROR || !parser->problem) {
         return QT_FAIL(b->error, QT_SYSTEM_FAILED, "%s: out of memory", b->origin.file);
     }
     yaml_mark_t where = parser->error == YAML_READER_ERROR
@@ -132,10 +144,14 @@ static qt_status read_scalar(builder *b, qt_yaml *node) {
     return QT_OK;
 }
 
-static qt_status count_entries(builder *b, qt_mark mark, size_t count) {
-    b->entries += count;
-    if (b->entries > MOST_ENTRIES) {
-        return QT_FAIL_AT(b->error, mark, "the file has more than %d entries", MOST_ENTRIES);
+static qt_status grow(builder *b, qt_mark mark, extent added) {
+    b->size.entries += added.entries;
+    b->size.text_bytes += added.text_bytes;
+    if (b->size.entries > MAX_ENTRIES || b->size.text_bytes > (size_t)MAX_TEXT_MIB << 20) {
+        return QT_FAIL_AT(b->error, mark,
+                          "with its aliases written out, the file is past the limit of %d entries "
+                          "or %d MiB of text; cover many names with one pattern",
+                          MAX_ENTRIES, MAX_TEXT_MIB);
     }
     return QT_OK;
 }
@@ -150,7 +166,6 @@ static qt_status merge_map(builder *b, const qt_yaml *source, qt_arena *scratch,
     if (source->type != QT_YAML_MAP) {
         return QT_FAIL_AT(b->error, source->mark, "<< takes a mapping, or a list of mappings");
     }
-    QT_TRY(count_entries(b, map->mark, source->entries.count + 1));
     for (size_t index = 0; index < source->entries.count; index++) {
         qt_yaml_entry entry = source->entries.items[index];
         if (!qt_map_get(seen, entry.key->text)) {
@@ -208,7 +223,7 @@ static qt_status read_entries(builder *b, int depth, qt_yaml *node) {
             }
         }
         QT_TRY(read_node(b, depth + 1, &entry.value));
-        QT_TRY(count_entries(b, node->mark, 1));
+        QT_TRY(grow(b, node->mark, (extent){.entries = 1}));
         QT_PUSH(b->arena, node->entries, entry);
     }
     qt_arena scratch = {0};
@@ -229,27 +244,34 @@ static const char *anchor_of(const yaml_event_t *event) {
 /* Reads the node that starts at the current event, and moves past it. */
 static qt_status read_node(builder *b, int depth, const qt_yaml **result) {
     qt_mark mark = place(b, b->event.start_mark);
-    if (depth > MOST_DEPTH) {
-        return QT_FAIL_AT(b->error, mark, "nested more than %d deep", MOST_DEPTH);
+    if (depth > MAX_DEPTH) {
+        return QT_FAIL_AT(b->error, mark, "nested more than %d deep", MAX_DEPTH);
     }
     if (b->event.type == YAML_ALIAS_EVENT) {
         const char *name = (const char *)b->event.data.alias.anchor;
-        *result = qt_map_get(&b->anchors, name);
-        if (!*result) {
+        const anchor *known = qt_map_get(&b->anchors, name);
+        if (!known) {
             return QT_FAIL_AT(b->error, mark, "*%.200s is a YAML alias with no anchor before it%s",
                               name, star_hint);
         }
+        *result = known->node;
+        QT_TRY(grow(b, mark, known->size));
         return advance(b);
     }
-    const char *anchor = anchor_of(&b->event);
-    anchor = anchor ? qt_copy_text(b->arena, anchor) : NULL;
+    const char *name = anchor_of(&b->event);
+    name = name ? qt_copy_text(b->arena, name) : NULL;
+    extent before = b->size;
     qt_yaml *node = QT_NEW(b->arena, qt_yaml);
     bool is_map = b->event.type == YAML_MAPPING_START_EVENT;
     *node = (qt_yaml){.type = is_map ? QT_YAML_MAP : QT_YAML_LIST, .mark = mark, .text = ""};
     QT_TRY(b->event.type == YAML_SCALAR_EVENT ? read_scalar(b, node)
                                               : read_entries(b, depth, node));
-    if (anchor) { /* only now, so that a node cannot hold itself */
-        qt_map_put(&b->anchors, b->arena, anchor, node);
+    QT_TRY(grow(b, mark, (extent){.text_bytes = strlen(node->text)}));
+    if (name) { /* only now, so that a node cannot hold itself */
+        anchor *made = QT_NEW(b->arena, anchor);
+        *made = (anchor){
+            node, {b->size.entries - before.entries, b->size.text_bytes - before.text_bytes}};
+        qt_map_put(&b->anchors, b->arena, name, made);
     }
     *result = node;
     return advance(b);
@@ -272,9 +294,24 @@ static qt_status read_stream(builder *b, const qt_yaml **root) {
     return *root ? QT_OK : QT_FAIL_AT(b->error, place(b, (yaml_mark_t){0}), "the file is empty");
 }
 
+/* A qconfig has no use for them, and libyaml's time grows with the square of their number. It also
+ * starts a line after some characters beyond ASCII. */
+static qt_status refuse_tag_directives(const builder *b) {
+    const uint8_t *text = b->text.data;
+    for (size_t at = 0; at + 4 <= b->text.size; at++) {
+        bool may_open_line = !at || text[at - 1] < ' ' || text[at - 1] > '~';
+        if (may_open_line && memcmp(text + at, "%TAG", 4) == 0) {
+            return QT_FAIL_AT(b->error, place(b, mark_of_offset(b->text, at)),
+                              "%%TAG has no use in a qconfig; remove this line");
+        }
+    }
+    return QT_OK;
+}
+
 qt_status qt_yaml_parse(qt_arena *arena, qt_bytes text, qt_mark origin, const qt_yaml **root,
                         qt_error *error) {
     builder b = {.arena = arena, .error = error, .text = text, .origin = origin};
+    QT_TRY(refuse_tag_directives(&b));
     if (!yaml_parser_initialize(&b.parser)) {
         return syntax_failure(&b);
     }
