@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support import oracle
 from support.builder import Builder
+from support.quantized import Quantized
 from support.statistics import BODY_START, read_statistics, sealed, window
 
 
@@ -149,8 +150,44 @@ def test_every_command_warns_of_odd_feeds(qtool, spoil, warning):
         assert warning in said if warning else "calibration feed" not in said
 
 
-def test_damaged_statistics_are_refused(qtool):
+@pytest.mark.parametrize("unusable", [np.zeros((0, 8)), np.full((2, 8), np.nan)])
+def test_a_layer_that_saw_no_numbers_is_not_called_a_branch(qtool, unusable):
+    net = Builder()
+    net.output(net.MatMul(net.input("x", ["length", 8]), net.weight(8, 5), name="fc"), 2)
+    result = Quantized(qtool, net.model(), [{"x": np.float32(unusable)}])
+    (warning,) = (text for text in result.report["warnings"] if text.startswith("layer 'fc'"))
+    assert "empty tensors" in warning and "branch" not in warning
+    assert result.statuses() == {"weight_only"}
+
+
+def test_nan_in_a_constant_does_not_hide_its_range(qtool):
+    net = Builder()
+    y = net.MatMul(net.input("x", [2, 4]), net.weight(4, 4))
+    is_computed = np.array([False, True, True, True])
+    net.output(net.Where(is_computed, y, np.float32([-50, np.nan, 1, 2])), 2)
+    result = Quantized(qtool, net.model(), net.feeds(8), "extends: minmax\ntarget: qnn")
+    (found,) = oracle.run(result.model, result.feeds[0]).values()
+    assert (found[:, 0] < -40).all()
+
+
+def test_a_kept_feed_must_fit_the_model(qtool):
     net = one_layer()
+    prepare(qtool, net)
+    calibrate(qtool, net.feeds(8))
+    good = (qtool.folder / "stats").read_bytes()
+    shape = len(good) - 4 - 3 * 8 * 4 - 2
+    assert good[shape : shape + 2] == bytes([3, 8])
+    (qtool.folder / "bad").write_bytes(sealed(good[:shape] + bytes([8, 3]) + good[shape + 2 :]))
+    done = qtool("convert", "prepared.onnx", "-s", "bad", "-o", "out.onnx", status=3)
+    assert "bad: is damaged" in done.stderr
+
+
+def test_damaged_statistics_are_refused(qtool):
+    """tests/fuzz/statistics.c has the same model, so that these files are seeds for it."""
+    net = Builder()
+    y = net.MatMul(net.input("x", [3, 8]), net.weight(8, 5), outputs=["y"])
+    positive = net.Relu(y, outputs=["positive"])
+    net.output(net.Gemm(positive, net.weight(5, 4), net.normal(4), outputs=["z"]), 2)
     prepare(qtool, net)
     calibrate(qtool, net.feeds(8))
     good = (qtool.folder / "stats").read_bytes()
@@ -162,7 +199,7 @@ def test_damaged_statistics_are_refused(qtool):
     assert "bad: is not a statistics file" in convert(b"", 3).stderr
     for contents in good[:20], good[:-1], good + b"\0", good[:200] + b"damage" + good[206:]:
         assert "bad: is damaged" in convert(contents, 3).stderr
-    assert "version 2" in convert(sealed(good[:8] + b"\2" + good[9:]), 4).stderr
+    assert "version 2" in convert(good[:8] + b"\2\0\0\0another layout", 4).stderr
     assert not (qtool.folder / "out.onnx").exists()
 
     random = np.random.default_rng(0)

@@ -3,7 +3,7 @@
 #include "core/calib/population.h"
 
 enum {
-    MOST_WALKED_LEVELS = 1024 /* more levels than this are finer than the bins */
+    MAX_WALKED_LEVELS = 1024 /* more levels than this are finer than the bins */
 };
 
 typedef struct {
@@ -90,7 +90,7 @@ static qt_loss loss(const qt_population *population, const qt_levels *levels) {
     moments beyond = minus(self->pieces[self->count].before, end);
     double clipping = squared_distance(start, levels->lowest * scale) +
                       squared_distance(beyond, levels->highest * scale);
-    if (levels->relative_step || levels->highest - levels->lowest <= MOST_WALKED_LEVELS) {
+    if (levels->relative_step || levels->highest - levels->lowest <= MAX_WALKED_LEVELS) {
         return (qt_loss){clipping + walk_levels(population, levels, start, end), clipping};
     }
     double zeros = population->count - count_outside(population, (qt_range){0, 0});

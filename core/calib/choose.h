@@ -13,7 +13,8 @@ qt_status qt_choose_weights(qt_plan *plan, qt_error *error);
 /* The same without the weights' codes, which lowering then makes one weight at a time. */
 qt_status qt_choose_weight_scales(qt_plan *plan, qt_error *error);
 
-/* The integer biases again, after an algorithm has changed a scale or a bias. */
+/* The integer biases again, after an algorithm has changed a scale or a bias. A channel whose bias
+ * no longer fits gets a larger scale and the nearest codes; a second call changes nothing. */
 qt_status qt_choose_biases(qt_plan *plan, qt_error *error);
 
 /* Replaces the codes with the nearest ones for the scales as they stand. */

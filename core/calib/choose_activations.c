@@ -17,13 +17,17 @@ static float width(qt_range range) {
     return QT_MAX(range.max, 0) - QT_MIN(range.min, 0);
 }
 
-static qt_range constant_range(const qt_tensor *constant) {
-    qt_range range = {0, 0};
+/* False if an element or the range's width is not finite. */
+static bool find_constant_range(const qt_tensor *constant, qt_range *range) {
+    *range = (qt_range){0, 0};
     for (int64_t index = 0; index < qt_tensor_count(constant); index++) {
         float element = (float)qt_tensor_double(constant, index);
-        range = (qt_range){QT_MIN(range.min, element), QT_MAX(range.max, element)};
+        if (isnan(element)) {
+            return false;
+        }
+        *range = (qt_range){QT_MIN(range->min, element), QT_MAX(range->max, element)};
     }
-    return range;
+    return isfinite(width(*range));
 }
 
 static qt_status find_stats(const qt_stats *stats, const qt_value *value,
@@ -46,8 +50,7 @@ static qt_status look_up(const qt_stats *stats, qt_activation *activation, bool 
         QT_TRY(find_stats(stats, activation->value, &found, error));
     }
     if (constant) {
-        activation->seen = constant_range(constant);
-        *has_range = isfinite(width(activation->seen));
+        *has_range = find_constant_range(constant, &activation->seen);
     } else {
         *has_range = (found && qt_value_stats_range(found, &activation->seen)) ||
                      !qt_activation_needs_data(activation);
@@ -155,20 +158,39 @@ static qt_status fit_plan_to_stats(qt_plan *plan, const qt_stats *stats, qt_erro
     }
 }
 
-static void warn_of_uncalibrated_layers(const qt_plan *plan) {
-    const qt_layer *first = NULL;
+/* Statistics count elements, so they cannot tell a branch that never ran from one whose tensors
+ * were all empty. A layer outside any branch did run. */
+static bool seems_unreached(const qt_layer *layer, const qt_stats *stats) {
+    const qt_value_stats *result = stats ? qt_stats_find(stats, layer->result->name) : NULL;
+    return layer->node->graph->owner && !(result && result->elements);
+}
+
+/* The first of the uncalibrated layers that seem unreached, or of the others; NULL for none. */
+static const char *name_uncalibrated(const qt_plan *plan, const qt_stats *stats, bool unreached) {
+    const char *first = NULL;
     size_t count = 0;
     for (size_t index = 0; index < plan->layers.count; index++) {
-        if (plan->layers.items[index].is_uncalibrated) {
-            first = first ? first : &plan->layers.items[index];
-            count++;
+        const qt_layer *layer = &plan->layers.items[index];
+        if (layer->is_uncalibrated && seems_unreached(layer, stats) == unreached && !count++) {
+            first = qt_format(plan->arena, "'%s'", layer->node->name);
         }
     }
-    if (first) {
-        qt_warn("the data never reached layer '%s'%s, so only weights are quantized there; add "
-                "samples that take that branch",
-                first->node->name,
-                count > 1 ? qt_format(plan->arena, " and %zu more", count - 1) : "");
+    return count > 1 ? qt_format(plan->arena, "%s and %zu more", first, count - 1) : first;
+}
+
+static void warn_of_uncalibrated_layers(const qt_plan *plan, const qt_stats *stats) {
+    const char *unreached = name_uncalibrated(plan, stats, true);
+    const char *starved = name_uncalibrated(plan, stats, false);
+    if (unreached) {
+        qt_warn("the data never reached layer %s, so only weights are quantized there; add "
+                "samples that take that branch with tensors that are not empty",
+                unreached);
+    }
+    if (starved) {
+        qt_warn("layer %s saw only empty tensors, masks or numbers that are not finite, so only "
+                "weights are quantized there; add samples that give it numbers, such as a cache "
+                "that is not empty",
+                starved);
     }
 }
 
@@ -226,7 +248,7 @@ static qt_status choose_one(void *context, size_t index, qt_error *error) {
 
 qt_status qt_choose_activations(qt_plan *plan, const qt_stats *stats, qt_error *error) {
     QT_TRY(fit_plan_to_stats(plan, stats, error));
-    warn_of_uncalibrated_layers(plan);
+    warn_of_uncalibrated_layers(plan, stats);
     QT_TRY(qt_parallel_try(plan->activations.count, choose_one, &(choosing){plan, stats}, error));
     qt_plan_share_scales(plan);
     return QT_OK;

@@ -2,6 +2,7 @@
 #include "core/base/threads.h"
 #include "core/calib/choose.h"
 #include "core/calib/observer.h"
+#include "core/calib/ranges.h"
 #include "core/graph/attribute.h"
 #include "core/ops/view.h"
 #include "core/tensor/cast.h"
@@ -54,36 +55,61 @@ static bool takes_integer_bias(const qt_plan *plan, const qt_layer *layer) {
            qt_attribute_float(layer->node, "beta", 1) == 1;
 }
 
-/* With an element for each scale along its last axis. */
+/* As float32, with an element for each scale along its last axis. */
 static qt_status spread_bias(const qt_layer *layer, qt_tensor *bias, qt_error *error) {
-    QT_TRY(qt_tensor_cast(qt_layer_bias(layer), QT_FLOAT32, &bias[1], error));
-    qt_shape shape = bias[1].shape;
+    qt_tensor floats = {0};
+    QT_TRY(qt_tensor_cast(qt_layer_bias(layer), QT_FLOAT32, &floats, error));
+    qt_shape shape = floats.shape;
     if (layer->weight->encoding.axis != QT_NO_AXIS) {
         shape.rank = QT_MAX(shape.rank, 1);
         shape.dims[shape.rank - 1] = qt_tensor_count(&layer->weight->encoding.scales);
     }
-    return qt_view_collect(qt_view_broadcast(qt_view_of(&bias[1]), &shape), &bias[0], error);
+    qt_status status = qt_view_collect(qt_view_broadcast(qt_view_of(&floats), &shape), bias, error);
+    qt_tensor_release(&floats);
+    return status;
+}
+
+/* Rounds the channels whose scales are no longer `before`. The others keep their codes, which an
+ * algorithm may have chosen. */
+static qt_status round_changed_channels(qt_weight *weight, const float *before, qt_error *error) {
+    qt_tensor chosen = qt_tensor_share(&weight->codes);
+    qt_status status = qt_round_weight(weight, error);
+    qt_channel_layout layout = qt_channel_layout_of(&chosen.shape, weight->encoding.axis);
+    const float *scales = weight->encoding.scales.data;
+    int64_t count = status == QT_OK ? qt_tensor_count(&chosen) : 0;
+    for (int64_t index = 0; index < count; index++) {
+        int64_t channel = index / layout.inner % layout.channels;
+        if (scales[channel] == before[channel]) {
+            qt_store_integers(&weight->codes, index, 1,
+                              &(int64_t){qt_tensor_integer(&chosen, index)});
+        }
+    }
+    qt_tensor_release(&chosen);
+    return status;
 }
 
 /* Where a bias dwarfs its channel's weights, they give up precision that could not matter. */
 static qt_status make_room_for_bias(const qt_layer *layer, const qt_tensor *bias, qt_error *error) {
     qt_weight *weight = layer->weight;
-    qt_tensor *scales = &weight->encoding.scales;
-    qt_tensor raised = qt_tensor_from(QT_FLOAT32, scales->shape, scales->data);
-    float *scale = raised.data;
+    qt_tensor before = weight->encoding.scales;
+    weight->encoding.scales = qt_tensor_from(QT_FLOAT32, before.shape, before.data);
+    float *scales = weight->encoding.scales.data;
     const float *values = bias->data;
-    int64_t channels = qt_tensor_count(scales);
+    int64_t channels = qt_tensor_count(&before);
     bool is_raised = false;
     for (int64_t index = 0; index < qt_tensor_count(bias); index++) {
         float needed = (float)(fabsf(values[index]) / (LARGEST_BIAS_CODE * layer->input->scale));
         /* The margin spares an algorithm's work when it moves a bias or a scale a little. */
-        if (needed > scale[index % channels] * (weight->codes.data ? 1.9F : 1)) {
-            scale[index % channels] = needed;
+        if (needed > scales[index % channels] * (weight->codes.data ? 1.9F : 1)) {
+            scales[index % channels] = needed;
             is_raised = true;
         }
     }
-    qt_tensor_replace(scales, raised);
-    return is_raised && weight->codes.data ? qt_round_weight(weight, error) : QT_OK;
+    qt_status status = is_raised && weight->codes.data
+                           ? round_changed_channels(weight, before.data, error)
+                           : QT_OK;
+    qt_tensor_release(&before);
+    return status;
 }
 
 static qt_status round_bias(qt_plan *plan, qt_layer *layer, const qt_tensor *values,
@@ -110,20 +136,20 @@ static qt_status round_bias(qt_plan *plan, qt_layer *layer, const qt_tensor *val
 
 /* All the layers that share a weight have their say on its scales before any bias is rounded. */
 static qt_status fit_biases(qt_arena *scratch, qt_plan *plan, qt_error *error) {
-    qt_tensor *biases = qt_arena_tensors(scratch, 2 * plan->layers.count);
+    qt_tensor *biases = qt_arena_tensors(scratch, plan->layers.count);
     for (size_t index = 0; index < plan->layers.count; index++) {
         qt_layer *layer = &plan->layers.items[index];
         if (takes_integer_bias(plan, layer)) {
-            QT_TRY(spread_bias(layer, &biases[2 * index], error));
-            QT_TRY(make_room_for_bias(layer, &biases[2 * index], error));
+            QT_TRY(spread_bias(layer, &biases[index], error));
+            QT_TRY(make_room_for_bias(layer, &biases[index], error));
         } else if (layer->integer_bias) {
             qt_weight_release(layer->integer_bias); /* of a new bias that was undone */
             layer->integer_bias = NULL;
         }
     }
     for (size_t index = 0; index < plan->layers.count; index++) {
-        if (biases[2 * index].data) {
-            QT_TRY(round_bias(plan, &plan->layers.items[index], &biases[2 * index], error));
+        if (biases[index].data) {
+            QT_TRY(round_bias(plan, &plan->layers.items[index], &biases[index], error));
         }
     }
     return QT_OK;

@@ -9,7 +9,6 @@
 #include "core/data/fingerprint.h"
 #include "core/graph/fingerprint.h"
 
-#include <sys/stat.h>
 #include <unistd.h>
 
 enum {
@@ -21,7 +20,7 @@ typedef struct {
     const qt_calibration_job *job;
     qt_stats *stats;
     qt_stats_header header;
-    const char *checkpoint; /* NULL if the output is a device or a pipe */
+    const char *checkpoint; /* NULL if the output is a stream */
     double due;
 } progress;
 
@@ -122,8 +121,7 @@ static progress begin(qt_arena *arena, const qt_calibration_job *job, const qt_d
     };
     self.stats = qt_stats_create(arena, self.header.keep_feeds, self.header.keep_bytes);
     qt_stats_watch_all(self.stats, job->model);
-    struct stat about;
-    if (stat(job->path, &about) != 0 || S_ISREG(about.st_mode)) {
+    if (!qt_path_is_stream(job->path)) {
         self.checkpoint = qt_format(arena, "%s.checkpoint", job->path);
     }
     self.due = qt_seconds() + LEAST_SECONDS_BETWEEN;

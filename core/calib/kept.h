@@ -2,8 +2,7 @@
  *
  * Distinct feeds are ranked by hash, and the sample is the longest run from the lowest hash that
  * fits the limits. Remembering where that run ends keeps a small feed that comes late from taking
- * room that an earlier order would have denied it. A feed that alone is too large is passed over.
- */
+ * room that an earlier order would have denied it. One that alone is too large is passed over. */
 #ifndef QT_CALIB_KEPT_H
 #define QT_CALIB_KEPT_H
 

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 enum {
-    MOST_NAMED_SHARDS = 10
+    MAX_NAMED_SHARDS = 10
 };
 
 static int by_shard(const void *first, const void *second) {
@@ -76,7 +76,7 @@ static void warn_of_missing(qt_arena *arena, const qt_stats_file *files, size_t 
     }
     qt_strings missing = {0};
     size_t next = 0;
-    for (uint64_t shard = 1; shard <= total && missing.count < MOST_NAMED_SHARDS; shard++) {
+    for (uint64_t shard = 1; shard <= total && missing.count < MAX_NAMED_SHARDS; shard++) {
         if (next < count && files[next].header.shard == shard) {
             next++;
         } else {

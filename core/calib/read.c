@@ -127,11 +127,12 @@ static void get_histogram(reader *in, qt_value_stats *value, qt_range range, uin
 
 static void get_value(reader *in, qt_stats *stats, size_t first_feed) {
     qt_value_stats *value = qt_map_get(&stats->by_name, get_text(in));
-    uint64_t elements = get_number(in, INT64_MAX);
-    uint64_t left_out = get_number(in, elements);
-    if (!require(in, value != NULL) || !value) {
+    if (!value) {
+        require(in, false);
         return;
     }
+    uint64_t elements = get_number(in, INT64_MAX - value->elements);
+    uint64_t left_out = get_number(in, elements);
     value->elements += elements;
     value->left_out += left_out;
     if (left_out == elements) {
@@ -147,6 +148,16 @@ static void get_value(reader *in, qt_stats *stats, size_t first_feed) {
     get_histogram(in, value, range, elements - left_out);
 }
 
+/* What was folded into the model rests on the declared shape. */
+static bool is_as_declared(const qt_type *type, qt_dtype dtype, const qt_shape *shape) {
+    bool fits = (type->dtype == QT_UNDEFINED || type->dtype == dtype) &&
+                (type->rank == QT_UNKNOWN || type->rank == shape->rank);
+    for (int axis = 0; fits && type->dims && axis < type->rank; axis++) {
+        fits = type->dims[axis].size < 0 || type->dims[axis].size == shape->dims[axis];
+    }
+    return fits;
+}
+
 static qt_tensor get_tensor(reader *in, const qt_value *input) {
     qt_dtype dtype = (qt_dtype)get_number(in, QT_DTYPE_COUNT - 1);
     qt_shape shape = {(int)get_number(in, QT_MAX_RANK)};
@@ -154,8 +165,8 @@ static qt_tensor get_tensor(reader *in, const qt_value *input) {
         shape.dims[axis] = (int64_t)get_number(in, INT64_MAX);
     }
     qt_error unused;
-    bool fits = dtype == input->type.dtype || input->type.dtype == QT_UNDEFINED;
-    if (!require(in, fits && qt_traits(dtype)->kind != QT_KIND_OPAQUE &&
+    if (!require(in, is_as_declared(&input->type, dtype, &shape) &&
+                         qt_traits(dtype)->kind != QT_KIND_OPAQUE &&
                          qt_shape_check(&shape, &unused) == QT_OK)) {
         return (qt_tensor){0};
     }
@@ -229,6 +240,12 @@ qt_status qt_stats_file_open(qt_arena *arena, const char *path, qt_stats_file *f
                        "%s: is not a statistics file; name one that qtool calibrate wrote", path);
     }
     uint64_t version = get_fixed(&in, 4);
+    if (version > QT_STATS_VERSION) { /* all that follows may differ, the checksum too */
+        return QT_FAIL(error, QT_UNSUPPORTED,
+                       "%s: has format version %" PRIu64 ", and this qtool reads version %d; use a "
+                       "newer qtool, or run qtool calibrate again",
+                       path, version, QT_STATS_VERSION);
+    }
     uint64_t words[QT_STATS_HEADER_WORDS];
     for (size_t index = 0; index < QT_STATS_HEADER_WORDS; index++) {
         words[index] = get_fixed(&in, 8);
@@ -236,16 +253,10 @@ qt_status qt_stats_file_open(qt_arena *arena, const char *path, qt_stats_file *f
     if (!require(&in, in.left >= CHECKSUM_BYTES) || !has_right_checksum(contents)) {
         return damaged(path, "it is cut short, or its checksum is wrong", error);
     }
-    if (version != QT_STATS_VERSION) {
-        return QT_FAIL(error, QT_UNSUPPORTED,
-                       "%s: has format version %" PRIu64 ", and this qtool reads version %d; run "
-                       "qtool calibrate again",
-                       path, version, QT_STATS_VERSION);
-    }
     *file = (qt_stats_file){path, .body = {in.next, in.left - CHECKSUM_BYTES}};
     memcpy(&file->header, words, sizeof words);
-    if (!file->header.shard || file->header.shard > file->header.shard_count) {
-        return damaged(path, "its shard makes no sense", error);
+    if (!version || !file->header.shard || file->header.shard > file->header.shard_count) {
+        return damaged(path, "its header makes no sense", error);
     }
     return QT_OK;
 }

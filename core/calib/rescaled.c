@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 enum {
-    MOST_TAIL_POINTS = 16
+    MAX_TAIL_POINTS = 16
 };
 
 /* For what the other feeds would have added to a range that only the kept ones give. */
@@ -120,7 +120,7 @@ static void extend_to_all_feeds(const qt_stats *stats, const qt_rescaled_value *
                                 qt_value_stats *value) {
     const qt_value_stats *original = qt_stats_find(stats, change->original);
     int64_t feeds_for_each = qt_divide_up((int64_t)stats->feeds.count, (int64_t)stats->kept.count);
-    int share = (int)QT_MIN(feeds_for_each, MOST_TAIL_POINTS);
+    int share = (int)QT_MIN(feeds_for_each, MAX_TAIL_POINTS);
     if (value->histogram) {
         repeat_counts(value->histogram, share);
     }

@@ -5,7 +5,7 @@
 #include "core/tensor/narrow.h"
 
 enum {
-    MOST_COARSE_STEPS = 1000,
+    MAX_COARSE_STEPS = 1000,
     FINE_STEPS = 24, /* to either side */
 };
 #define COARSE_SHARE 0.01
@@ -68,7 +68,7 @@ static bool is_same(qt_range a, qt_range b) {
 static void scan_coarsely(search *self, ends moved) {
     qt_range range = {moved & LOW_END ? self->whole.min : self->best.min,
                       moved & HIGH_END ? self->whole.max : self->best.max};
-    for (int step = 0; step < MOST_COARSE_STEPS; step++) {
+    for (int step = 0; step < MAX_COARSE_STEPS; step++) {
         qt_range next = narrowed(self, range, moved, COARSE_SHARE);
         if (consider(self, range).clipping >= self->least_loss || is_same(next, range)) {
             return;
@@ -123,7 +123,7 @@ static void scan_levels(search *self) {
     double scale = ((double)self->whole.max - self->whole.min) / steps;
     double below = rint(-self->whole.min / scale);
     consider(self, self->whole);
-    for (int step = 0; step < MOST_COARSE_STEPS; step++, scale *= 1 - LEVELS_SHARE) {
+    for (int step = 0; step < MAX_COARSE_STEPS; step++, scale *= 1 - LEVELS_SHARE) {
         qt_loss least = consider_levels(self, scale, below);
         double start = below;
         for (int side = -1; side <= 1 && below == start; side += 2) {
