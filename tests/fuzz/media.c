@@ -1,0 +1,42 @@
+/* Photos and sound, all the way to feeds: turning, resizing, mixing down and resampling. */
+#include "tests/fuzz/support/feeds.h"
+
+#include <zlib.h>
+
+static const reading photos[] = {
+    {{{"x", QT_FLOAT32, 4, {1, 3, ANY, ANY}}},
+     .options.image = {.resize = {1, {5}}, .crop = {2, {4, 7}}, .interpolation = "bicubic"}},
+    {{{"x", QT_UINT8, 4, {2, 6, 9, 3}}}, .options.image = {.letterbox = true, .channels = "bgr"}},
+    {{{"x", QT_FLOAT16, 3, {BATCH, 3, ANY}}}, .options.image.channels = "gray"},
+};
+
+static const reading sounds[] = {
+    {{{"x", QT_INT16, 2, {BATCH, 50}}}, .options.audio = {.sample_rate = 16000, .normalize = true}},
+    {{{"x", QT_FLOAT32, 3, {1, LENGTH, 1}}, {"attention_mask", QT_INT64, 2, {BATCH, LENGTH}}}},
+    {{{"x", QT_FLOAT32, 2, {1, 30}}, {"h", QT_FLOAT32, 2, {1, 30}}},
+     .options.audio.sample_rate = 700,
+     .state = {"h", "x"}},
+};
+
+/* Gives each chunk of a PNG its right checksum. */
+static qt_bytes mended(qt_arena *arena, qt_bytes png) {
+    uint8_t *bytes = qt_arena_copy(arena, png.data, png.size, 1);
+    for (size_t at = 8; at + 12 <= png.size;) {
+        size_t size = (size_t)bytes[at + 2] << 8 | bytes[at + 3];
+        uLong checksum = crc32_z(0, bytes + at + 4, QT_MIN(size + 4, png.size - at - 4));
+        at += size + 12;
+        for (size_t byte = 0; at <= png.size && byte < 4; byte++) {
+            bytes[at - 1 - byte] = (uint8_t)(checksum >> 8 * byte);
+        }
+    }
+    return (qt_bytes){bytes, png.size};
+}
+
+qt_status fuzz_target(qt_arena *arena, qt_bytes input, qt_error *error) {
+    size_t choice = input.size % QT_LENGTH(photos);
+    if (!input.size || input.data[0] < 0x80) {
+        return read_for_each(arena, &sounds[choice], 1, "clip.wav", input, error);
+    }
+    input = input.data[0] == 0x89 ? mended(arena, input) : input;
+    return read_for_each(arena, &photos[choice], 1, "photo.jpg", input, error);
+}

@@ -1,0 +1,108 @@
+/* CSV, TSV, JSON, JSON Lines and lists of paths, all the way to feeds; and preprocessor_config.json
+ * with the photo that it describes. */
+#include "tests/fuzz/support/feeds.h"
+
+#include "core/base/file.h"
+#include "core/data/encoding.h"
+#include "core/data/number.h"
+
+#include <ctype.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <unistd.h>
+
+enum {
+    MAX_BYTES = 1024 /* more rows are only slower */
+};
+
+static const char *columns[] = {"c", "a", "1"};
+
+static const reading readings[] = {
+    {{{"x", QT_FLOAT32, 2, {BATCH, 3}}}, .batch_size = 2},
+    {{{"x", QT_UNDEFINED, QT_UNKNOWN}}},
+    {{{"x", QT_INT4, 2, {2, 3}}}},
+    {{{"x", QT_FLOAT16, 3, {BATCH, ANY, 1}}}, .options.table.columns = {columns, 2}},
+    {{{"x", QT_FLOAT32, 1, {BATCH}}}, .options.table = {"space", ",", {columns + 2, 1}}},
+    {{{"age", QT_INT64, 2, {BATCH, 1}}, {"body_height", QT_FLOAT32, 0}}, .batch_size = 4},
+    {{{"input_ids", QT_INT64, 2, {BATCH, LENGTH}},
+      {"attention_mask", QT_BOOL, 2, {BATCH, ANY}},
+      {"past_key", QT_FLOAT32, 4, {BATCH, 1, LENGTH, 2}}},
+     .options.tokens = {4, 9},
+     .state = {"past*", "past*"}},
+};
+
+static qt_status read_preprocessor(qt_arena *arena, qt_bytes input, qt_error *error) {
+    static const char photo[] = "\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\3\0\0\0\2\b\0\0\0\0\xb8\x1f"
+                                "9\xc6\0\0\0\vIDATx\x9c"
+                                "c`\x80\0\0\0\b\0\1\xb7Xs\x95\0\0\0\0IEND\xae"
+                                "B`\x82";
+    reading how = {{{"x", QT_FLOAT32, 4, {1, 3, ANY, ANY}}}};
+    qt_image_options *image = &how.options.image;
+    QT_TRY(qt_read_preprocessor_config(arena, fuzz_file(arena, "config", input), image, error));
+    const double *resize = image->resize.items;
+    const double *crop = image->crop.items;
+    if (QT_MAX(QT_MAX(resize[0], resize[1]), QT_MAX(crop[0], crop[1])) > 64) {
+        return QT_OK; /* it would only be slow */
+    }
+    qt_bytes contents = {(const uint8_t *)photo, sizeof photo - 1};
+    return read_for_each(arena, &how, 1, "photo.png", contents, error);
+}
+
+/* No "..", and no slash that could start a path. */
+static bool stays_in_folder(const char *text) {
+    for (const char *slash = text; (slash = strpbrk(slash, "/\\")); slash++) {
+        if (slash == text || !(isalnum((uint8_t)slash[-1]) || slash[-1] == '.')) {
+            return false;
+        }
+    }
+    return !strstr(text, "..");
+}
+
+static void go_back(void *object) {
+    const int *folder = object;
+    if (fchdir(*folder) != 0 || close(*folder) != 0) {
+        abort();
+    }
+}
+
+/* A list may also name what is in the working folder, so that becomes the harness's. */
+static qt_status read_list(qt_arena *arena, qt_bytes input, qt_error *error) {
+    const char *path = fuzz_file(arena, "list.txt", input);
+    const char *text = NULL;
+    QT_TRY(qt_read_text(arena, path, input.size, &text, error));
+    if (!stays_in_folder(text)) {
+        return QT_OK;
+    }
+    int *home = QT_NEW(arena, int);
+    *home = open(".", O_RDONLY | O_CLOEXEC);
+    qt_arena_defer(arena, go_back, home);
+    if (chdir(qt_path_folder(arena, path)) != 0) {
+        abort();
+    }
+    /* So that a list of the folder finds nothing of an earlier input. */
+    const char *const others[] = {"table.csv", "table.tsv", "records.json", "photo.png", "config"};
+    for (size_t index = 0; index < QT_LENGTH(others); index++) {
+        remove(others[index]);
+    }
+    fuzz_file(arena, "sample 98.csv", qt_bytes_of("1,2,3"));
+    return read_feeds(arena, readings, path, input.size, error);
+}
+
+static bool holds(qt_bytes input, const char *part) {
+    return input.size && memmem(input.data, input.size, part, strlen(part));
+}
+
+/* The contents pick the reader and two of the models, since all would take too long. */
+qt_status fuzz_target(qt_arena *arena, qt_bytes input, qt_error *error) {
+    input.size = QT_MIN(input.size, MAX_BYTES);
+    if (holds(input, "size\"") || holds(input, "image_mean")) {
+        return read_preprocessor(arena, input, error);
+    }
+    if (holds(input, "sample") || holds(input, "\xff\xfe#")) {
+        return read_list(arena, input, error);
+    }
+    bool is_json = holds(input, "{") || (input.size && input.data[0] == '[');
+    const char *name = is_json ? "records.json" : holds(input, "\t") ? "table.tsv" : "table.csv";
+    size_t first = input.size % (QT_LENGTH(readings) - 1);
+    return read_for_each(arena, readings + first, 2, name, input, error);
+}
