@@ -39,6 +39,7 @@ MANUAL = Path(__file__).parent.parent / "man/qtool.1"
         ("calibrate m.onnx -d x -o a --shard 0/2", 2, "from 1"),
         ("quantize m.onnx -o .", 2, "folder"),
         ("quantize m.onnx -o out.onnx", 3, "m.onnx"),
+        pytest.param(f"quantize {'m' * 5000} -o out.onnx", 3, "name too long", id="long path"),
         ("quantize m.onnx -o missing/out.onnx", 5, "missing/out.onnx"),
     ],
 )

@@ -2,14 +2,31 @@
 
 #include <stdarg.h>
 #include <stdio.h>
-#include <string.h>
+#include <stdlib.h>
+
+/* A message opens with the place and ends with the cause, so a long one loses its middle. */
+static void keep_ending(qt_error *error, size_t length, const char *format, va_list arguments) {
+    const size_t kept = sizeof error->message / 4;
+    char *whole = malloc(length + 1);
+    if (whole) {
+        vsnprintf(whole, length + 1, format, arguments);
+        snprintf(error->message + kept, sizeof error->message - kept, "...%s",
+                 whole + length - kept);
+        free(whole);
+    }
+}
 
 void qt_error_set(qt_error *error, const char *format, ...) {
     qt_error fresh; /* the arguments may point into the old message */
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(fresh.message, sizeof fresh.message, format, arguments);
+    int length = vsnprintf(fresh.message, sizeof fresh.message, format, arguments);
     va_end(arguments);
+    if (length >= (int)sizeof fresh.message) {
+        va_start(arguments, format);
+        keep_ending(&fresh, (size_t)length, format, arguments);
+        va_end(arguments);
+    }
     *error = fresh;
 }
 

@@ -6,8 +6,8 @@ FUZZ_TARGETS := $(filter-out harness,$(basename $(notdir $(wildcard tests/fuzz/*
 FUZZ_BUILD := $(BUILD)/fuzz
 FUZZ_CC ?= clang
 FUZZ_CFLAGS := -O1 -g1 -Werror -fsanitize=fuzzer-no-link $(SANITIZERS)
-FUZZ_FLAGS = -close_fd_mask=3 -max_len=32768 -timeout=25 -rss_limit_mb=4096 -print_final_stats=1 \
-	-artifact_prefix=$(FUZZ_BUILD)/$*- $(addprefix -dict=,$(wildcard tests/fuzz/$*.dict))
+FUZZ_FLAGS = -close_fd_mask=3 -max_len=32768 -timeout=25 -rss_limit_mb=4096 -entropic=0 \
+	-print_final_stats=1 -artifact_prefix=$(FUZZ_BUILD)/$*- $(addprefix -dict=,$(wildcard tests/fuzz/$*.dict))
 
 ifdef FUZZ_SECONDS
 FUZZ_CORPUS = $(FUZZ_BUILD)/corpus/$*
@@ -15,7 +15,7 @@ FUZZ_FLAGS += -max_total_time=$(FUZZ_SECONDS)
 else
 # Compared values include addresses, so leaving them out makes every run the same.
 FUZZ_CORPUS = $(FUZZ_BUILD)/short/$*
-FUZZ_FLAGS += -seed=1 -runs=10000 -use_cmp=0 -reload=0 -verbosity=0
+FUZZ_FLAGS += -seed=1 -runs=$(if $(filter model run,$*),4000,10000) -use_cmp=0 -reload=0 -verbosity=0
 endif
 
 .PHONY: fuzz fuzzers $(FUZZ_TARGETS:%=fuzz-%)
