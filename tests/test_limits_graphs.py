@@ -106,6 +106,25 @@ def test_folded_weights_past_the_limit(qtool, layer):
     assert "folding makes its weights grow" in quantize(qtool, net.model(), status=4)
 
 
+def test_copies_of_a_learned_weight_past_the_limit(qtool):
+    net = Builder()
+    x, scale = net.input("x", [1, 512]), np.float32(0.1)
+    shared = net.DequantizeLinear(net.QuantizeLinear(net.weight(512, 512), scale), scale)
+    for _ in range(1200):
+        x = net.MatMul(x, shared)
+    net.output(x, 2)
+    assert "copies of shared learned weights" in quantize(qtool, net.model(), status=4)
+
+
+def test_half_weights_are_not_widened_for_each_dynamic_layer(qtool):
+    net = Builder(dtype=np.float16)
+    x, shared = net.input("x", [1, 1024]), net.constant(net.weight(1024, 1024))
+    for _ in range(150):
+        x = net.MatMul(x, shared)
+    net.output(x, 2)
+    quantize(qtool, net.model(), "extends: dynamic")
+
+
 def doubling(levels, body):
     """Calls of a function with this body, two to the power of `levels`."""
     opsets = [helper.make_opsetid("", 17), helper.make_opsetid("local", 1)]

@@ -85,6 +85,10 @@ static qt_status lower_lstm(qt_lowering *work, const qt_layer *layer, qt_node *n
 
 qt_status qt_lower_dynamic(qt_lowering *work, const qt_layer *layer) {
     qt_node *node = work->nodes[layer->node->id];
+    qt_node_set_input(node, 1, NULL); /* or a float32 copy of each weight would be made */
+    if (layer->recurrent_weight) {
+        qt_node_set_input(node, 2, NULL);
+    }
     qt_widen(node, layer->stored->constant.dtype);
     return qt_node_is(node, "LSTM") ? lower_lstm(work, layer, node)
                                     : lower_product(work, layer, node);

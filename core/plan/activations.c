@@ -95,24 +95,30 @@ static qt_activation *add_activation(placer *work, qt_value *value, const qt_sch
     return activation;
 }
 
-static qt_status take_learned(placer *work, const qt_node *quantizer, qt_activation *activation) {
-    qt_encoding encoding;
-    QT_TRY(qt_learned_encoding(work->plan->arena, quantizer, &encoding, work->error));
-    if (encoding.axis != QT_NO_AXIS) {
-        return QT_OK; /* kernels take one scale, so the value is calibrated like any other */
-    }
-    double scale = qt_tensor_double(&encoding.scales, 0);
-    double zero_point = qt_tensor_double(&encoding.zero_points, 0);
+static void use_encoding(qt_activation *activation, const qt_encoding *encoding) {
+    double scale = qt_tensor_double(&encoding->scales, 0);
+    double zero_point = qt_tensor_double(&encoding->zero_points, 0);
     activation->is_learned = true;
     activation->spec = (qt_spec){.enabled = true,
                                  .observer = QT_OBSERVER_FIXED,
-                                 .dtype = encoding.dtype,
-                                 .min = (encoding.lowest - zero_point) * scale,
-                                 .max = (encoding.highest - zero_point) * scale};
+                                 .dtype = encoding->dtype,
+                                 .min = (encoding->lowest - zero_point) * scale,
+                                 .max = (encoding->highest - zero_point) * scale};
     activation->range = (qt_range){(float)activation->spec.min, (float)activation->spec.max};
     activation->scale = (float)scale;
-    activation->zero_point = (int32_t)qt_tensor_integer(&encoding.zero_points, 0);
-    return QT_OK;
+    activation->zero_point = (int32_t)qt_tensor_integer(&encoding->zero_points, 0);
+}
+
+/* Kernels take one scale, so a value that has learned more is calibrated like any other. */
+static qt_status take_learned(placer *work, const qt_node *quantizer, qt_activation *activation) {
+    qt_arena scratch = {0};
+    qt_encoding encoding;
+    qt_status status = qt_learned_encoding(&scratch, quantizer, &encoding, work->error);
+    if (status == QT_OK && encoding.axis == QT_NO_AXIS) {
+        use_encoding(activation, &encoding);
+    }
+    qt_arena_free(&scratch);
+    return status;
 }
 
 /* A value that is made quantized is not rounded a second time only for another observer's sake. */

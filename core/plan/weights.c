@@ -1,5 +1,6 @@
 /* For each weight: the axis of its scales, its codes, and who shares it. */
 #include "core/graph/attribute.h"
+#include "core/graph/limits.h"
 #include "core/plan/learned.h"
 #include "core/plan/stages.h"
 #include "core/tensor/cast.h"
@@ -227,7 +228,31 @@ static bool follows_head(const qt_layer *layer) {
     return layer->tied && qt_node_is(layer->node, "Gather");
 }
 
+/* Layers do not share the codes of a learned weight, so each one more that reads it adds a copy. */
+static qt_status check_copies(const qt_plan *plan, qt_error *error) {
+    bool *is_counted = QT_NEW_ARRAY(plan->arena, bool, plan->model->values.count);
+    uint64_t stored_bytes = 0;
+    uint64_t code_bytes = 0;
+    for (size_t index = 0; index < plan->layers.count; index++) {
+        const qt_layer *layer = &plan->layers.items[index];
+        if (layer->mode != QT_MODE_FLOAT &&
+            qt_node_input(layer->node, layer->weight_index) != layer->stored) {
+            const qt_tensor *weight = &layer->stored->constant;
+            stored_bytes += is_counted[layer->stored->id] ? 0 : qt_tensor_bytes(weight);
+            code_bytes += (uint64_t)qt_tensor_count(weight);
+            is_counted[layer->stored->id] = true;
+        }
+    }
+    if (code_bytes > qt_growth_limit(stored_bytes)) {
+        return QT_FAIL(error, QT_UNSUPPORTED,
+                       "copies of shared learned weights come to more than " QT_GROWTH_LIMIT
+                       "; export repeated layers as a Loop");
+    }
+    return QT_OK;
+}
+
 qt_status qt_plan_weights(qt_plan *plan, qt_error *error) {
+    QT_TRY(check_copies(plan, error));
     qt_weight **by_value = QT_NEW_ARRAY(plan->arena, qt_weight *, plan->model->values.count);
     for (size_t index = 0; index < plan->layers.count; index++) {
         qt_layer *layer = &plan->layers.items[index];
