@@ -81,11 +81,11 @@ def test_a_scan_of_an_empty_tensor_is_limited(qtool, opset):
     assert TRIPS in run(qtool, net, net.Scan(*operands, body=body.graph(), num_scan_inputs=1), 4)
 
 
-@pytest.mark.parametrize(("length", "status"), [(32768, 0), (32769, 4), (HUGE, 4)])
+@pytest.mark.parametrize(("length", "status"), [(16384, 0), (16385, 4), (HUGE, 4)])
 def test_the_length_of_a_sequence(qtool, length, status):
     net = Bundle(16)
     said = run(qtool, net, net.SequenceLength(net.SplitToSequence(ones(length, 0))), status)
-    assert ("limit of 32768" in said) == bool(status)
+    assert ("limit of 16384" in said) == bool(status)
 
 
 def pool(net, op_type, **options):

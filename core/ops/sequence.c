@@ -12,7 +12,7 @@
 
 enum {
     /* Each insertion copies the list, so building one takes the square of its length. */
-    MAX_LENGTH = 1 << 15
+    MAX_LENGTH = 1 << 14
 };
 
 typedef struct {
