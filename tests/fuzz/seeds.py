@@ -16,7 +16,8 @@ from google.protobuf.message import DecodeError
 MAX_BYTES = 32768
 MAX_SEEDS = 1500
 MAX_FOLDED_BYTES = 512
-MAX_MODELS_OF_A_KIND = 8
+WIDE_BYTES = 8192  # layers with this much in weights go to other kernels
+MAX_MODELS_OF_A_KIND = 6
 MAX_BYTES_TO_TAKE_APART = 1 << 20
 NEED_COMPANY = {"Conv", "Gemm", "MatMul", "If", "Loop", "Scan", "SequenceAt", "SequenceMap"}
 NODE_CASES = Path(onnx.__file__).parent / "backend/test/data/node"
@@ -94,7 +95,11 @@ def parts_of(contents):
             outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
             alone = onnx.ModelProto(ir_version=model.ir_version, opset_import=model.opset_import)
             alone.graph.CopyFrom(onnx.helper.make_graph([node], "g", inputs, outputs, constants))
-            yield (node.domain, node.op_type), alone.SerializeToString()
+            words = tuple(
+                (*item.strings, item.s) for item in node.attribute if item.s or item.strings
+            )
+            is_wide = alone.ByteSize() > WIDE_BYTES
+            yield (node.domain, node.op_type, words[:1], is_wide), alone.SerializeToString()
     # Fused products and the readers of sequences need the nodes before them.
     operators = {node.op_type for node in graph.node}
     for operator in operators & NEED_COMPANY:
