@@ -228,9 +228,9 @@ static void make_room(qt_arena *arena, region *part, int64_t height, int64_t wid
 }
 
 /* The side of the fewest equal regions that cover so many positions. */
-static int64_t even_side(int64_t positions, int64_t most_tiles) {
+static int64_t even_side(int64_t positions, int64_t max_tiles) {
     int64_t tiles = count_tiles(positions);
-    return qt_divide_up(tiles, qt_divide_up(tiles, most_tiles)) * QT_PATCH_STEP;
+    return qt_divide_up(tiles, qt_divide_up(tiles, max_tiles)) * QT_PATCH_STEP;
 }
 
 bool qt_winograd_convolve(const qt_winograd *convolution) {

@@ -2,7 +2,6 @@
 #include "core/kernels/set.h"
 #include "core/ops/infer.h"
 #include "core/ops/matmul.h"
-#include "core/ops/quantized.h"
 
 #include <float.h>
 #include <inttypes.h>
@@ -152,8 +151,8 @@ static qt_status pack_nbits(qt_call *call, qt_arena *arena, const qt_factor **fa
 
 static qt_status prepare_nbits(qt_call *call, qt_preparation *preparation) {
     for (size_t index = NBITS_CODES; index <= NBITS_ZEROS; index++) {
-        if (qt_input_varies(call, index)) {
-            return QT_OK;
+        if (qt_node_input(call->node, index) && !call->inputs[index]) {
+            return QT_OK; /* it is not a constant */
         }
     }
     const qt_factor *factor = NULL;

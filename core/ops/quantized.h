@@ -5,11 +5,6 @@
 #include "core/kernels/quantize.h"
 #include "core/ops/op.h"
 
-/* For `prepare`: the node has this input, and it is not a constant. */
-static inline bool qt_input_varies(const qt_call *call, size_t index) {
-    return qt_node_input(call->node, index) && !call->inputs[index];
-}
-
 /* An input that must be there, as float32 in scratch memory. */
 qt_status qt_call_scale(qt_call *call, size_t index, const qt_tensor **scale);
 
