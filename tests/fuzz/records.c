@@ -8,6 +8,7 @@
 #include "core/report/forms.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 enum {
@@ -101,11 +102,25 @@ static qt_status use_labels(qt_arena *arena, const char *path, qt_error *error) 
     return qt_labels_check_use(labels, &accuracy, error);
 }
 
+static void close_stream(void *stream) {
+    fclose(stream);
+}
+
+/* Notes name the log and are hashed, so the folder's random name would make runs differ. */
+static const char *steady_path(qt_arena *arena, const char *path) {
+    FILE *stream = fopen(path, "rb");
+    if (!stream) {
+        abort();
+    }
+    qt_arena_defer(arena, close_stream, stream);
+    return qt_format(arena, "/dev/fd/%d", fileno(stream));
+}
+
 qt_status fuzz_target(qt_arena *arena, qt_bytes input, qt_error *error) {
     const char *path = fuzz_file(arena, "record", input);
     const char *text = qt_copy_span(arena, (const char *)input.data, input.size);
     if (qt_starts_with(text, "{\"q")) {
-        return use_log(arena, path, text, error);
+        return use_log(arena, steady_path(arena, path), text, error);
     }
     return (*text == '{' ? use_baseline : use_labels)(arena, path, error);
 }
