@@ -144,7 +144,9 @@ def doubling(levels, body):
 def test_inlining_past_the_limit(qtool):
     relu = helper.make_node("Relu", ["a"], ["b"])
     assert "64 levels" in quantize(qtool, doubling(64, [relu]), status=4)
-    assert "256 MiB" in quantize(qtool, doubling(60, [relu]), status=4)
+    assert "1000000 nodes" in quantize(qtool, doubling(63, [relu]), status=4)
+    words = "prepare", qtool.save_model(doubling(17, [relu])), "-o", "out.onnx"
+    assert "memory limit" in qtool(*words, "--max-memory", "100MB", status=5).stderr
 
 
 @pytest.mark.parametrize(

@@ -7,17 +7,25 @@
 #include "core/passes/upgrade.h"
 
 enum {
-    MAX_CALL_DEPTH = 64
+    MAX_CALL_DEPTH = 64,
+    NODE_BYTES = 1024, /* roughly, with its output and their names */
 };
+
+/* What a graph comes to once its calls are inlined. */
+typedef struct {
+    size_t nodes; /* with the calls, which are made before they are replaced */
+    int depth;    /* of the calls */
+    bool is_begun;
+    bool is_known;
+} expansion;
 
 typedef struct {
     qt_arena *arena;
     qt_model *model;
     qt_map functions;
-    const qt_function *calls[MAX_CALL_DEPTH];
-    size_t depth;
-    qt_value **copies; /* of the values of the body at hand, by id */
-    size_t bytes;      /* roughly what all copies take, in memory and once they are saved */
+    expansion *expansions; /* of each function's body */
+    qt_value **copies;     /* of the values of the body at hand, by id */
+    size_t bytes;          /* roughly what all copies take, in memory and once they are saved */
     qt_error *error;
 } inliner;
 
@@ -36,6 +44,48 @@ static const qt_function *callee(const inliner *state, const qt_node *node) {
         &state->functions, function_key(&scratch, node->domain, node->op_type, node->overload));
     qt_arena_free(&scratch);
     return function;
+}
+
+static qt_status measure(inliner *state, const qt_graph *graph, int depth, expansion *total);
+
+/* `depth` counts the calls that this one is inside. */
+static qt_status measure_call(inliner *state, const qt_function *function, int depth,
+                              expansion *total) {
+    expansion *body = &state->expansions[function - state->model->functions.items];
+    if (body->is_begun && !body->is_known) {
+        return QT_FAIL(state->error, QT_BAD_INPUT,
+                       "the function '%s' calls itself, which ONNX forbids", function->name);
+    }
+    if (depth + body->depth >= MAX_CALL_DEPTH) {
+        return QT_FAIL(state->error, QT_UNSUPPORTED,
+                       "calls of '%s' are nested past the limit of %d levels", function->name,
+                       MAX_CALL_DEPTH);
+    }
+    if (!body->is_known) {
+        body->is_begun = true;
+        QT_TRY(measure(state, function->body, depth + 1, body));
+        body->is_known = true;
+    }
+    total->nodes += body->nodes;
+    total->depth = QT_MAX(total->depth, body->depth + 1);
+    return QT_OK;
+}
+
+/* A few functions can double each other without end, so they are counted before any is copied. */
+static qt_status measure(inliner *state, const qt_graph *graph, int depth, expansion *total) {
+    QT_EACH_NODE (node, graph) {
+        const qt_function *function = callee(state, node);
+        for (size_t index = 0; !function && index < node->attributes.count; index++) {
+            if (node->attributes.items[index].graph) {
+                QT_TRY(measure(state, node->attributes.items[index].graph, depth, total));
+            }
+        }
+        if (function) {
+            QT_TRY(measure_call(state, function, depth, total));
+        }
+        QT_TRY(qt_check_node_count(++total->nodes, state->error));
+    }
+    return QT_OK;
 }
 
 static const qt_attribute *argument(const qt_node *call, const qt_function *function,
@@ -65,7 +115,7 @@ static qt_status bind_attributes(qt_node *node, const qt_node *call, const qt_fu
     return QT_OK;
 }
 
-/* A few functions can double each other without end. */
+/* A node's attributes and names are stored once, however often they are copied. */
 static qt_status charge(inliner *state, size_t bytes) {
     state->bytes += bytes;
     if (state->bytes > qt_growth_limit(state->model->file_bytes)) {
@@ -73,7 +123,7 @@ static qt_status charge(inliner *state, size_t bytes) {
                        "functions expand past " QT_GROWTH_LIMIT
                        "; export repeated calls as a Loop");
     }
-    return qt_check_node_count(state->model->node_count, state->error);
+    return QT_OK;
 }
 
 static size_t strings_bytes(const qt_bytes *strings, size_t count) {
@@ -207,35 +257,16 @@ static qt_status copy_body(inliner *state, qt_arena *scratch, qt_node *call,
 
 static qt_status inline_range(inliner *state, qt_node *first, const qt_node *end);
 
-static qt_status check_depth(const inliner *state, const qt_function *function) {
-    for (size_t index = 0; index < state->depth; index++) {
-        if (state->calls[index] == function) {
-            return QT_FAIL(state->error, QT_BAD_INPUT,
-                           "the function '%s' calls itself, which ONNX forbids", function->name);
-        }
-    }
-    if (state->depth == MAX_CALL_DEPTH) {
-        return QT_FAIL(state->error, QT_UNSUPPORTED, "calls are nested past the limit of %d levels",
-                       MAX_CALL_DEPTH);
-    }
-    return QT_OK;
-}
-
 static qt_status inline_call(inliner *state, qt_node *call, const qt_function *function) {
     qt_node *before = call->previous;
-    qt_status status = check_depth(state, function);
-    if (status == QT_OK) {
-        qt_arena scratch = {0};
-        status = copy_body(state, &scratch, call, function);
-        qt_arena_free(&scratch);
-    }
+    qt_arena scratch = {0};
+    qt_status status = copy_body(state, &scratch, call, function);
+    qt_arena_free(&scratch);
     if (status != QT_OK) {
         qt_error_at_node(state->error, call);
         return status;
     }
-    state->calls[state->depth++] = function;
     QT_TRY(inline_range(state, before ? before->next : call->graph->first, call));
-    state->depth--;
     qt_node_remove(call);
     return QT_OK;
 }
@@ -304,6 +335,10 @@ static qt_status inline_all(inliner *state) {
         QT_TRY(qt_check_nodes(function->body, state->error));
         QT_TRY(merge_opsets(state, function));
     }
+    state->expansions = QT_NEW_ARRAY(state->arena, expansion, model->functions.count);
+    expansion whole = {0};
+    QT_TRY(measure(state, model->graph, 0, &whole));
+    QT_TRY(qt_memory_check(whole.nodes, NODE_BYTES, state->error));
     state->copies = QT_NEW_ARRAY(state->arena, qt_value *, model->values.count);
     QT_TRY(inline_range(state, model->graph->first, NULL));
     drop_function_domains(state);
