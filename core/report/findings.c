@@ -88,9 +88,9 @@ static const char *find_uncalibrated(qt_finding_draft *found) {
         qt_advise_layer(found, found->rows.items[index], QT_WEIGHTS_ONLY);
     }
     return qt_format(found->arena,
-                     "A branch was never calibrated: no feed reached %s, so only the weights "
-                     "are quantized there. Add data that takes the branch, or ask for that "
-                     "with 'activation: null'.",
+                     "No feed gave %s a number to calibrate on, so only the weights are quantized "
+                     "there. Add data that takes its branch and whose tensors are not empty, or "
+                     "ask for that with 'activation: null'.",
                      qt_picked_names(found));
 }
 
