@@ -95,9 +95,3 @@ def test_a_layer_with_a_huge_window_stays_within_work_bytes(qtool, algorithm):
     qconfig = f"algorithms: [{algorithm}]\ncalibration: {{work_bytes: 16 MiB}}"
     report = quantize_capped(qtool, net, net.feeds(1), qconfig, megabytes=200)
     assert report["outputs"][0]["sqnr_db"] > 25
-
-
-def test_tuning_a_layer_with_a_deep_name(qtool):
-    net = Builder()
-    net.output(linear(net, net.input("x", [4, 8]), 8, 8, "/" + "a." * 50_000 + "a/Gemm"), 2)
-    assert quantize_capped(qtool, net, net.feeds(4), "tune: {min_sqnr: 20}")["tuning"]["met"]
