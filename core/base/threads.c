@@ -50,9 +50,14 @@ int qt_threads_available(void) {
     return inside_job ? 1 : qt_thread_count();
 }
 
+/* Relaxed, so that ThreadSanitizer does not take one task to be ordered after another. */
+static size_t take_index(job *work) {
+    return atomic_fetch_add_explicit(&work->next, 1, memory_order_relaxed);
+}
+
 static void work_on(job *work, int worker) {
     inside_job = true;
-    for (size_t index = work->next++; index < work->count; index = work->next++) {
+    for (size_t index = take_index(work); index < work->count; index = take_index(work)) {
         work->task(work->context, index, worker);
     }
     inside_job = false;

@@ -5,6 +5,7 @@
 #include "core/base/threads.h"
 #include "core/kernels/select.h"
 
+#include <fcntl.h>
 #include <ftw.h>
 #include <setjmp.h>
 #include <stdlib.h>
@@ -20,6 +21,7 @@ int __lsan_is_turned_off(void);
 /* NOLINTEND(bugprone-reserved-identifier) */
 
 static char folder[] = "/tmp/qtool-fuzz-XXXXXX";
+static int folder_descriptor;
 static jmp_buf out_of_memory;
 static bool has_run_out;
 
@@ -43,7 +45,8 @@ static void remove_folder(void) {
 }
 
 const char *fuzz_file(qt_arena *arena, const char *name, qt_bytes contents) {
-    const char *path = qt_format(arena, "%s/%s", folder, name);
+    /* The folder's random name would get into messages, and make one run differ from the next. */
+    const char *path = qt_format(arena, "/proc/self/fd/%d/%s", folder_descriptor, name);
     remove(path); /* the last input may still be mapped */
     FILE *stream = fopen(path, "wb");
     if (!stream || fwrite(contents.data, 1, contents.size, stream) != contents.size ||
@@ -59,6 +62,7 @@ int LLVMFuzzerInitialize(int *count, char ***words) {
     if (!mkdtemp(folder) || qt_kernels_select(getenv("QTOOL_ISA"), &error) != QT_OK) {
         abort();
     }
+    folder_descriptor = open(folder, O_RDONLY | O_DIRECTORY);
     atexit(remove_folder);
     qt_log_set_verbosity(QT_QUIET);
     qt_threads_set_count(1);
