@@ -10,7 +10,7 @@ enum {
 };
 
 static bool is_matrix(const qt_value *value) {
-    return qt_float_constant(value) && value->constant.shape.rank == 2;
+    return value && qt_float_constant(value) && value->constant.shape.rank == 2;
 }
 
 static bool is_looked_up(const qt_value *table) {
@@ -24,7 +24,7 @@ static bool is_looked_up(const qt_value *table) {
 }
 
 static bool is_product(const qt_node *node) {
-    return (qt_node_is(node, "MatMul") || qt_node_is(node, "Gemm")) &&
+    return node && (qt_node_is(node, "MatMul") || qt_node_is(node, "Gemm")) &&
            !qt_value_constant(node->inputs.items[0]);
 }
 

@@ -47,7 +47,7 @@ static const qt_value *weight_behind(const qt_value *value) {
         bool moves = qt_is_one_of(value->producer->op_type, movers);
         value = moves ? qt_node_input(value->producer, 0) : NULL;
     }
-    const qt_tensor *tensor = qt_value_constant(value);
+    const qt_tensor *tensor = value ? qt_value_constant(value) : NULL;
     bool is_weight = tensor && tensor->shape.rank > 0 && tensor->dtype != QT_INT64;
     return is_weight && strlen(value->name) <= MAX_NAME_LENGTH ? value : NULL;
 }
@@ -87,7 +87,7 @@ static const char *module_of_weights(qt_arena *arena, const qt_node *node) {
     const char *module = module_of_inputs(arena, node);
     const qt_value *output = qt_node_output(node, 0);
     const qt_node *reader = output ? qt_value_only_reader(output) : NULL;
-    if (!*module && qt_node_is(node, "MatMul") && qt_node_is(reader, "Add")) {
+    if (!*module && reader && qt_node_is(node, "MatMul") && qt_node_is(reader, "Add")) {
         return module_of_inputs(arena, reader);
     }
     return module;

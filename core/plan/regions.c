@@ -287,7 +287,7 @@ static void prune(finder *work) {
 
 static bool is_convolved(const finder *work, const qt_value *value) {
     const qt_node *source = value ? value->producer : NULL;
-    return qt_node_is(source, "Conv") && work->roles[source->id].reads &&
+    return source && qt_node_is(source, "Conv") && work->roles[source->id].reads &&
            qt_value_only_reader(value);
 }
 
