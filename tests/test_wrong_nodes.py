@@ -1,6 +1,8 @@
 """Passes, plans and lowering meet nodes that no operator has checked."""
 
 import random
+import re
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -65,6 +67,24 @@ WRONG = [
 def test_wrong_node_is_refused_with_its_cause(qtool, cause, build):
     (line,) = quantize(qtool, model_of(build)).stderr.splitlines()
     assert cause in line and ".onnx: node '" in line
+
+
+def test_checks_allow_what_any_opset_does():
+    source = (Path(__file__).parent.parent / "core/passes/check_nodes.c").read_text()
+    rows = re.findall(r'{"(\w+)", (\d), (\d), (\d), (\d)}', source)
+    schemas = [item for item in onnx.defs.get_all_schemas_with_history() if not item.domain]
+    assert rows
+    for op_type, *bounds in rows:
+        versions = [item for item in schemas if item.name == op_type]
+        assert list(map(int, bounds)) == [
+            min(item.min_input for item in versions),
+            max(item.max_input for item in versions),
+            min(item.min_output for item in versions),
+            max(item.max_output for item in versions),
+        ], op_type
+    for item in schemas:
+        if any(entry.type == entry.type.GRAPH for entry in item.attributes.values()):
+            assert f'"{item.name}"' in source
 
 
 def test_call_may_not_leave_out_what_a_node_needs(qtool):
