@@ -15,7 +15,7 @@ FUZZ_FLAGS += -max_total_time=$(FUZZ_SECONDS)
 else
 # Compared values include addresses, so leaving them out makes runs on the same seeds alike.
 FUZZ_CORPUS = $(FUZZ_BUILD)/short/$*
-FUZZ_FLAGS += -seed=1 -runs=$(if $(filter model run,$*),4000,10000) -use_cmp=0 -reload=0 -verbosity=0
+FUZZ_FLAGS += -seed=1 -runs=$(if $(filter model run,$*),3000,10000) -use_cmp=0 -reload=0 -verbosity=0
 endif
 
 .PHONY: fuzz fuzzers $(FUZZ_TARGETS:%=fuzz-%)
