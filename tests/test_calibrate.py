@@ -189,8 +189,12 @@ def test_damaged_statistics_are_refused(qtool):
     positive = net.Relu(y, outputs=["positive"])
     net.output(net.Gemm(positive, net.weight(5, 4), net.normal(4), outputs=["z"]), 2)
     prepare(qtool, net)
+    calibrate(qtool, [{"x": 100 * net.normal(3, 8)}])
+    other = (qtool.folder / "stats").read_bytes()
     calibrate(qtool, net.feeds(8))
     good = (qtool.folder / "stats").read_bytes()
+    (qtool.folder / "joined").write_bytes(good + other)
+    qtool("convert", "prepared.onnx", "-s", "joined", "-o", "out.onnx", status=3)
 
     def convert(contents, status):
         (qtool.folder / "bad").write_bytes(contents)

@@ -1,4 +1,4 @@
-/* .npy, .npz and .pb files, all the way to feeds. */
+/* .npy, .npz, .pb and raw files, all the way to feeds. */
 #include "tests/fuzz/support/feeds.h"
 
 #include <zlib.h>
@@ -49,7 +49,9 @@ static qt_bytes archive_of(qt_arena *arena, qt_bytes array) {
 
 qt_status fuzz_target(qt_arena *arena, qt_bytes input, qt_error *error) {
     const char *name = "arrays.pb";
-    if (input.size && input.data[0] == 'P') {
+    if (input.size && !input.data[0]) {
+        name = "arrays.bin";
+    } else if (input.size && input.data[0] == 'P') {
         name = "arrays.npz";
     } else if (input.size && input.data[0] == 0x93) {
         bool is_packed = input.size % 3;

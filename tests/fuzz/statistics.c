@@ -27,12 +27,11 @@ static const char *const qconfigs[] = {
     "modules: {'': {activation: {percentile: 99, symmetric: true, bits: 16}}}",
     "modules: {'': {activation: {observer: mse, reduce_range: true}}}",
     "modules: {'': {activation: {observer: histogram, bits: 16}}}",
-    "modules: {'': {activation: {observer: histogram, bits: 4}}}\n"
-    "target: {extends: tvm, activation_types: uint4}",
+    ("modules: {'': {activation: {observer: histogram, bits: 4}}}\n"
+     "target: {extends: tvm, activation_types: uint4}"),
     "modules: {'': {activation: {observer: entropy, reduce_range: true}}}",
     "modules: {'': {activation: mse}}\nextends: fp8",
-    "modules: {'': {activation: {percentile: 99}}}\n"
-    "algorithms: [{name: equalize, always: true}, {name: smoothquant, strength: 0.5}]",
+    "algorithms: [{name: equalize, always: true}, {name: smoothquant, alpha: 0.5}]\ntune: null",
 };
 
 static qt_value *add_node(qt_graph *graph, const char *op_type, const char *output,

@@ -9,6 +9,7 @@
 #include <ctype.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum {
@@ -84,6 +85,8 @@ static qt_status read_list(qt_arena *arena, qt_bytes input, qt_error *error) {
     for (size_t index = 0; index < QT_LENGTH(others); index++) {
         remove(others[index]);
     }
+    mkdir("sample", 0700);
+    fuzz_file(arena, "sample/1.csv", qt_bytes_of("1,2,3"));
     fuzz_file(arena, "sample 98.csv", qt_bytes_of("1,2,3"));
     return read_feeds(arena, readings, path, input.size, error);
 }
