@@ -45,6 +45,13 @@ def test_a_file_that_is_too_large(qtool):
     assert "past the limit of 16777216" in inspect(qtool, path, status=4)
 
 
+def test_a_preprocessor_config_that_is_too_large(qtool):
+    path = qtool.save_text("", ".json")
+    os.truncate(path, (4 << 20) + 1)
+    qconfig = qtool.save_text(f"data: {{image: {{preprocessor: {path.name}}}}}")
+    assert "past the limit of 4194304" in inspect(qtool, qconfig, status=4)
+
+
 def test_a_chain_that_is_too_long(qtool):
     for number in range(40):
         (qtool.folder / f"{number}.yaml").write_text(f"extends: {number + 1}.yaml")
