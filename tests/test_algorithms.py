@@ -104,6 +104,49 @@ def test_bias_correction_removes_the_mean_error(qtool, kind, rule):
     assert gain(qtool, net, feeds, "[bias_correction]", rule) > (0.5 if kind == "conv" else 1.5)
 
 
+def shrunken(net, kind):
+    """Four bits round nearly all its weights down, and few of its results pass the Relu."""
+    weight = np.full((32, 8), 1.1, np.float32)
+    weight[0] = 7
+    x, bias = net.input("x", [64, 32]), np.full(8, -33, np.float32)
+    if kind == "residual":
+        residual = net.Add(net.Slice(x, *np.int64([[0], [8], [1]])), bias)
+        x = net.Add(net.Gemm(x, weight), residual)
+    else:
+        x = net.Gemm(x, weight, bias) if kind == "plain" else net.Add(net.MatMul(x, weight), bias)
+    net.output(net.Relu(x), 2)
+    return [
+        {"x": np.float32(net.random.random((64, 1)) + net.normal(64, 32) / 50)} for _ in range(44)
+    ]
+
+
+@pytest.mark.parametrize("kind", ["plain", "added", "residual"])
+def test_bias_correction_heeds_only_what_passes_the_rectifier(qtool, kind):
+    net = Builder()
+    feeds = shrunken(net, kind)
+    assert gain(qtool, net, feeds, "[bias_correction]", FOUR_BITS) > 12
+
+
+def test_gptq_corrects_biases_as_it_goes_if_they_are_to_be_corrected(qtool):
+    net = Builder()
+    net.output(net.ConvTranspose(net.input("x", [1, 12, 3, 3]), net.normal(12, 6, 1, 1)), 4)
+    feeds = [{"x": 1 + feed["x"] / 20} for feed in net.feeds(16)]
+    alone, together = (
+        Quantized(qtool, net.model(), feeds, qconfig(listed, FOUR_BITS)).report["algorithms"]
+        for listed in ("[gptq]", "[gptq, bias_correction]")
+    )
+    assert not alone and together[0]["name"] == "gptq" and together[0]["kept"]
+
+
+def test_range_search_gives_up_what_a_residual_relu_drops(qtool):
+    net = Builder()
+    x = net.input("x", [1, 8, 8, 8])
+    bias = np.float32([-60] + [0] * 7)
+    branch = net.Conv(x, net.weight(8, 8, 1, 1), bias)
+    net.output(conv(net, net.Relu(net.Add(branch, x)), 8, 8), 4)
+    assert gain(qtool, net, net.feeds(44), "[range_search]") > 6
+
+
 def test_range_search_clips_what_the_layer_ignores(qtool):
     net = Builder()
     weight = net.normal(16, 8)

@@ -18,6 +18,15 @@ static const struct {
     [QT_BIAS_CORRECTION] = {.refine = qt_correct_biases},
 };
 
+bool qt_lists_algorithm(const qt_qconfig *qconfig, qt_algorithm_kind kind) {
+    for (size_t index = 0; index < qconfig->algorithms.count; index++) {
+        if (qconfig->algorithms.items[index].kind == kind) {
+            return true;
+        }
+    }
+    return false;
+}
+
 qt_status qt_fitting_score(qt_fitting *fitting, qt_error *error) {
     if (fitting->score.outcomes) {
         return QT_OK;
@@ -50,7 +59,7 @@ static qt_status weigh(qt_fitting *fitting, qt_fitting *changed, const qt_algori
 }
 
 /* The latest rewrite that lost. The chance errors of rounding to nearest can hide what it gains,
- * so it is tried again when gptq has removed those. */
+ * so it is tried again when gptq has removed those, with the same search for ranges first. */
 typedef struct {
     qt_fitting fitting; /* without a plan if there is none */
     size_t effect;      /* its place among the plan's */
@@ -113,7 +122,12 @@ static qt_status refine(qt_fitting *fitting, const qt_algorithm *algorithm, qt_e
 static qt_status try_again(qt_fitting *fitting, runner_up *other, const qt_algorithm *gptq,
                            qt_error *error) {
     qt_fitting *rival = &other->fitting;
-    QT_TRY(refine(rival, gptq, error));
+    for (const qt_algorithm *next = fitting->plan->qconfig->algorithms.items; next <= gptq;
+         next++) {
+        if (next == gptq || next->kind == QT_RANGE_SEARCH) {
+            QT_TRY(refine(rival, next, error));
+        }
+    }
     if (qt_score_improves(&rival->score, &fitting->score)) {
         qt_effects effects = fitting->plan->effects;
         qt_effects later = rival->plan->effects;

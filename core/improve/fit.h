@@ -15,6 +15,8 @@ typedef struct {
  * is undone unless it helps. The plan's arena owns all that is made. */
 qt_status qt_fit(qt_fitting *fitting, qt_error *error);
 
+bool qt_lists_algorithm(const qt_qconfig *qconfig, qt_algorithm_kind kind);
+
 /* Measures the plan, unless that has been done. */
 qt_status qt_fitting_score(qt_fitting *fitting, qt_error *error);
 

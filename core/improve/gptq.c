@@ -8,6 +8,7 @@
 #include "core/base/log.h"
 #include "core/base/threads.h"
 #include "core/improve/algorithms.h"
+#include "core/improve/bias_correction.h"
 #include "core/improve/linear.h"
 #include "core/improve/simulate.h"
 #include "core/improve/triangle.h"
@@ -326,9 +327,8 @@ typedef struct {
     const qt_algorithm *options;
 } request;
 
-static qt_status visit(void *context, qt_sweep *sweep, const qt_node *node, qt_arena *scratch,
-                       qt_error *error) {
-    const request *asked = context;
+static qt_status round_layer(qt_arena *scratch, const request *asked, const qt_sweep *sweep,
+                             const qt_node *node, qt_error *error) {
     layer_work work = {.damping =
                            asked->options->damping ? asked->options->damping : DEFAULT_DAMPING};
     const qt_linear *linear = &work.linear;
@@ -363,6 +363,19 @@ static qt_status visit(void *context, qt_sweep *sweep, const qt_node *node, qt_a
     work.errors = QT_NEW_ARRAY(scratch, double, (size_t)(2 * linear->groups));
     QT_TRY(qt_parallel_try((size_t)linear->groups, round_group, &work, error));
     return adopt(&work, &made[0], error);
+}
+
+/* If the biases are to be corrected, that is done on the way too: otherwise later layers would
+ * make up for errors that are then taken away. */
+static qt_status visit(void *context, qt_sweep *sweep, const qt_node *node, qt_arena *scratch,
+                       qt_error *error) {
+    const request *asked = context;
+    QT_TRY(round_layer(scratch, asked, sweep, node, error));
+    if (!qt_lists_algorithm(asked->plan->qconfig, QT_BIAS_CORRECTION)) {
+        return QT_OK;
+    }
+    qt_arena_free(scratch); /* the columns make room for the results */
+    return qt_correct_bias(scratch, asked->plan, sweep, node, error);
 }
 
 qt_status qt_gptq(const qt_fitting *fitting, const qt_algorithm *options, qt_error *error) {

@@ -201,15 +201,6 @@ static void explain(qt_plan *plan, const qt_tuning *tuning) {
     }
 }
 
-static size_t trials_allowed(const qt_qconfig *qconfig) {
-    for (size_t index = 0; index < qconfig->algorithms.count; index++) {
-        if (qconfig->algorithms.items[index].kind == QT_FINETUNE) {
-            return SLOW_TRIALS;
-        }
-    }
-    return QUICK_TRIALS;
-}
-
 qt_status qt_fit_to_budget(qt_fitting *fitting, qt_sizer *size_of, qt_error *error) {
     qt_fitting start = *fitting;
     const qt_qconfig *qconfig = fitting->plan->qconfig;
@@ -217,8 +208,9 @@ qt_status qt_fit_to_budget(qt_fitting *fitting, qt_sizer *size_of, qt_error *err
     if (!fitting->judge || !qt_has_budget(&qconfig->tune)) {
         return QT_OK;
     }
+    size_t trials = qt_lists_algorithm(qconfig, QT_FINETUNE) ? SLOW_TRIALS : QUICK_TRIALS;
     qt_search *search = QT_NEW(start.plan->arena, qt_search);
-    *search = (qt_search){start.plan->arena, start, *fitting, size_of, trials_allowed(qconfig)};
+    *search = (qt_search){start.plan->arena, start, *fitting, size_of, trials};
     QT_TRY(qt_search_begin(search, error));
     if (search->best->excess > 1 || !qt_budget_bounds_accuracy(search->budget)) {
         QT_TRY(qt_tune_by_prediction(search, 0, NULL, error));
