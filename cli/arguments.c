@@ -1,7 +1,6 @@
 #include "cli/arguments.h"
 
 #include "cli/values.h"
-#include "core/base/checked.h"
 
 #define FIELD(kind, member) cli_store_##kind, offsetof(cli_arguments, member)
 
@@ -73,7 +72,6 @@ typedef struct {
     char **next;
     char **end;
     cli_arguments *arguments;
-    uint64_t given;
     qt_error *error;
 } parser;
 
@@ -81,33 +79,44 @@ static bool is_option(const char *word) {
     return word[0] == '-' && word[1];
 }
 
-static qt_status unknown_option(parser *state, const char *word, const char *name) {
-    const char *names[QT_LENGTH(cli_options) - 1];
-    for (size_t index = 0; index < QT_LENGTH(names); index++) {
-        names[index] = cli_options[index].name;
+/* -config and -ouput=x are long options short of a dash, not -c onfig and -o uput=x. */
+static bool lacks_a_dash(const char *name, bool has_equals) {
+    for (const cli_option *option = cli_options; option->name; option++) {
+        if (qt_equal(name, option->name)) {
+            return true;
+        }
     }
-    return QT_FAIL(state->error, QT_BAD_USAGE, "unknown option '%s'; did you mean --%s?", word,
-                   qt_nearest(name, names, QT_LENGTH(names)));
+    return has_equals && strlen(name) > 2 && !name[strspn(name, "abcdefghijklmnopqrstuvwxyz-")];
 }
 
-/* `*attached` gets the value of --name=value or -xvalue, or NULL. */
-static qt_status find_option(parser *state, const char *word, const cli_option **found,
-                             const char **attached) {
+/* NULL if there is none. `*attached` gets the value of --name=value or -xvalue, or NULL. */
+static const cli_option *find_option(qt_arena *arena, const char *word, const char **attached) {
     bool is_long = word[1] == '-';
     const char *start = word + 1 + is_long;
-    const char *name = qt_copy_span(state->arena, start, strcspn(start, "="));
+    const char *name = qt_copy_span(arena, start, strcspn(start, "="));
     const char *rest = start + (is_long ? strlen(name) : 1);
     *attached = *rest ? rest + (*rest == '=') : NULL;
-    for (*found = cli_options; (*found)->name; (*found)++) {
-        bool is_named = qt_equal(name, (*found)->name);
-        if (!is_long && is_named) {
-            break; /* -config, which must not read as -c onfig */
-        }
-        if (is_long ? is_named : *start == (*found)->letter && ((*found)->value || !*attached)) {
-            return QT_OK;
+    if (!is_long && lacks_a_dash(name, strchr(start, '='))) {
+        return NULL;
+    }
+    for (const cli_option *option = cli_options; option->name; option++) {
+        if (is_long ? qt_equal(name, option->name)
+                    : *start == option->letter && (option->value || !*attached)) {
+            return option;
         }
     }
-    return unknown_option(state, word, name);
+    return NULL;
+}
+
+const char *cli_nearest_option(qt_arena *arena, const char *word, unsigned commands) {
+    qt_strings names = {0};
+    for (const cli_option *option = cli_options; option->name; option++) {
+        if (option->taken_by & commands) {
+            QT_PUSH(arena, names, option->name);
+        }
+    }
+    word += strspn(word, "-");
+    return qt_nearest(qt_copy_span(arena, word, strcspn(word, "=")), names.items, names.count);
 }
 
 static qt_status store(parser *state, const cli_option *option, const char *text) {
@@ -120,10 +129,13 @@ static qt_status store(parser *state, const cli_option *option, const char *text
 }
 
 static qt_status parse_option(parser *state, const char *word) {
-    const cli_option *option = NULL;
     const char *text = NULL;
-    QT_TRY(find_option(state, word, &option, &text));
-    state->given |= (uint64_t)1 << (option - cli_options);
+    const cli_option *option = find_option(state->arena, word, &text);
+    if (!option) {
+        state->arguments->unknown_option = word;
+        return QT_OK;
+    }
+    state->arguments->given |= (uint64_t)1 << (option - cli_options);
     if (!option->value) {
         return text ? QT_FAIL(state->error, QT_BAD_USAGE, "--%s takes no value", option->name)
                     : store(state, option, NULL);
@@ -146,10 +158,10 @@ static qt_status parse_option(parser *state, const char *word) {
 }
 
 qt_status cli_parse(qt_arena *arena, int count, char **words, cli_arguments *arguments,
-                    uint64_t *given, qt_error *error) {
-    parser state = {arena, words, words + count, arguments, 0, error};
+                    qt_error *error) {
+    parser state = {arena, words, words + count, arguments, error};
     bool options_ended = false;
-    while (state.next < state.end) {
+    while (state.next < state.end && !arguments->unknown_option) {
         const char *word = *state.next++;
         if (options_ended || !is_option(word)) {
             QT_PUSH(arena, arguments->operands, word);
@@ -159,6 +171,5 @@ qt_status cli_parse(qt_arena *arena, int count, char **words, cli_arguments *arg
             QT_TRY(parse_option(&state, word));
         }
     }
-    *given = state.given;
     return QT_OK;
 }

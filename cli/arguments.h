@@ -11,7 +11,9 @@ typedef struct {
 
 /* What is not given is NULL, empty, zero or false. */
 typedef struct {
-    qt_strings operands; /* as many as the command takes */
+    qt_strings operands;        /* as many as the command takes */
+    uint64_t given;             /* a bit for each row of the table that was used */
+    const char *unknown_option; /* at which parsing stopped */
     const char *config;
     const char *output;
     qt_strings data;
@@ -79,9 +81,11 @@ struct cli_option {
 
 extern const cli_option cli_options[];
 
-/* Options may stand anywhere, so the command is the first operand. `*given` gets a bit for each
- * row of the table that was used. */
+/* Options may stand anywhere, so the command is the first operand. */
 qt_status cli_parse(qt_arena *arena, int count, char **words, cli_arguments *arguments,
-                    uint64_t *given, qt_error *error);
+                    qt_error *error);
+
+/* The name of the option of one of `commands` that a mistyped word is nearest to. */
+const char *cli_nearest_option(qt_arena *arena, const char *word, unsigned commands);
 
 #endif

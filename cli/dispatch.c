@@ -72,8 +72,25 @@ static qt_status find_command(const char *name, const command **found, qt_error 
             return QT_OK;
         }
     }
-    return QT_FAIL(error, QT_BAD_USAGE, "unknown command '%s'; did you mean '%s'?", name,
+    if (qt_has_ending(name, ".onnx")) {
+        return QT_FAIL(error, QT_BAD_USAGE, "a command comes first, as in 'qtool quantize %s'",
+                       name);
+    }
+    return QT_FAIL(error, QT_BAD_USAGE,
+                   "unknown command '%s'; did you mean '%s'? 'qtool --help' lists them", name,
                    qt_nearest(name, names, QT_LENGTH(names)));
+}
+
+static qt_status refuse_option(qt_arena *arena, const cli_arguments *arguments, qt_error *error) {
+    const command *chosen = NULL;
+    if (arguments->operands.count) {
+        QT_TRY(find_command(arguments->operands.items[0], &chosen, error));
+    }
+    const char *word = arguments->unknown_option;
+    return QT_FAIL(error, QT_BAD_USAGE,
+                   "unknown option '%s'; did you mean --%s? 'qtool %s --help' lists them", word,
+                   cli_nearest_option(arena, word, chosen ? chosen->bit : CLI_ANY),
+                   chosen ? chosen->name : "COMMAND");
 }
 
 /* NULL if the command line suits the command. */
@@ -118,22 +135,27 @@ static qt_status apply_settings(cli_arguments *arguments, qt_error *error) {
     return QT_OK;
 }
 
-static void drop_first(qt_strings *words) {
+/* Drops the first of the words if it is `word`. */
+static bool take_word(qt_strings *words, const char *word) {
+    if (!words->count || !qt_equal(words->items[0], word)) {
+        return false;
+    }
     *words = (qt_strings){words->items + 1, words->count - 1, words->count - 1};
+    return true;
 }
 
 qt_status cli_dispatch(qt_arena *arena, int count, char **words, qt_error *error) {
     cli_arguments arguments = {0};
-    uint64_t given = 0;
-    QT_TRY(cli_parse(arena, count, words, &arguments, &given, error));
+    QT_TRY(cli_parse(arena, count, words, &arguments, error));
     qt_strings *operands = &arguments.operands;
+    arguments.help |= take_word(operands, "help");
+    arguments.version |= take_word(operands, "version");
+    if (arguments.unknown_option) {
+        return refuse_option(arena, &arguments, error);
+    }
     if (arguments.version) {
         puts("qtool " QT_VERSION);
         return QT_OK;
-    }
-    if (operands->count && qt_equal(operands->items[0], "help")) {
-        arguments.help = true;
-        drop_first(operands);
     }
     if (!operands->count && arguments.help) {
         print_overview();
@@ -148,8 +170,8 @@ qt_status cli_dispatch(qt_arena *arena, int count, char **words, qt_error *error
         print_help(arena, chosen);
         return QT_OK;
     }
-    drop_first(operands);
-    const char *misuse = find_misuse(arena, chosen, operands, given);
+    take_word(operands, chosen->name);
+    const char *misuse = find_misuse(arena, chosen, operands, arguments.given);
     if (misuse) {
         return QT_FAIL(error, QT_BAD_USAGE, "%s; usage: qtool %s %s", misuse, chosen->name,
                        chosen->usage);

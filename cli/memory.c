@@ -41,9 +41,8 @@ void cli_set_up_memory(void) {
 void cli_cap_memory(uint64_t bytes) {
     qt_on_out_of_memory(stop_at_the_cap);
     qt_memory_set_limit(QT_MIN(bytes, qt_usable_memory()));
-    /* Stacks count in full, although they are hardly touched. */
-    uint64_t stacks = (uint64_t)(qt_thread_count() - 1) * QT_STACK_BYTES;
-    uint64_t total = qt_mapped_memory() + stacks + bytes;
+    qt_threads_start(); /* their stacks would count in full, although they are hardly touched */
+    uint64_t total = qt_mapped_memory() + bytes;
     struct rlimit limit;
     if (getrlimit(RLIMIT_DATA, &limit) == 0 && total < limit.rlim_cur) {
         limit.rlim_cur = total;

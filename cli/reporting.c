@@ -57,7 +57,19 @@ static qt_status check_range(const char *option, cli_number number, double lowes
     return QT_OK;
 }
 
+static bool has_gates(const cli_arguments *arguments) {
+    return arguments->min_sqnr.given || arguments->min_cosine.given ||
+           arguments->min_agreement.given || arguments->max_size || arguments->baseline;
+}
+
 static qt_status check_gates(const cli_arguments *arguments, qt_error *error) {
+    const char *output = arguments->output;
+    if (output && has_gates(arguments) && qt_path_is_same(output, arguments->operands.items[0])) {
+        return QT_FAIL(error, QT_BAD_USAGE,
+                       "%s: the output would replace the float model even if a gate failed; give "
+                       "it another name",
+                       output);
+    }
     if (arguments->tolerance.given && !arguments->baseline) {
         return QT_FAIL(error, QT_BAD_USAGE, "--tolerance needs --baseline REPORT");
     }
@@ -151,6 +163,19 @@ static void apply_gates(const cli_reporting *reporting) {
     }
 }
 
+/* A run that fails must not become its own baseline, or a second try would pass. */
+static void spare_baseline(cli_reporting *reporting) {
+    const char *baseline = reporting->arguments->baseline;
+    for (size_t index = 0; baseline && index < reporting->files.count; index++) {
+        const char **path = &reporting->files.items[index].path;
+        if (qt_failed_verdicts(reporting->report) && qt_path_is_same(*path, baseline)) {
+            int stem = (int)(strrchr(*path, '.') - *path);
+            *path = qt_format(reporting->arena, "%.*s.failed%s", stem, *path, *path + stem);
+            qt_warn("%s stays as the baseline; this run's report is %s", baseline, *path);
+        }
+    }
+}
+
 static qt_status stage_file(qt_output_set *outputs, const qt_report *report,
                             const report_file *file, qt_error *error) {
     qt_output *output = NULL;
@@ -185,6 +210,7 @@ qt_status cli_reporting_finish(cli_reporting *reporting, qt_output_set *outputs,
     report->quantized_bytes = quantized_bytes;
     qt_add_findings(report);
     apply_gates(reporting);
+    spare_baseline(reporting);
     report->warnings = *qt_log_warnings();
     report->notes = *qt_log_notes();
     qt_strings written = {0};

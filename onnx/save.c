@@ -102,6 +102,17 @@ static qt_status add_bridge(qt_output_set *outputs, const qt_model *model, const
     return add_files(outputs, &contents, path, data_path, error);
 }
 
+/* Through a link, one of the two would land in another folder, and ruin the model that is there. */
+static qt_status check_pair(const char *path, const char *data_path, qt_error *error) {
+    if (qt_path_is_stream(path) || qt_path_is_link(path) || qt_path_is_link(data_path)) {
+        return QT_FAIL(error, QT_BAD_USAGE,
+                       "%s: the weights go to a file beside the model, so neither can be a link, a "
+                       "pipe or a device; name another output",
+                       path);
+    }
+    return QT_OK;
+}
+
 qt_status qt_onnx_stage(qt_output_set *outputs, const qt_model *model, const char *path,
                         uint64_t *bytes, qt_error *error) {
     if (holds_source_weights(model, path)) {
@@ -110,23 +121,19 @@ qt_status qt_onnx_stage(qt_output_set *outputs, const qt_model *model, const cha
     }
     uint64_t limit = 0;
     QT_TRY(inline_limit(&limit, error));
-    bool is_stream = qt_path_is_stream(path);
     const char *data_path = choose_data_path(outputs->arena, model, path);
     qt_export contents = lay_out(outputs->arena, model, qt_path_name(data_path),
-                                 model->has_external_data && !is_stream, limit);
+                                 model->has_external_data && !qt_path_is_stream(path), limit);
     if (qt_writer_size(contents.writer) > MAX_FILE_BYTES) {
         return QT_FAIL(error, QT_UNSUPPORTED,
                        "%s: would pass ONNX's limit of 2 GB even without its weights", path);
     }
-    if (contents.pieces.count && is_stream) {
-        return QT_FAIL(error, QT_BAD_USAGE,
-                       "%s: the model is so large that its weights need a file beside it; name a "
-                       "plain file",
-                       path);
-    }
     *bytes = qt_writer_size(contents.writer) + contents.external_bytes;
-    if (contents.pieces.count && qt_path_exists(path) && qt_path_exists(data_path)) {
-        QT_TRY(add_bridge(outputs, model, path, error));
+    if (contents.pieces.count) {
+        QT_TRY(check_pair(path, data_path, error));
+        if (qt_path_exists(path) && qt_path_exists(data_path)) {
+            QT_TRY(add_bridge(outputs, model, path, error));
+        }
     }
     return add_files(outputs, &contents, path, data_path, error);
 }

@@ -22,6 +22,10 @@ MANUAL = Path(__file__).parent.parent / "man/qtool.1"
         ("quantize m.onnx --output-file x", 2, "--output"),
         ("quantize m.onnx --max-mem 1GB", 2, "--max-memory"),
         ("quantize m.onnx --min_sqnr 1", 2, "--min-sqnr"),
+        ("m.onnx -o out.onnx", 2, "qtool quantize m.onnx"),
+        ("quantize m.onnx -ouput=x", 2, "--output"),
+        ("prepare m.onnx --stat x", 2, "'qtool prepare --help'"),
+        ("convert m.onnx --stat x", 2, "--stats"),
         ("quantize m.onnx --ouput x", 2, "--output"),
         ("quantize m.onnx -config x -o y", 2, "--config"),
         ("quantize m.onnx", 2, "--output is missing"),
@@ -72,6 +76,12 @@ def test_help_and_manual_name_the_same_commands_and_options(qtool):
     options = set(re.findall(r"^  (?:-\w,|   ) --([\w-]+)", helps, re.MULTILINE))
     assert options == set(re.findall(r"^\.It .*Fl -([\w-]+)", manual, re.MULTILINE))
     assert max(map(len, helps.splitlines())) <= 80
+
+
+def test_suggestion_is_an_option_of_the_command(qtool):
+    for word in ("--seeed", "--lag", "-x"):
+        suggestion = re.search(r"mean (--[\w-]+)", qtool("quantize", word, status=2).stderr)[1]
+        assert f"{suggestion} " in qtool("quantize", "--help").stdout
 
 
 def test_help_is_also_a_command(qtool):

@@ -22,7 +22,7 @@ def test_tensor_past_the_limit_is_refused_with_its_node(qtool):
     assert "expand" in message and "needs 400 MB, past the memory limit of 100 MB" in message
 
 
-@pytest.mark.parametrize("threads", [1, 8])
+@pytest.mark.parametrize("threads", [1, 64])
 def test_limit_holds_for_the_sum(qtool, threads):
     if is_sanitized(qtool.binary):
         pytest.skip("a sanitizer ends the process itself")

@@ -194,6 +194,21 @@ def test_replaced_file_keeps_its_mode_and_its_link(qtool, rerun):
     assert (qtool.folder / "kept.html").stat().st_mode & 0o777 == 0o600
 
 
+def test_model_with_external_data_is_not_written_through_a_link(qtool, rerun):
+    (qtool.folder / "latest.onnx").symlink_to("out/m.onnx")
+    done = qtool("quantize", "model.onnx", "-c", "w4g128", "-o", "latest.onnx", status=2)
+    assert "link" in done.stderr and files_in(rerun.out) == rerun.old_files
+
+
+def test_failing_run_does_not_become_its_own_baseline(qtool, rerun):
+    baseline = ["--baseline", "out/m.report.json"]
+    qtool(*QUANTIZE, "w4g128")
+    for _ in range(2):
+        assert "stays as the baseline" in qtool(*QUANTIZE, "w8", *baseline, status=1).stderr
+    assert (rerun.out / "m.report.json").read_bytes() == rerun.new_files["m.report.json"]
+    assert "larger" in (rerun.out / "m.report.failed.json").read_text()
+
+
 @pytest.mark.parametrize(
     "line",
     [
@@ -202,6 +217,8 @@ def test_replaced_file_keeps_its_mode_and_its_link(qtool, rerun):
         "calibrate p.onnx -d feeds -o feeds/000001.npz",
         "calibrate p.onnx -d list.txt -o feeds/000001.npz",
         "convert p.onnx -s stats -o stats",
+        "convert p.onnx -s stats -o p.onnx --min-sqnr 20",
+        "quantize p.onnx -d feeds --max-feeds 1 -o feeds/000001.npz",
         "prepare p.onnx -c own.yaml -o own.yaml",
         "prepare p.onnx -c own.yaml -o base.yaml",
         "quantize p.onnx -d rows.csv -o q.onnx --report rows.csv",

@@ -173,6 +173,11 @@ bool qt_path_is_special(const char *path) {
     return stat(path, &about) == 0 && !S_ISREG(about.st_mode);
 }
 
+bool qt_path_is_link(const char *path) {
+    struct stat about;
+    return lstat(path, &about) == 0 && S_ISLNK(about.st_mode);
+}
+
 bool qt_path_is_standard_output(const char *path) {
     struct stat about;
     struct stat standard;

@@ -23,6 +23,7 @@ bool qt_path_exists(const char *path);
 bool qt_path_is_folder(const char *path);
 /* Whether it exists and is not a regular file: a device or pipe, say. */
 bool qt_path_is_special(const char *path);
+bool qt_path_is_link(const char *path);
 bool qt_path_is_standard_output(const char *path);
 /* Whether it is a device, a pipe or standard output, which have no files beside them. */
 bool qt_path_is_stream(const char *path);

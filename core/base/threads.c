@@ -9,6 +9,10 @@
 #include <signal.h>
 #include <stdatomic.h>
 
+enum {
+    STACK_BYTES = 8 << 20
+};
+
 /* Waking a thread takes as long as a small layer does, so one stays awake this long first. */
 #define PATIENCE_SECONDS 100e-6
 
@@ -98,7 +102,10 @@ static void *help(void *unused) {
 
 /* If the system refuses a thread, the others do its share. Signals from outside are left to the
  * main thread, which can then hold them off. */
-static void start_helpers(void) {
+void qt_threads_start(void) {
+    if (pool.helpers >= qt_thread_count() - 1) {
+        return;
+    }
     sigset_t from_outside;
     sigset_t before;
     sigfillset(&from_outside);
@@ -107,7 +114,7 @@ static void start_helpers(void) {
     pthread_sigmask(SIG_BLOCK, &from_outside, &before);
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, QT_STACK_BYTES);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
     pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
     for (; pool.helpers < pool.count - 1; pool.helpers++) {
         pthread_t thread;
@@ -124,9 +131,7 @@ void qt_parallel_for(size_t count, qt_task *task, void *context) {
         }
         return;
     }
-    if (pool.helpers < pool.count - 1) {
-        start_helpers();
-    }
+    qt_threads_start();
     job work = {.task = task, .context = context, .count = count};
     pthread_mutex_lock(&pool.lock);
     pool.current = &work;

@@ -7,13 +7,14 @@
 #include <stddef.h>
 
 enum {
-    QT_MAX_THREADS = 256,
-    QT_STACK_BYTES = 8 << 20,
+    QT_MAX_THREADS = 256
 };
 
 /* Call before any parallel work. The default is the number of CPUs that the process may use. */
 void qt_threads_set_count(int count);
 int qt_thread_count(void);
+/* The first parallel loop does this by itself. */
+void qt_threads_start(void);
 
 /* How many threads a qt_parallel_for started here would get: 1 inside another one. */
 int qt_threads_available(void);
