@@ -265,6 +265,9 @@ qt_status qt_list_data(qt_arena *arena, const qt_strings *paths, qt_strings *fil
             QT_PUSH(arena, *files, path);
         }
     }
+    for (size_t index = 0; index < files->count; index++) { /* a shard does not open them all */
+        QT_TRY(qt_file_check_unreserved(files->items[index], error));
+    }
     return QT_OK;
 }
 
