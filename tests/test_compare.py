@@ -346,7 +346,7 @@ def test_the_example_for_ci(qtool):
     assert run() == (0, 0)
     assert run(BASELINE="quantized/report.json", MIN_SQNR="60") == (1, 1)
     assert "baseline" in by_name(
-        read_report(qtool.folder / "quantized/report.json")["gates"], "gate"
+        read_report(qtool.folder / "quantized/report.failed.json")["gates"], "gate"
     )
     workflow = yaml.safe_load((ROOT / "examples/ci/github-actions.yml").read_text())
     commands = [step.get("run") for step in workflow["jobs"]["quantize"]["steps"]]

@@ -1,6 +1,7 @@
 """Whatever stops a run, and wherever, each output is the earlier one or the new one, whole."""
 
 import itertools
+import json
 import os
 import resource
 import shutil
@@ -206,7 +207,8 @@ def test_failing_run_does_not_become_its_own_baseline(qtool, rerun):
     for _ in range(2):
         assert "stays as the baseline" in qtool(*QUANTIZE, "w8", *baseline, status=1).stderr
     assert (rerun.out / "m.report.json").read_bytes() == rerun.new_files["m.report.json"]
-    assert "larger" in (rerun.out / "m.report.failed.json").read_text()
+    failed = json.loads((rerun.out / "m.report.failed.json").read_text())
+    assert failed["qconfig"]["name"] == "w8"
 
 
 @pytest.mark.parametrize(

@@ -195,7 +195,6 @@ qt_status qt_open_audio(qt_source *source, qt_error *error) {
     if (reader->axis < 0) {
         return qt_misfit(reader->input, "sound, whose channels are", &QT_SHAPE(1), error);
     }
-    QT_TRY(qt_file_check_unreserved(source->path, error));
     /* libsndfile does not check all its small allocations, so first see that there is room. */
     free(qt_reallocate(NULL, 1, OPENING_BYTES));
     errno = 0;
