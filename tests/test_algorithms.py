@@ -189,6 +189,24 @@ def test_an_algorithm_that_does_harm_is_undone(qtool):
     assert forced.sqnr() < plain.sqnr() - 6
 
 
+def test_a_wrong_shape_is_no_gain(qtool):
+    """Nearest codes are exact for the first column, which gives a length; clipped ones are not."""
+    net = Builder()
+    weight = net.normal(32, 8)
+    weight[:, 0] = np.round(weight[:, 0])
+    weight[0] = 7
+    value = net.MatMul(net.input("x", [32, 32]), weight)
+    first = net.ReduceMax(net.Gather(value, np.int64(0), axis=1), keepdims=0)
+    net.output(net.Range(np.float32(0), net.Mul(first, np.float32(100)), np.float32(1)), 1)
+    net.output(value, 2)
+    feeds = net.feeds(16)
+    for feed in feeds:
+        feed["x"][:, 0] /= 100
+    rule = FOUR_BITS.replace("per_channel", "per_tensor")
+    result = Quantized(qtool, net.model(), feeds, qconfig("[range_search]", rule))
+    assert [effect["kept"] for effect in result.report["algorithms"]] == [False]
+
+
 def test_same_bytes_on_any_threads_and_kernels(qtool):
     net = residual_cnn()
     model, data = qtool.save_model(net.model()), qtool.save_feeds(net.feeds(16))

@@ -156,6 +156,26 @@ def test_a_named_layer_stays_and_the_miss_is_loud(qtool):
     assert {layer["status"] for layer in report["layers"]} == {"static"}
 
 
+def counting(has_other_output):
+    """The length of `steps` magnifies a layer's result, so rounding always changes it."""
+    net = Builder()
+    value = net.MatMul(net.input("x", [8, WIDTH]), net.weight(WIDTH, WIDTH))
+    length = net.Mul(net.ReduceMax(value, keepdims=0), np.float32(1e4))
+    net.output(net.Range(np.float32(0), length, np.float32(1), outputs=["steps"]), 1)
+    if has_other_output:
+        net.output(value, 2)
+    return net
+
+
+@pytest.mark.parametrize("has_other_output", [False, True])
+def test_an_output_that_always_changes_shape_misses_the_budget(qtool, has_other_output):
+    net = counting(has_other_output)
+    report = read_report(qtool.quantize(net.model(), net.feeds(16), budget("min_sqnr: 20")))
+    assert not report["tuning"]["met"]
+    assert any("NOT MET: output 'steps'" in warning for warning in report["warnings"])
+    assert "'steps'" in Job(qtool, net, budget("min_sqnr: 20")).tune(status=1).stderr
+
+
 def test_an_impossible_budget_does_not_leave_a_float_model(qtool):
     net = chain()
     report = read_report(qtool.quantize(net.model(), net.feeds(16), budget("min_sqnr: 150")))

@@ -51,9 +51,16 @@ double qt_excess_noise(const qt_budget *budget, const qt_figures *figures) {
     return excess;
 }
 
-const char *qt_budget_shortfall(qt_arena *arena, const qt_budget *budget,
-                                const qt_figures *figures) {
+const char *qt_budget_shortfall(qt_arena *arena, const qt_budget *budget, const qt_figures *figures,
+                                const char *unmeasured) {
     qt_strings missed = {0};
+    if (unmeasured && qt_budget_bounds_accuracy(budget)) {
+        QT_PUSH(arena, missed,
+                qt_format(arena,
+                          "output '%s' cannot be measured, because quantizing changes its shape on "
+                          "every feed (keep the layers that decide the shape in float)",
+                          unmeasured));
+    }
     if (budget->min_sqnr && figures->sqnr_db < budget->min_sqnr) {
         QT_PUSH(arena, missed,
                 qt_format(arena, "%.1f dB is below min_sqnr %g", floor(figures->sqnr_db * 10) / 10,
@@ -74,13 +81,13 @@ const char *qt_budget_shortfall(qt_arena *arena, const qt_budget *budget,
                 qt_format(arena, "%" PRIu64 " bytes are above max_size %" PRId64, figures->bytes,
                           budget->max_size));
     }
-    const char *unmeasured = budget->min_agreement && isnan(figures->agreement)
-                                 ? "min_agreement needs an output that holds classes"
-                             : budget->min_cosine && isnan(figures->cosine)
-                                 ? "min_cosine needs an output that holds floats"
-                                 : NULL;
-    if (unmeasured) {
-        QT_PUSH(arena, missed, unmeasured);
+    const char *misplaced = budget->min_agreement && isnan(figures->agreement)
+                                ? "min_agreement needs an output that holds classes"
+                            : budget->min_cosine && isnan(figures->cosine)
+                                ? "min_cosine needs an output that holds floats"
+                                : NULL;
+    if (misplaced && !unmeasured) {
+        QT_PUSH(arena, missed, misplaced);
     }
     return qt_join(arena, &missed, ", and ");
 }

@@ -13,8 +13,9 @@ double qt_excess_noise(const qt_budget *budget, const qt_figures *figures);
 
 bool qt_budget_bounds_accuracy(const qt_budget *budget);
 
-/* "" if the budget holds; else each bound that does not, as "17.2 dB is below min_sqnr 20". */
-const char *qt_budget_shortfall(qt_arena *arena, const qt_budget *budget,
-                                const qt_figures *figures);
+/* "" if the budget holds; else each bound that does not, as "17.2 dB is below min_sqnr 20".
+ * `unmeasured` is as qt_score_unmeasured gives it. */
+const char *qt_budget_shortfall(qt_arena *arena, const qt_budget *budget, const qt_figures *figures,
+                                const char *unmeasured);
 
 #endif

@@ -216,7 +216,8 @@ double qt_score_sqnr(const qt_score *score) {
     return worst;
 }
 
-/* The mean over feeds, in dB, so that one feed near a decision does not speak for all. */
+/* The mean over feeds, in dB, so that one feed near a decision does not speak for all. Only
+ * what both scores could compare counts. */
 static double mean_gain(const qt_score *after, const qt_score *before, size_t first) {
     const qt_judge *judge = after->judge;
     double gain = 0;
@@ -224,16 +225,40 @@ static double mean_gain(const qt_score *after, const qt_score *before, size_t fi
         double noise[2] = {0, 0};
         for (size_t output = 0; output < judge->output_count; output++) {
             size_t index = feed * judge->output_count + output;
-            noise[0] += fmax(after->outcomes[index].noise, 0);
-            noise[1] += fmax(before->outcomes[index].noise, 0);
+            if (!isnan(after->outcomes[index].noise) && !isnan(before->outcomes[index].noise)) {
+                noise[0] += fmax(after->outcomes[index].noise, 0);
+                noise[1] += fmax(before->outcomes[index].noise, 0);
+            }
         }
         gain += qt_decibels(noise[0]) - qt_decibels(noise[1]);
     }
     return gain / (double)(judge->judged.count - first);
 }
 
+static uint64_t count_misfits(const qt_score *score) {
+    uint64_t count = 0;
+    for (size_t index = 0; index < score->judge->judged.count * score->judge->output_count;
+         index++) {
+        count += score->outcomes[index].difference.misfits;
+    }
+    return count;
+}
+
 bool qt_score_improves(const qt_score *after, const qt_score *before) {
-    return mean_gain(after, before, 0) > 0 &&
-           mean_gain(after, before, qt_sample_first_checked(after->judge->judged)) >
-               -HELD_OUT_SLACK_DB;
+    uint64_t misfits[] = {count_misfits(after), count_misfits(before)};
+    double gain = mean_gain(after, before, 0);
+    double checked = mean_gain(after, before, qt_sample_first_checked(after->judge->judged));
+    return misfits[0] <= misfits[1] && (gain > 0 || (gain == 0 && misfits[0] < misfits[1])) &&
+           checked > -HELD_OUT_SLACK_DB;
+}
+
+const char *qt_score_unmeasured(const qt_score *score) {
+    const qt_judge *judge = score->judge;
+    for (size_t output = 0; output < judge->output_count; output++) {
+        qt_difference pooled = qt_score_pooled(score, output, 0, judge->judged.count).difference;
+        if (pooled.misfits && isnan(qt_noise_ratio(&pooled))) {
+            return judge->model->graph->outputs.items[output]->name;
+        }
+    }
+    return NULL;
 }

@@ -40,7 +40,10 @@ qt_outcome qt_score_pooled(const qt_score *score, size_t output, size_t first, s
 /* Of the worst output, on the held-out feeds if there are any. NAN if nothing was compared. */
 double qt_score_sqnr(const qt_score *score);
 
-/* Whether a change is worth keeping. */
+/* Whether a change is worth keeping. It is not if more outputs get the wrong shape. */
 bool qt_score_improves(const qt_score *after, const qt_score *before);
+
+/* The name of an output that no feed could compare, because its shape is wrong; or NULL. */
+const char *qt_score_unmeasured(const qt_score *score);
 
 #endif

@@ -69,6 +69,7 @@ static qt_status measure(const qt_search *search, qt_fitting *fitting, qt_trial 
                          qt_error *error) {
     QT_TRY(qt_fitting_score(fitting, error));
     trial->figures = qt_score_figures(&fitting->score);
+    trial->unmeasured = qt_score_unmeasured(&fitting->score);
     trial->integer_share = integer_share(fitting->plan);
     qt_arena scratch = {0};
     qt_model *lowered = NULL;
@@ -79,8 +80,8 @@ static qt_status measure(const qt_search *search, qt_fitting *fitting, qt_trial 
 }
 
 static bool is_better(const qt_search *search, const qt_trial *trial, const qt_trial *other) {
-    uint64_t most = QT_MAX((uint64_t)search->budget->max_size, other->figures.bytes);
-    if (search->budget->max_size && trial->figures.bytes > most) {
+    uint64_t max_bytes = QT_MAX((uint64_t)search->budget->max_size, other->figures.bytes);
+    if (search->budget->max_size && trial->figures.bytes > max_bytes) {
         return false;
     }
     if (!qt_budget_bounds_accuracy(search->budget)) {
@@ -100,7 +101,8 @@ static bool is_better(const qt_search *search, const qt_trial *trial, const qt_t
 static qt_status enter(qt_search *search, qt_trial *trial, bool is_new, qt_error *error) {
     trial->cost = qt_search_cost(search, &trial->choice);
     trial->excess = qt_excess_noise(search->budget, &trial->figures);
-    trial->is_met = !*qt_budget_shortfall(search->arena, search->budget, &trial->figures);
+    trial->is_met =
+        !*qt_budget_shortfall(search->arena, search->budget, &trial->figures, trial->unmeasured);
     QT_PUSH(search->arena, search->trials, trial);
     if (!search->best || is_better(search, trial, search->best)) {
         search->best = trial;
@@ -170,6 +172,7 @@ qt_status qt_search_try(qt_search *search, qt_choice choice, const qt_trial **tr
     qt_trial *added = QT_NEW(search->arena, qt_trial);
     *trial = added;
     added->choice = choice;
+    added->unmeasured = search->trials.items[0]->unmeasured;
     qt_arena *arena = QT_NEW(search->arena, qt_arena);
     qt_plan *plan = NULL;
     bool is_new = !recall(search, added);

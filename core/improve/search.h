@@ -16,9 +16,10 @@ typedef struct {
 typedef struct {
     qt_choice choice;
     qt_figures figures;
-    double integer_share; /* of the layers' weights: those that meet quantized activations */
-    double cost;          /* by the ladder */
-    double excess;        /* by qt_excess_noise */
+    const char *unmeasured; /* by qt_score_unmeasured; for a recalled trial, the first one's */
+    double integer_share;   /* of the layers' weights: those that meet quantized activations */
+    double cost;            /* by the ladder */
+    double excess;          /* by qt_excess_noise */
     bool is_met;
 } qt_trial;
 

@@ -172,8 +172,9 @@ qt_tuning *qt_tuning_of(const qt_search *search) {
     const qt_trial *first = search->trials.items[0];
     const qt_trial *best = search->best;
     qt_tuning *tuning = QT_NEW(search->arena, qt_tuning);
-    *tuning = (qt_tuning){*search->budget, first->figures, best->figures, search->trials.count,
-                          qt_budget_shortfall(search->arena, search->budget, &best->figures)};
+    *tuning = (qt_tuning){
+        *search->budget, first->figures, best->figures, search->trials.count,
+        qt_budget_shortfall(search->arena, search->budget, &best->figures, best->unmeasured)};
     double all_noise = qt_predict_noise(&search->sources, search->base.plan, first->choice.rungs);
     for (size_t layer = 0; layer < search->ladder->count; layer++) {
         if (best->choice.rungs[layer]) {
