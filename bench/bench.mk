@@ -14,7 +14,7 @@ BENCH_TABLE_OPTIONS = --nncf $(BENCH_NNCF) --torch $(BENCH_ENV) $(BENCH_OPTIONS)
 bench_models = $(patsubst %,$(BENCH_CACHE)/%/model.onnx,$(1))
 
 .PHONY: bench $(addprefix bench-,resnet models memory vision transformers presets large \
-	convolutions export)
+	convolutions damage export)
 
 bench: $(BUILD)/qtool $(BUILD)/peak $(VENV)/ready $(call bench_models,resnet18 mobilenetv2 minilm)
 	$(VENV)/bin/python bench/speed.py --peak $(BUILD)/peak $(addprefix --zoo ,$(BENCH_ZOO)) \
@@ -52,6 +52,10 @@ bench-large: $(BUILD)/qtool $(VENV)/ready | $(BENCH_ENV)/ready
 bench-convolutions: $(BUILD)/qtool $(VENV)/ready | $(BENCH_ENV)/ready
 	$(VENV)/bin/python bench/convolutions.py --qtool $(BUILD)/qtool \
 		--torch $(BENCH_ENV)/bin/python $(BENCH_FLAGS)
+
+bench-damage: $(VENV)/ready
+	$(MAKE) $(SANITIZED) all
+	$(VENV)/bin/python bench/damage.py $(BENCH_ZOO) --qtool $(BUILD)/sanitize/qtool $(BENCH_FLAGS)
 
 bench-export: | $(BENCH_ENV)/ready
 	$(BENCH_EXPORT)

@@ -8,6 +8,7 @@ PYTEST_FLAGS ?= -q -n auto
 # What the tests write stays here, and seeds the fuzzers.
 TEST_FILES ?= $(BUILD)/test-files
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
+SANITIZED := BUILD=$(BUILD)/sanitize CFLAGS="-O1 -g1 $(SANITIZERS)"
 
 .PHONY: test test-neon test-simde test-optional unit sanitize sanitize-threads lint
 
@@ -78,7 +79,7 @@ test-simde: $(BUILD)/sets/simde
 	$< avx512 avx512vnni
 
 sanitize:
-	$(MAKE) BUILD=$(BUILD)/sanitize CFLAGS="-O1 -g1 $(SANITIZERS)" test
+	$(MAKE) $(SANITIZED) test
 
 # With clang, so that this also shows that qtool builds and works with it.
 THREADS_CC ?= clang
