@@ -5,7 +5,6 @@
 #if QT_AUDIO
 
 #include "core/base/checked.h"
-#include "core/base/file.h"
 #include "core/base/log.h"
 #include "core/data/resample.h"
 #include "core/data/samples.h"
