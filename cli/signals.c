@@ -4,7 +4,6 @@
 #include "core/base/output.h"
 
 #include <signal.h>
-#include <sys/uio.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -17,10 +16,12 @@ _Noreturn void cli_abandon(qt_status status, const char *message) {
     while (atomic_flag_test_and_set(&has_begun)) {
         pause(); /* another thread is ending the process */
     }
-    static char label[] = "qtool: error: ";
-    struct iovec line[] = {{label, strlen(label)}, {(char *)message, strlen(message)}, {"\n", 1}};
-    qt_output_discard_all();
-    ssize_t written = writev(STDERR_FILENO, line, QT_LENGTH(line));
+    qt_output_discard_all(); /* NOLINT(bugprone-signal-handler): it calls only unlink */
+    char line[1024] = "qtool: error: ";
+    strncat(line, message, sizeof line - strlen(line) - 2);
+    size_t length = strlen(line);
+    line[length] = '\n';
+    ssize_t written = write(STDERR_FILENO, line, length + 1);
     (void)written;
     _exit((int)status);
 }

@@ -23,8 +23,11 @@ static atomic_long calls;
 
 __attribute__((constructor)) static void read_fault(void) {
     const char *text = getenv("QTOOL_FAULT");
-    fault_at = strtol(strchr(text, ':') + 1, NULL, 10);
-    fault = text;
+    const char *colon = text ? strchr(text, ':') : NULL;
+    if (colon) {
+        fault_at = strtol(colon + 1, NULL, 10);
+        fault = text;
+    }
 }
 
 static bool is_kind(const char *kind) {
