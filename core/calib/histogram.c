@@ -1,7 +1,8 @@
 #include "core/calib/histogram.h"
 
 enum {
-    CHUNK = 8 * QT_ZERO_BINS
+    CHUNK = 8 * QT_ZERO_BINS,
+    CACHE_LINE = 64,
 };
 
 qt_histogram *qt_histogram_create(void) {
@@ -48,6 +49,10 @@ static void count_many(qt_histogram *histogram, const float *numbers, int64_t co
         sizeof(qt_histogram_side) / sizeof(uint64_t),
         (int32_t)((offsetof(qt_histogram, zeros) - origin) / sizeof(uint64_t))};
     uint64_t *counts = (uint64_t *)((char *)histogram + origin);
+    /* The bins left the cache since the last feed, and return faster in order than at random. */
+    for (size_t at = 0; count > QT_SIDE_BINS && at < sizeof *histogram; at += CACHE_LINE) {
+        __builtin_prefetch((char *)histogram + at, 1, 2);
+    }
     for (int64_t done = 0; done < count; done += CHUNK) {
         int32_t places[CHUNK];
         int64_t size = QT_MIN(CHUNK, count - done);
