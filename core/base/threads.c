@@ -163,7 +163,10 @@ static void try_one(void *context, size_t index, int worker) {
     (void)worker;
     attempt *work = context;
     qt_error error;
-    qt_status status = index < work->failed_at ? work->task(work->context, index, &error) : QT_OK;
+    qt_arena scratch = {0};
+    qt_status status =
+        index < work->failed_at ? work->task(work->context, index, &scratch, &error) : QT_OK;
+    qt_arena_free(&scratch);
     if (status == QT_OK) {
         return;
     }

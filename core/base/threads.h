@@ -3,6 +3,7 @@
 #define QT_BASE_THREADS_H
 
 #include "core/base/error.h"
+#include "core/base/memory.h"
 
 #include <stddef.h>
 
@@ -27,8 +28,9 @@ int qt_threads_available(void);
 typedef void qt_task(void *context, size_t index, int worker);
 void qt_parallel_for(size_t count, qt_task *task, void *context);
 
-/* The same for tasks that can fail. The failure reported is that of the lowest index. */
-typedef qt_status qt_fallible_task(void *context, size_t index, qt_error *error);
+/* The same for tasks that can fail. The failure reported is that of the lowest index.
+ * `scratch` is freed when the task returns. */
+typedef qt_status qt_fallible_task(void *context, size_t index, qt_arena *scratch, qt_error *error);
 qt_status qt_parallel_try(size_t count, qt_fallible_task *task, void *context, qt_error *error);
 
 #endif

@@ -241,7 +241,8 @@ typedef struct {
     const qt_stats *stats;
 } choosing;
 
-static qt_status choose_one(void *context, size_t index, qt_error *error) {
+static qt_status choose_one(void *context, size_t index, qt_arena *scratch, qt_error *error) {
+    (void)scratch;
     const choosing *work = context;
     return choose_scale(work->plan, work->stats, work->plan->activations.items[index], error);
 }

@@ -12,7 +12,8 @@
 /* Half of int32's range is left for the sum that the bias is added to. */
 static const double LARGEST_BIAS_CODE = 0x1p30;
 
-static qt_status choose_scales(void *context, size_t index, qt_error *error) {
+static qt_status choose_scales(void *context, size_t index, qt_arena *scratch, qt_error *error) {
+    (void)scratch;
     qt_weight *weight = ((qt_plan *)context)->weights.items[index];
     if (weight->is_learned) {
         return QT_OK;
@@ -33,7 +34,8 @@ qt_status qt_round_weight(qt_weight *weight, qt_error *error) {
     return QT_OK;
 }
 
-static qt_status choose_codes(void *context, size_t index, qt_error *error) {
+static qt_status choose_codes(void *context, size_t index, qt_arena *scratch, qt_error *error) {
+    (void)scratch;
     return qt_round_weight(((qt_plan *)context)->weights.items[index], error);
 }
 

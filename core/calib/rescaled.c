@@ -38,7 +38,8 @@ typedef struct {
     qt_value_stats **watched; /* by value id */
 } retake;
 
-static qt_status run_feed(void *context, size_t feed, qt_error *error) {
+static qt_status run_feed(void *context, size_t feed, qt_arena *scratch, qt_error *error) {
+    (void)scratch;
     const retake *work = context;
     return qt_watch_feed(work->program, work->graph, work->watched, &work->feeds[feed], feed, NULL,
                          error);

@@ -256,12 +256,9 @@ static qt_status round_group_in(qt_arena *arena, group_work *work) {
     return QT_OK;
 }
 
-static qt_status round_group(void *context, size_t group, qt_error *error) {
-    qt_arena scratch = {0};
-    qt_status status = round_group_in(
-        &scratch, &(group_work){.layer = context, .group = (int64_t)group, .error = error});
-    qt_arena_free(&scratch);
-    return status;
+static qt_status round_group(void *context, size_t group, qt_arena *scratch, qt_error *error) {
+    return round_group_in(scratch,
+                          &(group_work){.layer = context, .group = (int64_t)group, .error = error});
 }
 
 static void subtract_means(float *matrix, const float *means, int64_t rows, int64_t columns) {

@@ -27,7 +27,9 @@ typedef struct {
     qt_outcome *outcomes;
 } feed_job;
 
-static qt_status keep_float_outputs(void *context, size_t feed, qt_error *error) {
+static qt_status keep_float_outputs(void *context, size_t feed, qt_arena *scratch,
+                                    qt_error *error) {
+    (void)scratch;
     const feed_job *work = context;
     const qt_judge *judge = work->judge;
     return qt_program_run(work->program, judge->judged.feeds[feed].inputs,
@@ -154,24 +156,21 @@ static void compare_output(qt_arena *scratch, const qt_value *output, const qt_t
     outcome->noise = isfinite(behind) ? behind : qt_noise_ratio(&outcome->difference);
 }
 
-static qt_status compare_feed(void *context, size_t feed, qt_error *error) {
+static qt_status compare_feed(void *context, size_t feed, qt_arena *scratch, qt_error *error) {
     const feed_job *work = context;
     const qt_judge *judge = work->judge;
-    qt_arena scratch = {0};
-    qt_tensor *outputs = qt_arena_tensors(&scratch, judge->output_count);
-    qt_status status =
-        qt_program_run(work->program, judge->judged.feeds[feed].inputs, outputs, NULL, error);
+    qt_tensor *outputs = qt_arena_tensors(scratch, judge->output_count);
+    QT_TRY(qt_program_run(work->program, judge->judged.feeds[feed].inputs, outputs, NULL, error));
     qt_feed_padding padding =
-        qt_padding_of(&scratch, judge->model->graph, &judge->judged.feeds[feed]);
-    for (size_t index = 0; status == QT_OK && index < judge->output_count; index++) {
+        qt_padding_of(scratch, judge->model->graph, &judge->judged.feeds[feed]);
+    for (size_t index = 0; index < judge->output_count; index++) {
         const qt_tensor *expected =
-            qt_real_part(&scratch, &padding, &judge->expected[feed * judge->output_count + index]);
-        const qt_tensor *actual = qt_real_part(&scratch, &padding, &outputs[index]);
-        compare_output(&scratch, judge->model->graph->outputs.items[index], expected, actual,
+            qt_real_part(scratch, &padding, &judge->expected[feed * judge->output_count + index]);
+        const qt_tensor *actual = qt_real_part(scratch, &padding, &outputs[index]);
+        compare_output(scratch, judge->model->graph->outputs.items[index], expected, actual,
                        &work->outcomes[feed * judge->output_count + index]);
     }
-    qt_arena_free(&scratch);
-    return status;
+    return QT_OK;
 }
 
 static qt_status run_lowered_plan(qt_arena *scratch, feed_job *work, qt_plan *plan,

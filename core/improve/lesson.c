@@ -84,16 +84,12 @@ qt_status qt_lesson_practise(qt_lesson *lesson, const qt_tape *tape, qt_error *e
     return status;
 }
 
-static qt_status examine_feed(void *context, size_t index, qt_error *error) {
+static qt_status examine_feed(void *context, size_t index, qt_arena *scratch, qt_error *error) {
     const feed_job *job = context;
-    qt_arena scratch = {0};
     qt_tape_run run;
-    qt_status status = qt_tape_forward(&scratch, job->tape, job->first + index, true, &run, error);
-    if (status == QT_OK) {
-        job->errors[index] = error_of(job->lesson, job->tape, &run, job->first + index, false);
-    }
-    qt_arena_free(&scratch);
-    return status;
+    QT_TRY(qt_tape_forward(scratch, job->tape, job->first + index, true, &run, error));
+    job->errors[index] = error_of(job->lesson, job->tape, &run, job->first + index, false);
+    return QT_OK;
 }
 
 qt_status qt_lesson_examine(const qt_lesson *lesson, const qt_tape *tape, double *mean,
@@ -111,18 +107,16 @@ qt_status qt_lesson_examine(const qt_lesson *lesson, const qt_tape *tape, double
     return status;
 }
 
-static qt_status find_targets(void *context, size_t feed, qt_error *error) {
+static qt_status find_targets(void *context, size_t feed, qt_arena *scratch, qt_error *error) {
     const feed_job *job = context;
     const qt_positions *outputs = &job->tape->outputs;
-    qt_arena scratch = {0};
     qt_tape_run run;
-    qt_status status = qt_tape_forward(&scratch, job->tape, feed, false, &run, error);
-    for (size_t index = 0; status == QT_OK && index < outputs->count; index++) {
+    QT_TRY(qt_tape_forward(scratch, job->tape, feed, false, &run, error));
+    for (size_t index = 0; index < outputs->count; index++) {
         job->lesson->targets[feed * outputs->count + index] =
             qt_tensor_share(&run.values[outputs->items[index]]);
     }
-    qt_arena_free(&scratch);
-    return status;
+    return QT_OK;
 }
 
 /* Outputs count by their share of noise. One that is not finite does not count. */

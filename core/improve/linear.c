@@ -170,8 +170,11 @@ static const qt_tensor *real_input(qt_arena *arena, const collection *work, size
     return qt_real_part(arena, &padding, input);
 }
 
-static qt_status collect_feed_in(qt_arena *scratch, const collection *work, size_t index,
-                                 qt_error *error) {
+static qt_status collect_feed(void *context, size_t index, qt_arena *scratch, qt_error *error) {
+    const collection *work = context;
+    if (!work->layouts[index].count) {
+        return QT_OK;
+    }
     const qt_layer *layer = work->linear->layer;
     const qt_value *data = qt_node_input(layer->node, layer->data_index);
     const feed_layout *layout = &work->layouts[index];
@@ -194,15 +197,6 @@ static qt_status collect_feed_in(qt_arena *scratch, const collection *work, size
     copy_columns(work, layout, offsets, real_input(scratch, work, feed, &tensors[2])->data,
                  work->columns->exact);
     return QT_OK;
-}
-
-static qt_status collect_feed(void *context, size_t index, qt_error *error) {
-    const collection *work = context;
-    qt_arena scratch = {0};
-    qt_status status =
-        work->layouts[index].count ? collect_feed_in(&scratch, work, index, error) : QT_OK;
-    qt_arena_free(&scratch);
-    return status;
 }
 
 int64_t qt_linear_affordable(const qt_plan *plan, const qt_linear *linear, int64_t wanted) {

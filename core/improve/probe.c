@@ -81,31 +81,28 @@ static double noise_share(const qt_probe *probe, size_t output, const qt_differe
     return signal > 0 ? fmin(difference->noise / signal, 1) : 0;
 }
 
-static qt_status run_feed(void *context, size_t index, qt_error *error) {
+static qt_status run_feed(void *context, size_t index, qt_arena *scratch, qt_error *error) {
     experiment *work = context;
     const qt_judge *judge = work->probe->fitting->judge;
     size_t feed = work->probe->feeds[index];
     size_t input_count = judge->judged.feeds[feed].input_count;
-    qt_arena scratch = {0};
-    qt_tensor *inputs = QT_NEW_ARRAY(&scratch, qt_tensor, input_count + work->weight_count);
+    qt_tensor *inputs = QT_NEW_ARRAY(scratch, qt_tensor, input_count + work->weight_count);
     for (size_t input = 0; input < input_count + work->weight_count; input++) {
         inputs[input] = input < input_count ? judge->judged.feeds[feed].inputs[input]
                                             : work->weights[input - input_count];
     }
-    qt_tensor *outputs = qt_arena_tensors(&scratch, judge->output_count);
-    qt_status status =
-        qt_program_run(work->program, inputs, outputs, &(qt_tap){apply_rounding, work}, error);
+    qt_tensor *outputs = qt_arena_tensors(scratch, judge->output_count);
+    QT_TRY(qt_program_run(work->program, inputs, outputs, &(qt_tap){apply_rounding, work}, error));
     qt_feed_padding padding =
-        qt_padding_of(&scratch, judge->model->graph, &judge->judged.feeds[feed]);
-    for (size_t output = 0; status == QT_OK && output < judge->output_count; output++) {
+        qt_padding_of(scratch, judge->model->graph, &judge->judged.feeds[feed]);
+    for (size_t output = 0; output < judge->output_count; output++) {
         qt_difference difference = {0};
         const qt_tensor *expected = &judge->expected[feed * judge->output_count + output];
-        qt_difference_add(&difference, qt_real_part(&scratch, &padding, expected),
-                          qt_real_part(&scratch, &padding, &outputs[output]));
+        qt_difference_add(&difference, qt_real_part(scratch, &padding, expected),
+                          qt_real_part(scratch, &padding, &outputs[output]));
         work->noises[index] += noise_share(work->probe, output, &difference);
     }
-    qt_arena_free(&scratch);
-    return status;
+    return QT_OK;
 }
 
 /* The plan's own codes may make up for errors in other layers, and would count as noise without

@@ -147,8 +147,8 @@ typedef struct {
     double *errors; /* by feed */
 } addend;
 
-static qt_status measure_sum_in(qt_arena *scratch, const addend *work, size_t feed,
-                                qt_error *error) {
+static qt_status measure_sum(void *context, size_t feed, qt_arena *scratch, qt_error *error) {
+    const addend *work = context;
     qt_tensor *floats = qt_arena_tensors(scratch, 3);
     QT_TRY(qt_tensor_cast(&work->own[feed], QT_FLOAT32, &floats[0], error));
     QT_TRY(qt_tensor_cast(&work->other[feed], QT_FLOAT32, &floats[1], error));
@@ -160,13 +160,6 @@ static qt_status measure_sum_in(qt_arena *scratch, const addend *work, size_t fe
     }
     work->errors[feed] = squared_error(work->useful, &sums[0], &sums[1]);
     return QT_OK;
-}
-
-static qt_status measure_sum(void *context, size_t feed, qt_error *error) {
-    qt_arena scratch = {0};
-    qt_status status = measure_sum_in(&scratch, context, feed, error);
-    qt_arena_free(&scratch);
-    return status;
 }
 
 /* The error that this one rounding leaves behind the clamp. */

@@ -181,7 +181,8 @@ static qt_status prepare_slice(qt_arena *arena, qt_replayer *replayer, node_run 
     return qt_program_slice(arena, replayer->whole, run->reads, wanted, &run->slice, error);
 }
 
-static qt_status run_feed_in(qt_arena *scratch, const node_run *run, size_t feed, qt_error *error) {
+static qt_status run_feed(void *context, size_t feed, qt_arena *scratch, qt_error *error) {
+    const node_run *run = context;
     const qt_node *node = run->node;
     qt_tensor *inputs = qt_arena_tensors(scratch, run->reads.count);
     for (size_t index = 0; index < run->reads.count; index++) {
@@ -211,13 +212,6 @@ static qt_status run_feed_in(qt_arena *scratch, const node_run *run, size_t feed
         results += node->outputs.items[index] || !run->slice; /* a slice skips absent outputs */
     }
     return QT_OK;
-}
-
-static qt_status run_feed(void *context, size_t feed, qt_error *error) {
-    qt_arena scratch = {0};
-    qt_status status = run_feed_in(&scratch, context, feed, error);
-    qt_arena_free(&scratch);
-    return status;
 }
 
 qt_status qt_replay_node(qt_replayer *replayer, const qt_replay *replay, qt_tensor *outputs,

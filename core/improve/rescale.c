@@ -80,7 +80,7 @@ static bool scale_lines(qt_arena *scratch, const qt_channels *channels, const qt
     return fits;
 }
 
-static qt_status scale_weight(void *context, size_t index, qt_error *error) {
+static qt_status scale_weight(void *context, size_t index, qt_arena *scratch, qt_error *error) {
     const writer *work = context;
     const qt_site *site = work->channels->sites.items[index];
     const qt_tensor *weight = &site->layer->stored->constant;
@@ -88,9 +88,7 @@ static qt_status scale_weight(void *context, size_t index, qt_error *error) {
         return QT_OK;
     }
     QT_TRY(qt_tensor_create(&work->weights[index], weight->dtype, weight->shape, error));
-    qt_arena scratch = {0};
-    work->overflows[index] = !scale_lines(&scratch, work->channels, site, &work->weights[index]);
-    qt_arena_free(&scratch);
+    work->overflows[index] = !scale_lines(scratch, work->channels, site, &work->weights[index]);
     return QT_OK;
 }
 

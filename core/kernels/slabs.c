@@ -51,7 +51,8 @@ typedef struct {
     int64_t step;
 } slab_job;
 
-static qt_status quantize_slab(void *context, size_t index, qt_error *error) {
+static qt_status quantize_slab(void *context, size_t index, qt_arena *scratch, qt_error *error) {
+    (void)scratch;
     const slab_job *job = context;
     int64_t first = (int64_t)index * job->step;
     qt_tensor values = qt_rows_of(job->values, first, job->step);

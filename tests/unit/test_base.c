@@ -72,7 +72,8 @@ TEST(nested_loops_visit_each_index_once) {
     }
 }
 
-static qt_status fail_from_forty(void *context, size_t index, qt_error *error) {
+static qt_status fail_from_forty(void *context, size_t index, qt_arena *scratch, qt_error *error) {
+    (void)scratch;
     (void)context;
     return index < 40 ? QT_OK : QT_FAIL(error, QT_BAD_INPUT, "%zu", index);
 }
