@@ -13,7 +13,7 @@
 #define QT_NEVER_NULL __attribute__((returns_nonnull))
 
 enum {
-    QT_ALIGNMENT = 64
+    QT_ALIGNMENT = 64 /* a cache line */
 };
 
 /* The handler must not return. The default one aborts. */

@@ -1,8 +1,7 @@
 #include "core/calib/histogram.h"
 
 enum {
-    CHUNK = 8 * QT_ZERO_BINS,
-    CACHE_LINE = 64,
+    CHUNK = 8 * QT_ZERO_BINS
 };
 
 qt_histogram *qt_histogram_create(void) {
@@ -50,7 +49,7 @@ static void count_many(qt_histogram *histogram, const float *numbers, int64_t co
         (int32_t)((offsetof(qt_histogram, zeros) - origin) / sizeof(uint64_t))};
     uint64_t *counts = (uint64_t *)((char *)histogram + origin);
     /* The bins left the cache since the last feed, and return faster in order than at random. */
-    for (size_t at = 0; count > QT_SIDE_BINS && at < sizeof *histogram; at += CACHE_LINE) {
+    for (size_t at = 0; count > QT_SIDE_BINS && at < sizeof *histogram; at += QT_ALIGNMENT) {
         __builtin_prefetch((char *)histogram + at, 1, 2);
     }
     for (int64_t done = 0; done < count; done += CHUNK) {

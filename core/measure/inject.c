@@ -97,8 +97,7 @@ static qt_status see_and_replace(void *context, const qt_value *value, qt_tensor
         if (!qt_run_alone(run->trace->session, run->twin, run->known, tensor, &result)) {
             return QT_FAIL(error, QT_UNSUPPORTED, "the layer cannot be run alone");
         }
-        qt_tensor_release(tensor);
-        *tensor = result;
+        qt_tensor_replace(tensor, result);
     }
     return QT_OK;
 }

@@ -76,8 +76,7 @@ qt_status qt_trace_feed(qt_arena *arena, qt_tracer *trace, size_t feed, const qt
 }
 
 void qt_remember_value(qt_tensor *known, const qt_value *value, const qt_tensor *tensor) {
-    qt_tensor_release(&known[value->id]);
-    known[value->id] = qt_tensor_share(tensor);
+    qt_tensor_replace(&known[value->id], qt_tensor_share(tensor));
 }
 
 static double weight_of(const qt_tracer *trace, size_t feed) {
