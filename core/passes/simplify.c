@@ -9,7 +9,7 @@ enum {
     MAX_ROUNDS = 16
 };
 
-struct qt_tally {
+struct qt_change_count {
     const char *kind;
     size_t count;
 };
@@ -36,7 +36,7 @@ void qt_count_change(qt_simplifier *state, const char *format, ...) {
         index++;
     }
     if (index == state->tallies.count) {
-        QT_PUSH(state->arena, state->tallies, (struct qt_tally){kind});
+        QT_PUSH(state->arena, state->tallies, (struct qt_change_count){kind});
     }
     state->tallies.items[index].count++;
     state->change_count++;
@@ -133,7 +133,7 @@ static qt_status simplify(qt_arena *arena, qt_model *model, qt_changes *changes,
     qt_model_order_uses(model);
     note_folded_modules(arena, model, original);
     for (size_t index = 0; index < state.tallies.count; index++) {
-        struct qt_tally tally = state.tallies.items[index];
+        struct qt_change_count tally = state.tallies.items[index];
         QT_PUSH(&model->arena, *changes,
                 qt_format(&model->arena, "%zu %s", tally.count, tally.kind));
     }

@@ -8,7 +8,7 @@ typedef struct qt_simplifier qt_simplifier;
 
 struct qt_simplifier {
     qt_arena *arena;
-    QT_VEC(struct qt_tally) tallies;
+    QT_VEC(struct qt_change_count) tallies;
     size_t change_count;
     double max_elements; /* that a folded constant may have */
     double spare_bytes;  /* by which the constants may still grow; no rule runs once it is spent */
