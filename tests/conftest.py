@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,9 @@ from support.rewriter import Rewriter
 from support.tool import Tool
 
 ROOT = Path(__file__).resolve().parent.parent
+
+# A shell's background job ignores SIGINT, and qtool would inherit that and not be interrupted.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
