@@ -57,13 +57,16 @@ static qt_status find_inputs(profile *self, const cli_arguments *arguments, cons
     return qt_dataset_visit(dataset, &(qt_visitor){"Reading", self, keep_feed}, error);
 }
 
+static qt_interest inputs_alone(void *context, const qt_value *value) {
+    (void)context;
+    return !value->producer && !value->graph->owner ? QT_SEES_WHOLE : QT_SEES_NOTHING;
+}
+
 /* Each of a run's inputs is seen before its first node runs. */
 static qt_status start_clock(void *context, const qt_value *value, qt_tensor *tensor,
                              qt_error *error) {
-    (void)tensor, (void)error;
-    if (!value->producer && !value->graph->owner) {
-        ((profile *)context)->last = qt_seconds();
-    }
+    (void)value, (void)tensor, (void)error;
+    ((profile *)context)->last = qt_seconds();
     return QT_OK;
 }
 
@@ -133,9 +136,9 @@ qt_status cli_bench(qt_arena *arena, const cli_arguments *arguments, qt_error *e
     QT_TRY(qt_program_create_fused(arena, model, (qt_values){0}, &self.program, error));
     QT_TRY(find_inputs(&self, arguments, model, error));
     cli_timing timing;
+    qt_tap clock = {start_clock, &self, charge_node, inputs_alone};
     qt_status status =
-        cli_time_program(self.program, self.inputs, &(qt_tap){start_clock, &self, charge_node},
-                         MILLISECONDS, &timing, error);
+        cli_time_program(self.program, self.inputs, &clock, MILLISECONDS, &timing, error);
     if (status == QT_OK) {
         print_profile(&self, arguments, &timing);
     } else if (!arguments->data.count) {

@@ -103,11 +103,29 @@ static qt_status see(void *context, const qt_value *value, qt_tensor *tensor, qt
     return status;
 }
 
+static qt_interest interest(void *context, const qt_value *value) {
+    const feed_tap *tap = context;
+    const qt_value_stats *watched = tap->watched[value->id];
+    if (!watched) {
+        return QT_SEES_NOTHING;
+    }
+    /* Threads that took turns at a histogram would keep moving it between their caches. */
+    bool whole =
+        tap->padding.is_real || watched->watches & (QT_WATCH_CHANNELS | QT_WATCH_HISTOGRAM);
+    return whole ? QT_SEES_WHOLE : QT_SEES_PIECES;
+}
+
+static void see_piece(void *context, const qt_value *value, const float *piece, int64_t count) {
+    const feed_tap *tap = context;
+    qt_value_stats_see_piece(tap->watched[value->id], piece, count, tap->feed);
+}
+
 qt_status qt_watch_feed(const qt_program *program, const qt_graph *graph, qt_value_stats **watched,
                         const qt_feed *feed, size_t index, qt_tensor *outputs, qt_error *error) {
     qt_arena scratch = {0};
     feed_tap tap = {watched, index, qt_padding_of(&scratch, graph, feed)};
-    qt_status status = qt_program_run(program, feed->inputs, outputs, &(qt_tap){see, &tap}, error);
+    qt_tap watcher = {see, &tap, .interest = interest, .see_piece = see_piece};
+    qt_status status = qt_program_run(program, feed->inputs, outputs, &watcher, error);
     qt_arena_free(&scratch);
     return status;
 }

@@ -132,6 +132,19 @@ static void find_channels(sighting *seen, const qt_shape *shape, int axis, float
     qt_channel_ranges(seen->numbers, qt_channel_layout_of(shape, axis), floor, seen->channels);
 }
 
+static void see_floats(qt_value_stats *stats, const qt_tensor *floats, float floor, size_t feed) {
+    sighting seen = {floats->data, qt_tensor_count(floats), .range = QT_EMPTY_RANGE};
+    qt_finite_range(seen.numbers, seen.count, floor, &seen.range.min, &seen.range.max,
+                    &seen.left_out);
+    if (stats->watches & QT_WATCH_CHANNELS) {
+        find_channels(&seen, &floats->shape, stats->channel_axis, floor);
+    }
+    pthread_mutex_lock(&stats->lock);
+    add(stats, &seen, feed);
+    pthread_mutex_unlock(&stats->lock);
+    free(seen.channels);
+}
+
 qt_status qt_value_stats_see(qt_value_stats *stats, const qt_tensor *tensor, size_t feed,
                              qt_error *error) {
     if (!qt_is_quantizable(tensor->dtype) || !qt_tensor_count(tensor)) {
@@ -139,17 +152,13 @@ qt_status qt_value_stats_see(qt_value_stats *stats, const qt_tensor *tensor, siz
     }
     qt_tensor floats = {0};
     QT_TRY(qt_tensor_cast(tensor, QT_FLOAT32, &floats, error));
-    float floor = mask_floor(tensor->dtype);
-    sighting seen = {floats.data, qt_tensor_count(tensor), .range = QT_EMPTY_RANGE};
-    qt_finite_range(seen.numbers, seen.count, floor, &seen.range.min, &seen.range.max,
-                    &seen.left_out);
-    if (stats->watches & QT_WATCH_CHANNELS) {
-        find_channels(&seen, &tensor->shape, stats->channel_axis, floor);
-    }
-    pthread_mutex_lock(&stats->lock);
-    add(stats, &seen, feed);
-    pthread_mutex_unlock(&stats->lock);
-    free(seen.channels);
+    see_floats(stats, &floats, mask_floor(tensor->dtype), feed);
     qt_tensor_release(&floats);
     return QT_OK;
+}
+
+void qt_value_stats_see_piece(qt_value_stats *stats, const float *piece, int64_t count,
+                              size_t feed) {
+    qt_tensor floats = {QT_FLOAT32, QT_SHAPE(count), (void *)piece};
+    see_floats(stats, &floats, mask_floor(QT_FLOAT32), feed);
 }

@@ -42,6 +42,9 @@ qt_value_stats *qt_value_stats_create(qt_arena *arena, const char *name);
  * types that are never quantized are passed over. */
 qt_status qt_value_stats_see(qt_value_stats *stats, const qt_tensor *tensor, size_t feed,
                              qt_error *error);
+/* The same for some elements of a float32 tensor, whose channels are not watched. */
+void qt_value_stats_see_piece(qt_value_stats *stats, const float *piece, int64_t count,
+                              size_t feed);
 
 void qt_value_stats_join_channels(qt_value_stats *stats, const qt_range *ranges, int64_t count);
 void qt_value_stats_join_feed(qt_value_stats *stats, size_t feed, qt_range range);

@@ -28,14 +28,24 @@ qt_status qt_program_slice(qt_arena *arena, const qt_program *whole, qt_values g
 qt_values qt_program_inputs(const qt_program *program);
 qt_values qt_program_outputs(const qt_program *program);
 
+typedef enum {
+    QT_SEES_WHOLE,
+    QT_SEES_PIECES, /* every element once, in no set order */
+    QT_SEES_NOTHING,
+} qt_interest;
+
 /* Sees each input and each computed value as it appears, in subgraphs too, once for each trip of a
  * loop. It does not see constants or what follows from them alone. It may share the tensor, or
  * release it and put another in its place. */
 typedef struct {
     qt_status (*see)(void *context, const qt_value *value, qt_tensor *tensor, qt_error *error);
     void *context;
-    /* Optional, as `see` is. Called after each node; a fused group goes by its product. */
+    /* Optional, as `see` is. Called after each node; what is fused goes by its layer. */
     void (*ran)(void *context, const qt_node *node);
+    /* Optional; without it, every value is seen whole, and so no float layer is fused. */
+    qt_interest (*interest)(void *context, const qt_value *value);
+    /* In place of `see`, for a float32 value that is wanted in pieces. Any thread may call it. */
+    void (*see_piece)(void *context, const qt_value *value, const float *piece, int64_t count);
 } qt_tap;
 
 /* Borrows the inputs. The caller releases the outputs, which may also be NULL if it has no use for

@@ -2,6 +2,8 @@
  * value's lifetime along with the nodes that are needed. */
 #include "core/interp/schedule.h"
 
+#include "core/interp/followers.h"
+
 typedef struct {
     size_t slot;
     bool is_given;
@@ -179,6 +181,7 @@ static qt_instruction *schedule_node(scheduler *work, frame *place, const qt_nod
         .node = node,
         .op = fusion ? fusion->op : precomputed->ops[node->id],
         .state = preparation.state,
+        .takes_pixels = preparation.takes_pixels,
         .inputs = QT_NEW_ARRAY(work->arena, qt_operand, node->inputs.count),
         .outputs = QT_NEW_ARRAY(work->arena, size_t, node->outputs.count),
     };
@@ -260,6 +263,7 @@ static qt_status schedule(qt_arena *arena, const qt_precomputed *precomputed, co
     program->precomputed = precomputed;
     program->routine = schedule_routine(&work, NULL, graph, given, wanted);
     program->slot_count = work.slotted.count + 1;
+    qt_link_followers(program);
     *result = program;
     qt_status status = check_defined(&work, error);
     qt_arena_free(&work.scratch);

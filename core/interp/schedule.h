@@ -15,7 +15,7 @@ typedef struct {
 
 typedef struct qt_routine qt_routine;
 
-typedef struct {
+typedef struct qt_instruction {
     const qt_node *node;
     const qt_op *op;
     const void *state;
@@ -23,6 +23,10 @@ typedef struct {
     size_t *outputs;
     qt_slots dying; /* read here for the last time */
     QT_VEC(qt_routine *) bodies;
+    /* See followers.h. This is the next instruction, and alone reads the first output. */
+    const struct qt_instruction *follower;
+    bool takes_pixels;
+    bool welcomes_pixels; /* whatever reads its result, or that of its followers, takes them */
 } qt_instruction;
 
 /* The schedule of one graph, or of a slice of it. */

@@ -158,13 +158,19 @@ static void multiply_block(void *context, size_t index, int worker) {
     alignas(QT_ALIGNMENT) float sums[BLOCK_ROWS * BLOCK_COLUMNS];
     float *result = product->result;
     int64_t stride = product->result_stride;
-    block.result = product->transposes_result ? sums : result + row * stride + column;
-    block.result_stride = product->transposes_result ? BLOCK_COLUMNS : stride;
+    bool transposes = product->transposes_result;
+    qt_rectangle place =
+        transposes
+            ? (qt_rectangle){result + column * stride + row, block.columns, block.rows, stride}
+            : (qt_rectangle){result + row * stride + column, block.rows, block.columns, stride};
+    block.result = transposes ? sums : place.values;
+    block.result_stride = transposes ? BLOCK_COLUMNS : stride;
     sum_slices(product, block, row, column);
-    if (product->transposes_result) {
-        qt_kernels()->transpose(sums, BLOCK_COLUMNS, block.rows, block.columns,
-                                result + column * stride + row, stride);
+    if (transposes) {
+        qt_kernels()->transpose(sums, BLOCK_COLUMNS, block.rows, block.columns, place.values,
+                                stride);
     }
+    qt_finish_block(product->epilogue, place);
 }
 
 void qt_multiply(const qt_product *product) {

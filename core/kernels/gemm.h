@@ -4,6 +4,7 @@
 #define QT_KERNELS_GEMM_H
 
 #include "core/base/memory.h"
+#include "core/kernels/epilogue.h"
 #include "core/kernels/set.h"
 
 #include <stdbool.h>
@@ -55,6 +56,7 @@ typedef struct {
     void *result;
     int64_t result_stride;
     bool transposes_result;
+    const qt_epilogue *epilogue; /* or NULL */
 } qt_product;
 
 void qt_multiply(const qt_product *product);

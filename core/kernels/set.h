@@ -75,6 +75,22 @@ enum {
     QT_SLIDE_OVERRUN = 2 * QT_MAX_LANES
 };
 
+typedef struct {
+    const float *pixel; /* an array of channels: what the tap sees at the first position */
+    int64_t step;       /* from there to the next */
+} qt_pixel_tap;
+
+/* qt_slide with the vectors along the channels, for some positions in a row. */
+typedef struct {
+    const qt_pixel_tap *taps;
+    int64_t tap_count;
+    int64_t positions;
+    int64_t channels;
+    const float *weights; /* [tap][channel]; NULL for the maximum */
+    const float *start;   /* for each channel */
+    float *output;        /* [position][channel] */
+} qt_pixel_slide;
+
 /* The scales and zero points of a run of elements: one of each, or one for each element. */
 typedef struct {
     const float *scales;
@@ -159,6 +175,13 @@ typedef struct {
     int32_t first_zero;
 } qt_binning;
 
+typedef struct {
+    float *values;
+    int64_t rows;
+    int64_t columns;
+    int64_t stride;
+} qt_rectangle;
+
 /* On elements of 4 bytes. The sizes are those of `from`. */
 typedef void qt_copy_kernel(const void *from, int64_t from_stride, int64_t rows, int64_t columns,
                             void *to, int64_t to_stride);
@@ -168,6 +191,7 @@ typedef struct {
     void (*multiply)(const qt_block *block);
     void (*slide)(const qt_slide *slide);
     void (*slide_small)(const qt_small_slide *slide);
+    void (*slide_pixels)(const qt_pixel_slide *slide);
     qt_copy_kernel *copy, *transpose;
     qt_function_kernel *exp, *log, *erf, *tanh, *sigmoid;
 
@@ -179,6 +203,8 @@ typedef struct {
     void (*affine)(const float *x, float center, float factor, float offset, float *y,
                    int64_t count);
     float (*largest)(const float *x, int64_t count); /* passing over NaN; +0 for either zero */
+    void (*add_rows)(const qt_rectangle *sums, const float *addend, int64_t addend_stride);
+    void (*clamp_rows)(const qt_rectangle *values, float low, float high);
 
     /* From float32 to codes of up to 16 bits, which are held in floats, and back. */
     void (*quantize)(const void *values, int64_t count, qt_scaling scaling, float lowest,

@@ -71,6 +71,28 @@ static qt_plane_axis read_by(qt_plane_axis axis, int64_t first, int64_t count, i
     return (qt_plane_axis){end - *start, count, *start - (first - axis.before)};
 }
 
+static bool reads_in_place(const region *part) {
+    return part->whole.reads_pixels && part->channels == part->padded_channels;
+}
+
+/* Brings so many lines of so many positions of the input into the region's own pixels. */
+static void gather_pixels(const region *part, int64_t first, int64_t lines, int64_t width) {
+    const qt_winograd *whole = &part->whole;
+    int64_t stride = part->padded_channels;
+    int64_t lines_at_once = width == whole->across.size ? lines : 1;
+    for (int64_t line = 0; line < lines; line += lines_at_once) {
+        int64_t from = first + line * whole->across.size;
+        float *to = part->pixels + (1 + line * width) * stride;
+        if (whole->reads_pixels) {
+            qt_kernels()->copy(whole->input + from * part->channels, part->channels,
+                               lines_at_once * width, part->channels, to, stride);
+        } else {
+            qt_kernels()->transpose(whole->input + from, whole->down.size * whole->across.size,
+                                    part->channels, lines_at_once * width, to, stride);
+        }
+    }
+}
+
 static void transform_patches(const region *part) {
     const qt_winograd *whole = &part->whole;
     int64_t top = 0;
@@ -78,12 +100,14 @@ static void transform_patches(const region *part) {
     qt_plane_axis down = read_by(whole->down, part->top, part->height, &top);
     qt_plane_axis across = read_by(whole->across, part->left, part->width, &left);
     int64_t stride = part->padded_channels;
-    int64_t lines_at_once = across.size == whole->across.size ? down.size : 1;
-    for (int64_t line = 0; line < down.size; line += lines_at_once) {
-        qt_kernels()->transpose(whole->planes + (top + line) * whole->across.size + left,
-                                whole->down.size * whole->across.size, part->channels,
-                                lines_at_once * across.size,
-                                part->pixels + (1 + line * across.size) * stride, stride);
+    int64_t first = top * whole->across.size + left;
+    const float *corner = part->pixels + stride;
+    int64_t width = across.size;
+    if (reads_in_place(part)) {
+        corner = whole->input + first * stride;
+        width = whole->across.size;
+    } else {
+        gather_pixels(part, first, down.size, across.size);
     }
     for (int64_t tile = 0; tile < part->tiles; tile++) {
         const float *pixels[POINTS];
@@ -93,7 +117,7 @@ static void transform_patches(const region *part) {
             int64_t y = first_y + point / QT_PATCH;
             int64_t x = first_x + point % QT_PATCH;
             bool inside = y >= 0 && y < down.size && x >= 0 && x < across.size;
-            pixels[point] = part->pixels + (inside ? 1 + y * across.size + x : 0) * stride;
+            pixels[point] = inside ? corner + (y * width + x) * stride : part->pixels;
         }
         qt_kernels()->transform_pixels(pixels, part->channels, part->patches + tile * stride,
                                        part->patches_stride);
@@ -173,6 +197,25 @@ static bool are_tame(const float *values, int64_t count) {
     return !left_out && min > -HUGE_RESULT && max < HUGE_RESULT;
 }
 
+static void store_pixels(const region *part, const float *pixels, int64_t first, int64_t filters) {
+    const qt_winograd *whole = &part->whole;
+    int64_t width = whole->across.positions;
+    int64_t plane = whole->down.positions * width;
+    int64_t channels = whole->filters.matrix.columns;
+    int64_t lines_at_once = part->width == width ? part->height : 1;
+    for (int64_t line = 0; line < part->height; line += lines_at_once) {
+        const float *from = pixels + line * part->width * BLOCK_FILTERS;
+        int64_t position = (part->top + line) * width + part->left;
+        if (whole->writes_pixels) {
+            qt_kernels()->copy(from, BLOCK_FILTERS, lines_at_once * part->width, filters,
+                               whole->result + position * channels + first, channels);
+        } else {
+            qt_kernels()->transpose(from, BLOCK_FILTERS, lines_at_once * part->width, filters,
+                                    whole->result + first * plane + position, plane);
+        }
+    }
+}
+
 static void apply_filters(void *context, size_t index, int worker) {
     const region *part = context;
     const qt_winograd *whole = &part->whole;
@@ -188,16 +231,7 @@ static void apply_filters(void *context, size_t index, int worker) {
     }
     find_pixels(part, whole->bias ? whole->bias + first : NULL, count, room);
     room->is_tame &= are_tame(room->pixels, positions * BLOCK_FILTERS);
-
-    int64_t width = whole->across.positions;
-    int64_t plane = whole->down.positions * width;
-    int64_t lines_at_once = part->width == width ? part->height : 1;
-    for (int64_t line = 0; line < part->height; line += lines_at_once) {
-        qt_kernels()->transpose(
-            room->pixels + line * part->width * BLOCK_FILTERS, BLOCK_FILTERS,
-            lines_at_once * part->width, count,
-            whole->result + first * plane + (part->top + line) * width + part->left, plane);
-    }
+    store_pixels(part, room->pixels, first, count);
 }
 
 static float *floats(qt_arena *arena, int64_t count) {
@@ -208,7 +242,7 @@ static void make_room(qt_arena *arena, region *part, int64_t height, int64_t wid
     part->tiles = count_tiles(height) * count_tiles(width);
     part->patches_stride = part->tiles * part->padded_channels + QT_PANEL;
     part->patches = floats(arena, POINTS * part->patches_stride);
-    int64_t pixels = 1 + (height + 2) * (width + 2);
+    int64_t pixels = 1 + (reads_in_place(part) ? 0 : (height + 2) * (width + 2));
     part->pixels = floats(arena, pixels * part->padded_channels);
     /* The lanes past the last channel are computed too, and stray subnormals there are slow. */
     int64_t zeros = part->channels == part->padded_channels ? 1 : pixels;

@@ -11,10 +11,12 @@
 typedef struct {
     qt_plane_axis down;
     qt_plane_axis across;
-    const float *planes;
+    const float *input;
     qt_factor filters; /* [channels x 9, filters] */
     const float *bias; /* or NULL */
-    float *result;     /* a plane for each filter */
+    float *result;
+    bool reads_pixels; /* the channels come last, and not first */
+    bool writes_pixels;
 } qt_winograd;
 
 /* Whether it beats a direct convolution. It looks at the sizes alone. */

@@ -14,6 +14,9 @@ typedef struct {
     const qt_tensor *weights; /* float32; only their shape is read if there are filters */
     const qt_factor *filters; /* packed, one for each group; or NULL */
     const qt_tensor *bias;    /* or NULL */
+    /* See pixels.h. Either needs one group of packed filters, or else both and a depthwise Conv. */
+    bool reads_pixels;
+    bool writes_pixels;
 } qt_convolution;
 
 typedef struct {
@@ -31,7 +34,8 @@ qt_status qt_conv_measure(qt_call *call, const qt_convolution *convolution, bool
 /* 0 if there is nothing to pack: the weights are NULL or empty, or do not fit the node. */
 int64_t qt_conv_groups(const qt_node *node, const qt_tensor *weights);
 
-/* Conv and ConvTranspose on sizes that are known to fit, whatever the node says. */
+/* Conv and ConvTranspose on sizes that are known to fit, whatever the node says. Conv applies the
+ * call's epilogue, if it has one. */
 qt_status qt_convolve_measured(qt_call *call, const qt_convolution *convolution,
                                const qt_conv_sizes *sizes, qt_tensor *result);
 qt_status qt_unconvolve_measured(qt_call *call, const qt_convolution *convolution,

@@ -8,6 +8,7 @@ typedef struct {
     qt_matmul_operands operands;
     qt_matmul_sizes sizes;
     void *result;
+    const qt_epilogue *epilogue;
 } matmul_job;
 
 qt_matrices qt_matrices_of(const qt_node *node, const qt_shape *shape, bool is_left) {
@@ -64,7 +65,8 @@ static void multiply_floats(void *context, size_t index, int worker) {
         .left = job->sizes.left.matrix,
         .right = operands->packed ? *operands->packed : (qt_factor){job->sizes.right.matrix},
         .result = (float *)job->result + (int64_t)index * job->sizes.left.matrix.rows * columns,
-        .result_stride = columns};
+        .result_stride = columns,
+        .epilogue = job->epilogue};
     product.left.data = (const float *)operands->left->data +
                         qt_matrix_offset(&job->sizes.left, &job->sizes.batch, (int64_t)index);
     if (!operands->packed) {
@@ -149,6 +151,9 @@ static qt_status multiply(qt_call *call, const qt_matmul_operands *operands, qt_
                                                           call->error));
     if (qt_tensor_count(result)) {
         job.result = result->data;
+        if (operands->is_final && !is_wide) {
+            QT_TRY(qt_call_epilogue(call, operands->right->shape.rank > 1, &job.epilogue));
+        }
         qt_merge_batch(&job.sizes);
         qt_share_work(qt_shape_product(&job.sizes.batch, 0, job.sizes.batch.rank),
                       (double)qt_tensor_count(result) * (double)job.sizes.left.matrix.columns,
@@ -206,12 +211,13 @@ static qt_status prepare_matmul(qt_call *call, qt_preparation *preparation) {
 }
 
 static qt_status run_matmul(qt_call *call) {
-    qt_matmul_operands operands = {call->inputs[0], call->inputs[1], call->state};
+    qt_matmul_operands operands = {call->inputs[0], call->inputs[1], call->state, true};
     return qt_matmul(call, &operands, &call->outputs[0]);
 }
 
 static qt_status run_scaled_matmul(qt_call *call) {
-    QT_TRY(run_matmul(call));
+    qt_matmul_operands operands = {call->inputs[0], call->inputs[1], call->state};
+    QT_TRY(qt_matmul(call, &operands, &call->outputs[0]));
     float alpha = qt_attribute_float(call->node, "alpha", 1);
     float *values = call->outputs[0].data;
     int64_t count = alpha == 1 ? 0 : qt_tensor_count(&call->outputs[0]);

@@ -35,6 +35,7 @@ typedef struct {
     const qt_tensor *left;
     const qt_tensor *right;  /* only its type and shape are read if it is packed */
     const qt_factor *packed; /* or NULL */
+    bool is_final;           /* the result is the call's output, so that an epilogue may apply */
 } qt_matmul_operands;
 
 qt_status qt_matmul(qt_call *call, const qt_matmul_operands *operands, qt_tensor *result);

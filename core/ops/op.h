@@ -8,6 +8,7 @@
 
 #include "core/base/checked.h"
 #include "core/graph/attribute.h"
+#include "core/kernels/epilogue.h"
 #include "core/tensor/cast.h"
 
 typedef struct qt_op qt_op;
@@ -31,6 +32,12 @@ struct qt_call {
     /* Runs a subgraph of the node. It borrows the inputs; the caller releases the outputs. */
     qt_status (*run_graph)(qt_call *call, const qt_graph *graph, const qt_tensor *inputs,
                            qt_tensor *outputs);
+    /* See qt_call_epilogue; or NULL. */
+    qt_status (*find_epilogue)(qt_call *call, bool has_rows, const qt_epilogue **epilogue);
+    /* See pixels.h. The first two are only ever set if the preparation `takes_pixels`. */
+    bool reads_pixels;    /* in the first input */
+    bool welcomes_pixels; /* in the first output */
+    bool writes_pixels;   /* for the operator to set, welcome or not */
     void *interpreter;
     int64_t *trips; /* made so far by the outermost node that is running, and by all inside it */
 };
@@ -41,6 +48,7 @@ typedef struct {
     const void *state;
     unsigned consumed; /* a bit for each input whose elements `run` no longer needs: it will get
                           that input's type and shape with NULL data */
+    bool takes_pixels;
 } qt_preparation;
 
 enum {
@@ -102,6 +110,15 @@ static inline qt_status qt_call_output(qt_call *call, size_t index, qt_dtype dty
 /* Creates the first output of an operator that finds each float32 element from those in the same
  * place alone. It takes the memory of a spent input, which is still in the cache, if one fits. */
 qt_status qt_call_output_in_place(qt_call *call, qt_shape shape);
+
+/* For an operator that has created its first output, of float32, and settled its layout: what it
+ * must then apply to every element of it, or NULL. An addend repeats only if it `has_rows`: its
+ * last axis is the columns of a qt_product. */
+static inline qt_status qt_call_epilogue(qt_call *call, bool has_rows,
+                                         const qt_epilogue **epilogue) {
+    *epilogue = NULL;
+    return call->find_epilogue ? call->find_epilogue(call, has_rows, epilogue) : QT_OK;
+}
 
 /* An empty tensor that is released after the call. */
 static inline qt_tensor *qt_call_temporary(qt_call *call) {

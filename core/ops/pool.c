@@ -2,7 +2,7 @@
 #include "core/kernels/functions.h"
 #include "core/kernels/quantize.h"
 #include "core/ops/infer.h"
-#include "core/ops/window.h"
+#include "core/ops/pixels.h"
 
 #include <math.h>
 
@@ -82,6 +82,13 @@ static qt_status pool_windows(qt_call *call, const qt_tensor *input, qt_tensor *
     QT_TRY(read_window(call, &window, &shape));
     QT_TRY(qt_tensor_create(output, QT_FLOAT32, shape, call->error));
     if (!qt_tensor_count(output)) {
+        return QT_OK;
+    }
+    if (call->reads_pixels) {
+        call->writes_pixels = true;
+        qt_pixel_window slide = {&window, input};
+        QT_TRY(qt_call_epilogue(call, false, &slide.epilogue));
+        qt_slide_over_pixels(&slide, call->scratch, output);
         return QT_OK;
     }
     pool_job job = {.input = input->data, .output = output->data};
@@ -274,6 +281,11 @@ static qt_status run_max_pool(qt_call *call) {
     return qt_quantize(&wide[1], &unit, &call->outputs[0], call->error);
 }
 
+static qt_status prepare_max_pool(qt_call *call, qt_preparation *preparation) {
+    preparation->takes_pixels = !qt_call_wants(call, 1);
+    return QT_OK;
+}
+
 static void infer_pool(qt_node *node, int opset) {
     (void)opset;
     int axes = (int)qt_attribute_ints(node, "kernel_shape").count;
@@ -285,7 +297,7 @@ static const pool_kind kinds[] = {MAXIMUM, AVERAGE, NORM};
 
 const qt_op qt_pool_ops[] = {
     {"MaxPool", run_max_pool, 1, 1, QT_OP_WIDENS_HALVES, NULL, &kinds[MAXIMUM], infer_pool,
-     .refuses = QT_WINDOW_REFUSES},
+     .prepare = prepare_max_pool, .refuses = QT_WINDOW_REFUSES},
     {"AveragePool", run_pool, 1, 1, QT_OP_FLOAT32, NULL, &kinds[AVERAGE], infer_pool,
      .refuses = QT_WINDOW_REFUSES},
     {"LpPool", run_pool, 1, 1, QT_OP_FLOAT32, NULL, &kinds[NORM], infer_pool,

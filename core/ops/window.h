@@ -71,7 +71,8 @@ const int64_t *qt_padding_positions(const qt_padding *padding, qt_arena *arena);
 /* Padded planes that hold `fill`, with room for the slide kernel to overrun them: a set for each
  * worker of a loop over so many tasks. */
 float **qt_padding_buffers(const qt_padding *padding, float fill, int64_t tasks, qt_arena *arena);
-/* Copies a plane of 1-, 4- or 8-byte elements into a padded one, whose border it leaves alone. */
+/* Copies a plane of bytes, or of elements of whole words, into a padded one, whose border it leaves
+ * alone. */
 void qt_pad(const qt_padding *padding, const void *plane, size_t element_size, void *padded);
 /* The same for all the planes, of floats. */
 void qt_pad_planes(const qt_padding *padding, const float *planes, float *padded);

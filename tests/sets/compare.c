@@ -101,6 +101,23 @@ static void slide_small(const qt_kernel_set *set, trial t, buffer *out) {
         &(qt_small_slide){t.values + 1, down, across, stride, tame.floats, -0.5F, out->floats});
 }
 
+static void slide_pixels(const qt_kernel_set *set, trial t, buffer *out) {
+    qt_pixel_tap taps[9];
+    for (int64_t tap = 0; tap < t.depth; tap++) {
+        taps[tap] = (qt_pixel_tap){t.values + offsets[tap], tap % 3 ? t.stride * t.columns : 0};
+    }
+    set->slide_pixels(&(qt_pixel_slide){taps, t.depth, t.rows, t.columns,
+                                        t.first ? tame.floats : NULL, tame.floats + 7,
+                                        out->floats});
+}
+
+static void rows(const qt_kernel_set *set, trial t, buffer *out) {
+    qt_rectangle block = {out->floats, t.rows, t.columns, WIDE};
+    set->copy(t.values, WIDE, t.rows, t.columns, out, WIDE);
+    set->add_rows(&block, tame.floats, t.first ? WIDE : 0);
+    set->clamp_rows(&block, -1, t.second ? 3 : INFINITY);
+}
+
 static void winograd(const qt_kernel_set *set, trial t, buffer *out) {
     enum {
         POINTS = QT_PATCH * QT_PATCH
@@ -200,6 +217,8 @@ static const struct {
     {"multiply", multiply, true},
     {"slide", slide, true},
     {"slide_small", slide_small, true},
+    {"slide_pixels", slide_pixels, true},
+    {"rows", rows, true},
     {"winograd", winograd, true},
     {"arithmetic", arithmetic, true},
     {"copies", copies},

@@ -126,11 +126,81 @@ TEST(a_fused_group_opens_where_it_is_watched_or_sliced) {
     qt_arena_free(&net.arena);
 }
 
+typedef struct {
+    const example *net;
+    qt_interest in_product;
+    float sums[2]; /* of what was seen of the product, and of its clamped form */
+    int nodes_run;
+} tally;
+
+static qt_interest interest(void *context, const qt_value *value) {
+    const tally *seen = context;
+    if (value == seen->net->product) {
+        return seen->in_product;
+    }
+    return value == seen->net->y ? QT_SEES_PIECES : QT_SEES_NOTHING;
+}
+
+static void add_up(void *context, const qt_value *value, const float *piece, int64_t count) {
+    tally *seen = context;
+    for (int64_t index = 0; index < count; index++) {
+        seen->sums[value == seen->net->y] += piece[index];
+    }
+}
+
+static qt_status add_up_whole(void *context, const qt_value *value, qt_tensor *tensor,
+                              qt_error *error) {
+    (void)error;
+    add_up(context, value, tensor->data, qt_tensor_count(tensor));
+    return QT_OK;
+}
+
+static void count_node(void *context, const qt_node *node) {
+    (void)node;
+    ((tally *)context)->nodes_run++;
+}
+
+/* y = Relu(x @ w), with a column of 300 ones for x, and a row of 1, -2, 1, -2 and so on for w. */
+TEST(a_tap_sees_each_element_of_a_fused_value_once) {
+    float ones[300];
+    float row[100];
+    for (int index = 0; index < 300; index++) {
+        ones[index] = 1;
+        row[index % 100] = index % 2 ? -2 : 1;
+    }
+    example net = {0};
+    qt_model *model = qt_model_adopt(&net.arena, qt_model_create());
+    qt_model_set_opset(model, "", 17);
+    net.x = qt_value_create(model->graph, "x");
+    net.w = qt_constant_derive(model->graph, "w", "stored",
+                               qt_tensor_from(QT_FLOAT32, QT_SHAPE(1, 100), row));
+    net.product = qt_value_create(model->graph, "product");
+    net.y = qt_value_create(model->graph, "y");
+    qt_graph_add_input(model->graph, net.x);
+    qt_node_emit(NULL, "MatMul", net.product, QT_VALUES(net.x, net.w));
+    qt_node_emit(NULL, "Relu", net.y, QT_VALUES(net.product));
+    qt_graph_set_output(model->graph, 0, net.y);
+    qt_error error;
+    assert_ok(qt_program_create(&net.arena, model, &net.program, &error));
+    qt_tensor *input = qt_arena_tensors(&net.arena, 1);
+    *input = qt_tensor_from(QT_FLOAT32, QT_SHAPE(300, 1), ones);
+    for (qt_interest each = QT_SEES_WHOLE; each <= QT_SEES_NOTHING; each++) {
+        tally seen = {&net, each};
+        qt_tap tap = {add_up_whole, &seen, count_node, interest, add_up};
+        assert_ok(qt_program_run(net.program, input, NULL, &tap, &error));
+        assert_true(seen.sums[0] == (each == QT_SEES_NOTHING ? 0 : -15000));
+        assert_true(seen.sums[1] == 15000);
+        assert_int_equal(seen.nodes_run, each == QT_SEES_WHOLE ? 2 : 1);
+    }
+    qt_arena_free(&net.arena);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(slices_start_anywhere_and_replace_packed_weights),
         cmocka_unit_test(tap_replaces_a_value),
         cmocka_unit_test(a_fused_group_opens_where_it_is_watched_or_sliced),
+        cmocka_unit_test(a_tap_sees_each_element_of_a_fused_value_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -43,10 +43,30 @@ KERNEL void combine(qt_operation operation, const float *a, int64_t a_step, cons
     }
 }
 
+KERNEL void add_rows(const qt_rectangle *sums, const float *addend, int64_t addend_stride) {
+    qt_rectangle own = *sums;
+    for (; own.rows; own.rows--, own.values += own.stride, addend += addend_stride) {
+        combine_rows(QT_ADD, own.values, 1, addend, 1, own.values, own.columns);
+    }
+}
+
+INLINE void clamp_row(const float *x, vector low, vector high, float *y, int64_t count) {
+    for (; count >= LANES; count -= LANES, x += LANES, y += LANES) {
+        store(y, minimum(high, maximum(low, load(x))));
+    }
+    if (count) {
+        store_few(y, minimum(high, maximum(low, load_few(x, (int)count))), (int)count);
+    }
+}
+
 KERNEL void clamp(const float *x, float low, float high, float *y, int64_t count) {
-    for (int64_t index = 0; index < count; index += LANES) {
-        vector value = load_up_to(x + index, count - index);
-        store_up_to(y + index, minimum(splat(high), maximum(splat(low), value)), count - index);
+    clamp_row(x, splat(low), splat(high), y, count);
+}
+
+KERNEL void clamp_rows(const qt_rectangle *values, float low, float high) {
+    qt_rectangle own = *values;
+    for (; own.rows; own.rows--, own.values += own.stride) {
+        clamp_row(own.values, splat(low), splat(high), own.values, own.columns);
     }
 }
 

@@ -9,6 +9,7 @@
 #include "core/kernels/generic/dot.h"
 #include "core/kernels/generic/functions.h"
 #include "core/kernels/generic/multiply.h"
+#include "core/kernels/generic/pixels.h"
 #include "core/kernels/generic/range.h"
 #include "core/kernels/generic/slide.h"
 #include "core/kernels/generic/winograd.h"
@@ -17,6 +18,7 @@ static const qt_kernel_set kernels = {
     .multiply = multiply,
     .slide = slide_window,
     .slide_small = slide_small,
+    .slide_pixels = slide_pixels,
     .copy = copy,
     .transpose = transpose,
     .exp = map_exp,
@@ -28,6 +30,8 @@ static const qt_kernel_set kernels = {
     .clamp = clamp,
     .affine = affine,
     .largest = largest,
+    .add_rows = add_rows,
+    .clamp_rows = clamp_rows,
     .quantize = quantize,
     .dequantize = dequantize,
     .codes_to_bytes = codes_to_bytes,

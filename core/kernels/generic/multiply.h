@@ -28,13 +28,10 @@ INLINE vector tile_start(const qt_block *block, int64_t row, int64_t column, int
 /* `rows` and `vectors` are constants. */
 INLINE void tile(const qt_block *block, tile_place at, int rows, int vectors) {
     const float *left[TILE_ROWS];
-    const float *right[TILE_VECTORS];
     vector sums[TILE_ROWS][TILE_VECTORS];
     int64_t last = block->columns - at.column - (vectors - 1) * LANES;
-    UNROLLED for (int part = 0; part < vectors; part++) {
-        uint64_t column = (uint64_t)at.column + part * LANES;
-        right[part] = block->right + column / QT_PANEL * block->panel_stride + column % QT_PANEL;
-    }
+    int64_t panel_stride = block->panel_stride;
+    const float *right = block->right + at.column / QT_PANEL * panel_stride + at.column % QT_PANEL;
     UNROLLED for (int row = 0; row < rows; row++) {
         left[row] = block->left + block->row_offsets[at.row + row];
         UNROLLED for (int part = 0; part < vectors; part++) {
@@ -45,11 +42,13 @@ INLINE void tile(const qt_block *block, tile_place at, int rows, int vectors) {
 
     const int64_t *step = block->step_offsets;
     const int64_t *end = step + block->depth;
-    for (int64_t along = 0, stride = block->step_stride; step < end; step++, along += stride) {
-        __builtin_prefetch(at.upcoming + along, 0, 2);
+    for (int64_t stride = block->step_stride; step < end;
+         step++, right += stride, at.upcoming += stride) {
+        __builtin_prefetch(at.upcoming, 0, 2);
         vector factors[TILE_VECTORS];
         UNROLLED for (int part = 0; part < vectors; part++) {
-            factors[part] = load(right[part] + along);
+            factors[part] =
+                load(right + part * LANES / QT_PANEL * panel_stride + part * LANES % QT_PANEL);
         }
         UNROLLED for (int row = 0; row < rows; row++) {
             vector value = splat(left[row][*step]);

@@ -1,0 +1,57 @@
+#include "core/interp/workspace.h"
+
+#include "core/ops/pixels.h"
+
+const qt_tensor *qt_fetch(const qt_workspace *work, qt_operand operand) {
+    if (operand.constant) {
+        return operand.constant;
+    }
+    return operand.slot ? &work->slots[operand.slot] : NULL;
+}
+
+qt_status qt_restore_planes(qt_workspace *work, size_t slot) {
+    if (work->holds_pixels[slot]) {
+        QT_TRY(qt_change_layout(&work->slots[slot], false, work->error));
+        work->holds_pixels[slot] = false;
+    }
+    return QT_OK;
+}
+
+qt_interest qt_interest_in(const qt_workspace *work, const qt_value *value) {
+    const qt_tap *tap = work->tap;
+    if (!tap || !tap->see || !value) {
+        return QT_SEES_NOTHING;
+    }
+    return tap->interest ? tap->interest(tap->context, value) : QT_SEES_WHOLE;
+}
+
+static qt_status show(qt_workspace *work, const qt_value *value, qt_tensor *tensor,
+                      bool *is_pixels) {
+    qt_interest interest = qt_interest_in(work, value);
+    if (interest == QT_SEES_PIECES && tensor->dtype == QT_FLOAT32) {
+        work->tap->see_piece(work->tap->context, value, tensor->data, qt_tensor_count(tensor));
+    } else if (interest != QT_SEES_NOTHING) {
+        QT_TRY(*is_pixels ? qt_change_layout(tensor, false, work->error) : QT_OK);
+        *is_pixels = false;
+        QT_TRY(work->tap->see(work->tap->context, value, tensor, work->error));
+    }
+    return QT_OK;
+}
+
+qt_status qt_publish(qt_workspace *work, const qt_value *value, size_t slot, qt_tensor *tensor,
+                     bool is_pixels) {
+    qt_status status = show(work, value, tensor, &is_pixels);
+    if (slot) {
+        qt_tensor_replace(&work->slots[slot], qt_tensor_share(tensor));
+        work->holds_pixels[slot] = is_pixels;
+    }
+    qt_tensor_release(tensor);
+    return status;
+}
+
+void qt_release_slots(qt_workspace *work, qt_slots dying) {
+    for (size_t index = 0; index < dying.count; index++) {
+        qt_tensor_release(&work->slots[dying.items[index]]);
+        work->holds_pixels[dying.items[index]] = false;
+    }
+}

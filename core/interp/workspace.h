@@ -1,0 +1,32 @@
+/* The tensors of one run, and what its tap sees of them. */
+#ifndef QT_INTERP_WORKSPACE_H
+#define QT_INTERP_WORKSPACE_H
+
+#include "core/interp/schedule.h"
+
+typedef struct {
+    qt_tensor *slots;
+    bool *holds_pixels; /* by slot; see ops/pixels.h */
+    const qt_tap *tap;
+    qt_error *error;
+    int64_t *trips; /* NULL outside subgraphs */
+} qt_workspace;
+
+/* A qt_call's `interpreter`. */
+typedef struct {
+    qt_workspace *work;
+    const qt_instruction *instruction;
+    qt_epilogue epilogue;
+} qt_running;
+
+/* NULL for an input that is left out. */
+const qt_tensor *qt_fetch(const qt_workspace *work, qt_operand operand);
+/* Turns what a slot holds into planes, if it is not. */
+qt_status qt_restore_planes(qt_workspace *work, size_t slot);
+qt_interest qt_interest_in(const qt_workspace *work, const qt_value *value);
+/* Shows the tensor to the tap, unless `value` is NULL, and moves it into the slot. */
+qt_status qt_publish(qt_workspace *work, const qt_value *value, size_t slot, qt_tensor *tensor,
+                     bool is_pixels);
+void qt_release_slots(qt_workspace *work, qt_slots dying);
+
+#endif
