@@ -62,6 +62,21 @@ def test_gptq_cancels_rounding_errors(qtool, kind, rule):
     assert gain(qtool, net, correlated(net, 44), "[gptq]", rule) > 5
 
 
+def test_gptq_holds_back_where_it_has_seen_few_rows(qtool):
+    net = Builder()
+    net.output(net.MatMul(net.input("x", [8, 128]), net.normal(128, 64)), 2)
+    mixing = net.normal(128, 128) / np.arange(1, 129, dtype=np.float32)[:, None] ** 0.5
+    feeds = [{"x": net.normal(8, 128) @ mixing} for _ in range(112)]
+    held_back, eager = (
+        Quantized(qtool, net.model(), feeds[:12], qconfig(listed, FOUR_BITS)).sqnr(feeds[12:])
+        for listed in (
+            "[{name: gptq, always: true}]",
+            "[{name: gptq, always: true, damping: 0.01}]",
+        )
+    )
+    assert held_back > eager + 0.5
+
+
 def test_gptq_chooses_the_codes_of_the_published_method(qtool):
     net = Builder()
     weight = net.normal(24, 6)

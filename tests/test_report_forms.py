@@ -70,7 +70,7 @@ def test_the_lines_in_the_summary_can_be_pasted_whatever_the_name(qtool, name):
     net = Builder()
     product = net.MatMul(net.input("x", [4, 16]), net.weight(16, 16), name=name)
     net.output(net.Gemm(net.Sin(product), net.weight(16, 16), name="other"), 2)
-    done, report = write_all(qtool, net, f"op_types: {{MatMul: {COARSE}}}")
+    done, report = write_all(qtool, net, f"algorithms: []\nop_types: {{MatMul: {COARSE}}}")
     assert_fits_a_terminal(done.stdout)
     lines = re.search("^extends.*?\n\n", done.stdout, re.MULTILINE | re.DOTALL).group()
     assert yaml.safe_load(lines) == yaml.safe_load(report["suggested_qconfig"])

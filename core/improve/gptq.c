@@ -23,7 +23,8 @@ enum {
     OUTPUTS_AT_ONCE = 2048, /* bounds the memory for a vocabulary's worth of outputs */
 };
 
-static const double DEFAULT_DAMPING = 0.01;
+static const double LEAST_DAMPING = 0.01;
+static const double DAMPING_PER_INPUT = 0.5; /* over the count of samples */
 
 typedef struct {
     qt_linear linear;
@@ -319,6 +320,16 @@ static qt_status adopt(const layer_work *work, const qt_tensor *rounded, qt_erro
     return qt_shift_bias(layer, work->bias_shifts, error);
 }
 
+/* Few samples leave directions in which errors seem to cost nothing. The inputs of a convolution
+ * are so much alike that this does not hold there. */
+static double default_damping(const layer_work *work) {
+    if (qt_node_is(work->linear.layer->node, "Conv")) {
+        return LEAST_DAMPING;
+    }
+    double scarcity = (double)work->linear.inputs / (double)work->fitting.count;
+    return QT_MAX(LEAST_DAMPING, DAMPING_PER_INPUT * scarcity);
+}
+
 typedef struct {
     const qt_plan *plan;
     const qt_algorithm *options;
@@ -326,8 +337,7 @@ typedef struct {
 
 static qt_status round_layer(qt_arena *scratch, const request *asked, const qt_sweep *sweep,
                              const qt_node *node, qt_error *error) {
-    layer_work work = {.damping =
-                           asked->options->damping ? asked->options->damping : DEFAULT_DAMPING};
+    layer_work work = {0};
     const qt_linear *linear = &work.linear;
     if (!qt_linear_of(asked->plan, node, &work.linear)) {
         return QT_OK;
@@ -345,6 +355,7 @@ static qt_status round_layer(qt_arena *scratch, const request *asked, const qt_s
     if (!work.fitting.count) {
         return QT_OK;
     }
+    work.damping = asked->options->damping ? asked->options->damping : default_damping(&work);
     const qt_tensor *weights = NULL;
     const qt_weight *weight = linear->layer->weight;
     qt_tensor *made = qt_arena_tensors(scratch, 3);
