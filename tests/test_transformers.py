@@ -31,6 +31,34 @@ def sentences(count, padded=True, batch=1):
     return feeds
 
 
+def halved(net, x, curve):
+    return net.Mul(net.Mul(x, net.Add(curve, np.float32(1))), np.float32(0.5))
+
+
+ACTIVATIONS = {
+    "gelu": lambda net, x: net.Gelu(x),
+    "erf gelu": lambda net, x: halved(net, x, net.Erf(net.Div(x, np.float32(2**0.5)))),
+    "tanh gelu": lambda net, x: halved(net, x, net.Tanh(net.Mul(x, np.float32(0.85)))),
+    "reshaped gelu": lambda net, x: net.Reshape(net.Gelu(x), ints(-1, WIDTH)),
+    "softplus": lambda net, x: net.Softplus(x),
+}
+
+
+@pytest.mark.parametrize("clips", [False, True])
+@pytest.mark.parametrize("kind", ACTIVATIONS)
+def test_the_default_keeps_the_extremes_of_a_gelu(qtool, kind, clips):
+    net = Builder(opset=20)
+    inner = ACTIVATIONS[kind](net, net.input("x", [4096, WIDTH]))
+    net.output(linear(net, inner, WIDTH, 4, "down"), 2)
+    feeds = net.feeds(8)
+    feeds[3]["x"][5, 6] = 10
+    rule = "modules: {'': {activation: {clip_gelu: true}}}" if clips else ""
+    result = Quantized(qtool, net.model(), feeds, f"extends: int8\nalgorithms: []\n{rule}")
+    _, scale, zero = result.operand("down", 0)
+    is_kept = (255 - int(zero)) * scale > 9.9
+    assert is_kept == ("gelu" in kind and not clips)
+
+
 @pytest.mark.parametrize("products", [False, True])
 def test_only_products_are_quantized(qtool, products):
     qconfig = f"{{extends: minmax, activation_products: {str(products).lower()}}}"

@@ -2,6 +2,7 @@
 #include "core/base/log.h"
 #include "core/base/threads.h"
 #include "core/calib/choose.h"
+#include "core/calib/gelu.h"
 #include "core/calib/observer.h"
 #include "core/calib/value.h"
 #include "core/tensor/cast.h"
@@ -219,8 +220,12 @@ static qt_status choose_scale(const qt_plan *plan, const qt_stats *stats, qt_act
     *range = activation->seen;
     if (!qt_value_constant(activation->value)) {
         const qt_value_stats *found = stats ? qt_stats_find(stats, activation->value->name) : NULL;
-        QT_TRY(qt_observe_activation(&activation->spec, &grid, found, activation->useful, range,
-                                     error));
+        qt_spec spec = activation->spec;
+        if (spec.observer == QT_OBSERVER_HISTOGRAM && !spec.clip_gelu &&
+            qt_comes_from_gelu(activation->value)) {
+            spec.observer = QT_OBSERVER_MINMAX;
+        }
+        QT_TRY(qt_observe_activation(&spec, &grid, found, activation->useful, range, error));
     }
     qt_range covered = *range;
     if (width(covered) == 0) {

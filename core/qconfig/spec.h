@@ -41,7 +41,8 @@ typedef struct {
     int64_t group_size;
     double percentile;
     double averaging_constant;
-    double min; /* of the fixed observer */
+    bool clip_gelu; /* the histogram observer treats the result of a GELU like any other value */
+    double min;     /* of the fixed observer */
     double max;
 } qt_spec;
 
