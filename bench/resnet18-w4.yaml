@@ -14,5 +14,5 @@ modules:
 calibration: {keep_feeds: 128, keep_bytes: 256 MiB, work_bytes: 4 GiB}
 
 # gptq rounds each layer for its own result; finetune goes on from there, block by block.
-algorithms: [gptq, finetune]
+algorithms: [equalize, range_search, {name: gptq, damping: 0.1}, bias_correction, finetune]
 tune: null
