@@ -23,8 +23,12 @@ static bool is_row_of(const qt_tensor *row, const qt_shape *shape) {
 static bool find_step(const qt_node *follower, const qt_tensor *const others[2],
                       const qt_shape *shape, qt_epilogue_step *step) {
     if (qt_node_is(follower, "Add")) {
-        *step = (qt_epilogue_step){others[0]->data, !qt_shape_equal(&others[0]->shape, shape)};
-        return others[0]->dtype == QT_FLOAT32 && (!step->repeats || is_row_of(others[0], shape));
+        const qt_tensor *addend = others[0];
+        if (!addend || addend->dtype != QT_FLOAT32) {
+            return false;
+        }
+        *step = (qt_epilogue_step){addend->data, !qt_shape_equal(&addend->shape, shape)};
+        return !step->repeats || is_row_of(addend, shape);
     }
     if (qt_node_is(follower, "Relu")) {
         *step = (qt_epilogue_step){.low = 0, .high = INFINITY};
