@@ -2,15 +2,6 @@
 
 #include <stdlib.h>
 
-static bool dies_at(const qt_instruction *instruction, size_t slot) {
-    for (size_t index = 0; index < instruction->dying.count; index++) {
-        if (instruction->dying.items[index] == slot) {
-            return true;
-        }
-    }
-    return false;
-}
-
 static bool follows(const qt_instruction *next, const qt_instruction *before) {
     bool is_sum = qt_node_is(next->node, "Add");
     if (!(is_sum || qt_node_is(next->node, "Relu") || qt_node_is(next->node, "Clip")) ||
@@ -22,7 +13,7 @@ static bool follows(const qt_instruction *next, const qt_instruction *before) {
     for (size_t index = 0; index < next->node->inputs.count; index++) {
         reads += next->inputs[index].slot == slot;
     }
-    return reads == 1 && (is_sum || next->inputs[0].slot == slot) && dies_at(next, slot);
+    return reads == 1 && (is_sum || next->inputs[0].slot == slot) && qt_dies_at(next, slot);
 }
 
 static void link_chains(const qt_routine *routine) {

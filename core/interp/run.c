@@ -24,10 +24,8 @@ static unsigned find_spent(const qt_workspace *work, const qt_instruction *instr
     unsigned spent = 0;
     for (size_t index = 0; index < QT_MIN(count, 2); index++) {
         size_t slot = instruction->inputs[index].slot;
-        for (size_t dying = 0; dying < instruction->dying.count; dying++) {
-            if (instruction->dying.items[dying] == slot && qt_tensor_is_sole(&work->slots[slot])) {
-                spent |= 1U << index;
-            }
+        if (qt_dies_at(instruction, slot) && qt_tensor_is_sole(&work->slots[slot])) {
+            spent |= 1U << index;
         }
     }
     return spent;

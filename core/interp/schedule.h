@@ -29,6 +29,15 @@ typedef struct qt_instruction {
     bool welcomes_pixels; /* whatever reads its result, or that of its followers, takes them */
 } qt_instruction;
 
+static inline bool qt_dies_at(const qt_instruction *instruction, size_t slot) {
+    for (size_t index = 0; index < instruction->dying.count; index++) {
+        if (instruction->dying.items[index] == slot) {
+            return true;
+        }
+    }
+    return false;
+}
+
 /* The schedule of one graph, or of a slice of it. */
 struct qt_routine {
     const qt_graph *graph;
