@@ -4,11 +4,6 @@ enum {
     MAX_DEPTH = 6
 };
 
-static const qt_node *source_of(const qt_node *node, size_t input) {
-    const qt_value *value = qt_node_input(node, input);
-    return value ? value->producer : NULL;
-}
-
 static bool is_curve(const qt_node *node) {
     return qt_node_is(node, "Erf") || qt_node_is(node, "Tanh");
 }
@@ -16,7 +11,7 @@ static bool is_curve(const qt_node *node) {
 /* The 1 + erf(...) or 1 + tanh(...) that x is multiplied by. */
 static bool is_gate(const qt_node *node) {
     return qt_node_is(node, "Add") &&
-           (is_curve(source_of(node, 0)) || is_curve(source_of(node, 1)));
+           (is_curve(qt_node_source(node, 0)) || is_curve(qt_node_source(node, 1)));
 }
 
 static bool gives_gelu(const qt_node *node, int depth) {
@@ -26,12 +21,13 @@ static bool gives_gelu(const qt_node *node, int depth) {
         return false;
     }
     for (size_t side = 0; qt_node_is(node, "Mul") && side < 2; side++) {
-        if (is_gate(source_of(node, side)) || gives_gelu(source_of(node, side), depth + 1)) {
+        if (is_gate(qt_node_source(node, side)) ||
+            gives_gelu(qt_node_source(node, side), depth + 1)) {
             return true;
         }
     }
-    return qt_is_one_of(node->op_type, gelus) ||
-           (qt_is_one_of(node->op_type, carriers) && gives_gelu(source_of(node, 0), depth + 1));
+    return qt_is_one_of(node->op_type, gelus) || (qt_is_one_of(node->op_type, carriers) &&
+                                                  gives_gelu(qt_node_source(node, 0), depth + 1));
 }
 
 bool qt_comes_from_gelu(const qt_value *value) {

@@ -127,6 +127,11 @@ qt_value *qt_node_output(const qt_node *node, size_t index) {
     return index < node->outputs.count ? node->outputs.items[index] : NULL;
 }
 
+qt_node *qt_node_source(const qt_node *node, size_t index) {
+    const qt_value *input = qt_node_input(node, index);
+    return input ? input->producer : NULL;
+}
+
 const char *qt_node_label(const qt_node *node) {
     const qt_value *output = qt_node_output(node, 0);
     return *node->name || !output ? node->name : output->name;

@@ -200,6 +200,8 @@ bool qt_node_has_subgraph(const qt_node *node);
 /* NULL if absent. */
 qt_value *qt_node_input(const qt_node *node, size_t index);
 qt_value *qt_node_output(const qt_node *node, size_t index);
+/* The node that makes an input; NULL if that is absent, stored or fed. */
+qt_node *qt_node_source(const qt_node *node, size_t index);
 /* Its name, or else its first output's. */
 const char *qt_node_label(const qt_node *node);
 /* Puts "node 'conv1' (Conv): " in front of the message. */

@@ -112,8 +112,7 @@ static qt_status take_planned_constants(node_run *run, qt_error *error) {
     const qt_node *node = run->node;
     const qt_layer *layer = run->replayer->plan->steps[node->id].layer;
     for (size_t index = 0; index < node->inputs.count; index++) {
-        const qt_node *source =
-            node->inputs.items[index] ? node->inputs.items[index]->producer : NULL;
+        const qt_node *source = qt_node_source(node, index);
         const qt_layer *before = source ? run->replayer->plan->steps[source->id].layer : NULL;
         if (before && before->bias_node == node) {
             return take_new_bias(before, &run->constants[1 - index], error);

@@ -12,8 +12,7 @@ typedef struct {
 } fusion;
 
 static const qt_node *dequantizer_of(const qt_node *node, size_t index) {
-    const qt_value *input = qt_node_input(node, index);
-    const qt_node *source = input ? input->producer : NULL;
+    const qt_node *source = qt_node_source(node, index);
     return qt_node_is(source, "DequantizeLinear") && qt_node_input(source, 2) ? source : NULL;
 }
 

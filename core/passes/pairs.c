@@ -18,16 +18,12 @@ qt_node *qt_learned_clip(const qt_node *quantizer) {
     return is_fixed ? clip : NULL;
 }
 
-static qt_node *source_of(const qt_node *node) {
-    const qt_value *input = qt_node_input(node, 0);
-    return input ? input->producer : NULL;
-}
-
 qt_node *qt_learned_quantizer(const qt_value *dequantized) {
     const qt_node *back = dequantized->producer;
-    qt_node *forth = qt_node_is(back, "DequantizeLinear") ? source_of(back) : NULL;
-    if (qt_node_is(forth, "Clip") && source_of(forth) && qt_learned_clip(source_of(forth))) {
-        forth = source_of(forth);
+    qt_node *forth = qt_node_is(back, "DequantizeLinear") ? qt_node_source(back, 0) : NULL;
+    if (qt_node_is(forth, "Clip") && qt_node_source(forth, 0) &&
+        qt_learned_clip(qt_node_source(forth, 0))) {
+        forth = qt_node_source(forth, 0);
     }
     if (!qt_node_is(forth, "QuantizeLinear") || !qt_node_input(forth, 0)) {
         return NULL;

@@ -164,8 +164,7 @@ static void propose_layer(finder *work, const qt_layer *layer) {
 
 static bool is_part_of_another(const finder *work, const qt_node *node) {
     for (size_t index = 0; index < node->inputs.count; index++) {
-        const qt_value *input = node->inputs.items[index];
-        const qt_node *source = input ? input->producer : NULL;
+        const qt_node *source = qt_node_source(node, index);
         const qt_layer *layer = source ? work->plan->steps[source->id].layer : NULL;
         if (layer && layer->bias_node == node) {
             return true;

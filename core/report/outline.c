@@ -112,15 +112,10 @@ static int64_t new_parameters(builder *build, const qt_node *node) {
     return count;
 }
 
-static const qt_node *producer_of_input(const qt_node *node, size_t index) {
-    const qt_value *input = qt_node_input(node, index);
-    return input ? input->producer : NULL;
-}
-
 /* The matrix or kernel that reaches an input through DequantizeLinear, and perhaps Reshape. */
 static const qt_tensor *dequantized_codes(const qt_node *node, size_t index) {
-    const qt_node *source = producer_of_input(node, index);
-    source = qt_node_is(source, "Reshape") ? producer_of_input(source, 0) : source;
+    const qt_node *source = qt_node_source(node, index);
+    source = qt_node_is(source, "Reshape") ? qt_node_source(source, 0) : source;
     const qt_tensor *codes =
         qt_node_is(source, "DequantizeLinear") ? qt_integer_weight(source) : NULL;
     return codes && codes->shape.rank > 1 ? codes : NULL;
