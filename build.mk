@@ -57,7 +57,7 @@ all: $(BUILD)/qtool
 
 # At -O2, GCC vectorizes only loops that leave no remainder, and none that choose between results
 # unless it may ignore the floating-point exception flags. Neither option changes a value.
-NUMERIC := ops gradient metrics sim algorithms tune compare
+NUMERIC := ops gradient metrics fidelity sim algorithms tune compare
 $(foreach name,$(NUMERIC),$(BUILD)/core/$(name)/%.o) $(BUILD)/core/graph/constant.o: \
 	QT_CFLAGS += -ftree-vectorize -fno-trapping-math
 

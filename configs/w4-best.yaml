@@ -5,4 +5,4 @@ modules:
     weight: {dtype: uint4, symmetric: false}
 integer_nbits: false
 algorithms: [awq, gptq]
-calibration: {keep_feeds: 128}
+calibration: {keep_feeds: 128, hold_out: true}

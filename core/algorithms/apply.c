@@ -88,12 +88,14 @@ static qt_status keep_if_better(qt_sim_state *sim, qt_sim_state *changed,
     changed->evaluation = (qt_evaluation){0};
     QT_TRY(is_better(changed, sim, numbers, is_kept, error));
     *is_kept |= algorithm->always;
-    qt_effect effect = {
-        qt_algorithm_name(algorithm->kind),   *is_kept,
-        qt_evaluation_sqnr(&sim->evaluation), qt_evaluation_sqnr(&changed->evaluation),
-        sim->evaluator->split.count,          changed->plan != sim->plan};
-    qt_log_detail("%s: %.1f dB to %.1f dB, %s", effect.algorithm, effect.sqnr_before,
-                  effect.sqnr_after, *is_kept ? "kept" : "undone");
+    qt_effect effect = {qt_algorithm_name(algorithm->kind),
+                        *is_kept,
+                        qt_evaluation_summary(&sim->evaluation),
+                        qt_evaluation_summary(&changed->evaluation),
+                        sim->evaluator->split.count,
+                        changed->plan != sim->plan};
+    qt_log_detail("%s: %.1f dB to %.1f dB, %s", effect.algorithm, effect.before.task_db,
+                  effect.after.task_db, *is_kept ? "kept" : "undone");
     if (*is_kept) {
         changed->plan->effects = sim->plan->effects;
         *sim = *changed;
@@ -164,9 +166,9 @@ static qt_status optimize_encodings(qt_sim_state *sim, const qt_algorithm *algor
         }
         QT_TRY(keep_if_better(sim, &changed, &before, algorithm, &is_kept, error));
     } else if (algorithm->kind == QT_GPTQ) { /* no layer did better on the validation batches */
-        double sqnr = qt_evaluation_sqnr(&sim->evaluation);
+        qt_effect_figures same = qt_evaluation_summary(&sim->evaluation);
         QT_PUSH(sim->plan->arena, sim->plan->effects,
-                (qt_effect){qt_algorithm_name(QT_GPTQ), false, sqnr, sqnr,
+                (qt_effect){qt_algorithm_name(QT_GPTQ), false, same, same,
                             sim->evaluator->split.count});
     }
     if (!is_kept) {

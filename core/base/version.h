@@ -1,6 +1,6 @@
 #ifndef QT_BASE_VERSION_H
 #define QT_BASE_VERSION_H
 
-#define QT_VERSION "0.2.0"
+#define QT_VERSION "0.3.0"
 
 #endif

@@ -3,6 +3,7 @@
 #include "core/base/threads.h"
 #include "core/compare/state.h"
 
+#include "core/calib/stats/data_checks.h"
 #include <math.h>
 
 static void start_layer(void *context, size_t index, int worker) {
@@ -64,19 +65,58 @@ static qt_status connect(qt_session *session, qt_error *error) {
     return QT_OK;
 }
 
-static void take_outputs_from(qt_measurement *measurement, const qt_evaluation *evaluation) {
-    measurement->batches = evaluation->count;
-    for (size_t index = 0; index < evaluation->evaluator->output_count; index++) {
-        qt_output_error pooled = qt_evaluation_pooled(evaluation, index, 0, evaluation->count);
-        measurement->outputs[index] =
-            (qt_output_figures){pooled.difference, pooled.decisions, pooled.agreed};
+qt_status qt_run_quantized(qt_arena *arena, const qt_session *session, const qt_tensor *inputs,
+                           const qt_tap *tap, const qt_tensor **outputs, qt_error *error) {
+    size_t input_count = qt_program_inputs(session->quantized).count;
+    qt_tensor *given = QT_NEW_ARRAY(arena, qt_tensor, input_count);
+    for (size_t index = 0; index < input_count; index++) {
+        given[index] = inputs[session->input_order[index]];
     }
+    qt_tensor *results = qt_arena_tensors(arena, qt_program_outputs(session->quantized).count);
+    QT_TRY_IN(qt_program_run(session->quantized, given, results, tap, error), error,
+              "in the quantized model");
+    qt_tensor *ordered = QT_NEW_ARRAY(arena, qt_tensor, session->output_count);
+    for (size_t index = 0; index < session->output_count; index++) {
+        ordered[index] = results[session->output_order[index]];
+    }
+    *outputs = ordered;
+    return QT_OK;
+}
+
+/* The validation batches alone, if they are held out of everything. */
+static void take_outputs_from(qt_measurement *measurement, const qt_evaluation *evaluation) {
+    qt_split split = evaluation->evaluator->split;
+    size_t first = split.is_held_out ? split.train_count : 0;
+    measurement->batches = split.count - first;
+    measurement->evidence = (qt_evidence){0};
+    for (size_t batch = first; batch < split.count; batch++) {
+        qt_evidence_count(&measurement->evidence, qt_check_batch(&split.batches[batch]));
+    }
+    for (size_t index = 0; index < evaluation->evaluator->output_count; index++) {
+        qt_output_error pooled = qt_evaluation_pooled(evaluation, index, first, split.count);
+        measurement->outputs[index] = (qt_output_figures){
+            pooled.difference, pooled.top1, qt_evaluation_estimate(evaluation, index, first)};
+    }
+}
+
+static qt_status find_task(qt_arena *arena, qt_session *session, qt_error *error) {
+    const qt_measure_request *request = session->request;
+    if (request->evaluation) {
+        session->measurement->task = request->evaluation->evaluator->task;
+        return QT_OK;
+    }
+    qt_data_survey survey = {request->original ? request->original
+                                               : session->measurement->pair->reference,
+                             request->original ? session->original : session->reference,
+                             request->qconfig, request->batches};
+    return qt_survey_data(arena, &survey, &session->log, &session->measurement->task, error);
 }
 
 qt_status qt_measure_batches(qt_arena *arena, qt_measurement *measurement,
                              const qt_measure_request *request, qt_error *error) {
     QT_SCRATCH(scratch);
-    qt_session session = {.arena = &scratch, .measurement = measurement, .request = request};
+    qt_session session = {
+        .arena = &scratch, .measurement = measurement, .request = request, .log = {&scratch}};
     const qt_model_pair *pair = measurement->pair;
     QT_TRY(qt_program_create(&scratch, pair->reference, &session.reference, error));
     qt_values compared = {0};
@@ -90,10 +130,14 @@ qt_status qt_measure_batches(qt_arena *arena, qt_measurement *measurement,
         QT_TRY(qt_program_create(&scratch, request->original, &session.original, error));
     }
     QT_TRY(connect(&session, error));
+    QT_TRY(find_task(arena, &session, error));
     QT_TRY(qt_compare_batches(arena, &session, error));
     measurement->layer_batches = measurement->batches;
     if (request->evaluation) {
         take_outputs_from(measurement, request->evaluation);
+    } else {
+        qt_weigh_evidence(&session.log, measurement);
     }
+    QT_TRY(qt_find_worst_samples(arena, &session, error));
     return qt_run_attribution(&session, error);
 }

@@ -18,7 +18,7 @@ typedef struct {
     uint64_t multiply_adds;          /* over the layers' batches, like the next two */
     uint64_t results;                /* elements of its output */
     uint64_t runs;
-    /* The noise ratios of the model's outputs, added up, if this layer alone were quantized.
+    /* The noise in the outputs' fidelity, added up, if this layer alone were quantized.
      * NAN if unknown. */
     double sensitivity;
     bool sensitivity_is_estimated;
@@ -26,12 +26,31 @@ typedef struct {
 
 typedef struct {
     qt_error_stats error_stats;
-    uint64_t decisions; /* rows of class scores; 0 if the output does not look like those */
-    uint64_t agreed;
+    qt_agreement top1;
+    qt_estimate estimate;
 } qt_output_figures;
 
 typedef struct {
+    qt_batch batch;
+    const qt_tensor *expected; /* all outputs, like the next */
+    const qt_tensor *actual;
+    const qt_output_spec *output; /* the worst of them, whose figures these are */
+    double fidelity;
+    double excess;
+} qt_worst_sample;
+
+/* What the outputs' fidelity rests on. */
+typedef struct {
+    uint64_t usable; /* distinct batches, without the next three */
+    uint64_t constant;
+    uint64_t not_finite;
+    uint64_t outliers;
+} qt_evidence;
+
+typedef struct {
     const qt_model_pair *pair;
+    const qt_task_spec *task; /* NULL until there are batches */
+    qt_evidence evidence;
     qt_layer_figures *layers;   /* by match */
     qt_output_figures *outputs; /* as in the reference */
     /* Likewise, of the nodes that are no layers: all, and those that run on integers. */
@@ -42,6 +61,7 @@ typedef struct {
     uint64_t traced_batches; /* those of them behind `local_error` and `sensitivity` */
     qt_accuracy accuracy;
     qt_predictions predictions;
+    QT_VEC(qt_worst_sample) worst_samples; /* if they were asked for */
 } qt_measurement;
 
 /* What needs no data: the weights. The arena owns the measurement. */
@@ -49,8 +69,10 @@ qt_measurement *qt_measure_weights(qt_arena *arena, const qt_model_pair *pair);
 
 typedef struct {
     qt_dataset *batches;
-    const qt_labels *labels;           /* may be NULL */
-    bool is_thorough;                  /* spend more on tracing the error to its layers */
+    const qt_qconfig *qconfig; /* for what it says of outputs and state */
+    const qt_labels *labels;   /* may be NULL */
+    bool is_thorough;          /* spend more on tracing the error to its layers */
+    bool wants_worst_samples;
     const qt_language_model *language; /* to score its predictions; may be NULL */
     /* The user's model, if the pair's reference is a rescaled copy. Outputs are compared with its.
      */

@@ -7,6 +7,8 @@
 #include "core/plan/regions.h"
 
 #include "core/base/progress.h"
+#include "core/calib/stats/data_checks.h"
+#include "core/fidelity/state.h"
 #include <float.h>
 #include <math.h>
 #include <pthread.h>
@@ -36,6 +38,7 @@ typedef struct {
     pthread_mutex_t lock;               /* for the sums, the measurement and the held batches */
     qt_error_accumulator *layer_errors;
     qt_error_accumulator *output_errors;
+    qt_own_state *own_state; /* or NULL; with it, the batches take turns */
 } comparison;
 
 /* One layer during one batch. */
@@ -55,6 +58,7 @@ typedef struct {
     qt_profile profile;
     layer_run *layers;
     qt_output_figures *outputs;
+    qt_score *scores;
     qt_accuracy accuracy;
     qt_predictions predictions;
 } paired_run;
@@ -168,10 +172,7 @@ static qt_status compare_output(paired_run *run, const qt_batch *batch, size_t i
     qt_error_stats_add(&figures->error_stats, expected, actual);
     qt_decisions wanted = qt_decisions_of(run->scratch, output, expected);
     qt_decisions found = qt_decisions_of(run->scratch, output, actual);
-    figures->decisions = wanted.count;
-    for (size_t row = 0; wanted.count == found.count && row < wanted.count; row++) {
-        figures->agreed += wanted.picks[row] == found.picks[row];
-    }
+    figures->top1 = qt_agreement_of(wanted, found);
     if (!session->request->labels || !wanted.count || run->accuracy.samples) {
         return QT_OK;
     }
@@ -181,71 +182,89 @@ static qt_status compare_output(paired_run *run, const qt_batch *batch, size_t i
 static qt_status run_both(paired_run *run, const qt_batch *batch, qt_tensor *expected,
                           qt_error *error) {
     const qt_session *session = run->whole->session;
-    QT_TRY(qt_program_run(session->reference, batch->inputs, expected,
-                          &(qt_tap){see_reference, run}, error));
+    const qt_task_spec *task = session->measurement->task;
+    qt_tap plain = {.is_noiseless = task->is_noiseless};
+    qt_tap tap = {see_reference, run, .is_noiseless = task->is_noiseless};
+    QT_TRY(qt_program_run(session->reference, batch->inputs, expected, &tap, error));
     if (session->original) {
         for (size_t index = 0; index < session->output_count; index++) {
             qt_tensor_release(&expected[index]);
         }
-        QT_TRY(qt_program_run(session->original, batch->inputs, expected, NULL, error));
+        QT_TRY(qt_program_run(session->original, batch->inputs, expected, &plain, error));
     }
-    size_t input_count = qt_program_inputs(session->quantized).count;
-    qt_tensor *inputs = QT_NEW_ARRAY(run->scratch, qt_tensor, input_count);
-    for (size_t index = 0; index < input_count; index++) {
-        inputs[index] = batch->inputs[session->input_order[index]];
-    }
-    qt_tensor *actual =
-        qt_arena_tensors(run->scratch, qt_program_outputs(session->quantized).count);
-    qt_status status =
-        qt_program_run(session->quantized, inputs, actual, &(qt_tap){see_quantized, run}, error);
-    if (status != QT_OK) {
-        qt_error_prefix(error, "in the quantized model");
-        return status;
-    }
+    const qt_tensor *actual = NULL;
+    tap.see = see_quantized;
+    QT_TRY(qt_run_quantized(run->scratch, session, batch->inputs, &tap, &actual, error));
     for (size_t index = 0; index < session->output_count; index++) {
-        QT_TRY(compare_output(run, batch, index, &expected[index],
-                              &actual[session->output_order[index]], error));
+        QT_TRY(compare_output(run, batch, index, &expected[index], &actual[index], error));
     }
+    qt_own_state *state = run->whole->own_state;
+    if (state) {
+        QT_TRY(qt_run_quantized(run->scratch, session,
+                                qt_own_state_inputs(run->scratch, state, batch), &plain, &actual,
+                                error));
+        qt_own_state_advance(state, expected, actual);
+    }
+    qt_score_batch(task, &(qt_results){task->graph, batch, run->padding, expected, actual},
+                   run->scores);
     return QT_OK;
 }
 
-/* Logarithms, so that outputs of different scales have an equal say. */
-static double loss_of(const qt_session *session, const qt_output_figures *outputs) {
+/* The logarithm of the noise itself, not of its ratio to the signal, since that is what adds up.
+ * Logarithms also give outputs of different scales an equal say. */
+static double loss_of(const qt_task_spec *task, const paired_run *run, bool prefers_pooled) {
     double loss = 0;
-    for (size_t index = 0; index < session->output_count; index++) {
-        const qt_error_stats *stats = &outputs[index].error_stats;
-        loss +=
-            log(stats->non_finite || stats->shape_mismatches ? FLT_MAX : stats->noise + FLT_MIN);
+    size_t count = 0;
+    for (size_t index = 0; index < task->count; index++) {
+        const qt_error_stats *stats = &run->outputs[index].error_stats;
+        double noise = !(prefers_pooled && qt_sqnr_applies(&task->outputs[index]))
+                           ? fmax(run->scores[index].noise, 0)
+                       : stats->non_finite || stats->shape_mismatches ? FLT_MAX
+                                                                      : stats->noise;
+        loss += qt_is_judged(&task->outputs[index]) ? log(noise + FLT_MIN) : 0;
+        count += qt_is_judged(&task->outputs[index]);
     }
-    return loss / (double)QT_MAX(session->output_count, 1);
+    return loss / (double)QT_MAX(count, 1);
 }
 
 static bool goes_before(const qt_held_batch *a, const qt_held_batch *b) {
     return a->priority != b->priority ? a->priority > b->priority : a->hash < b->hash;
 }
 
-/* Of the few batches that are traced, the worst explains more than one drawn by chance would. */
-static void hold_if_drawn(qt_session *session, const qt_batch *batch, double loss) {
-    double draw = session->request->is_thorough ? ((double)batch->hash + 1) * 0x1p-64 : 1;
-    qt_held_batch held = {.loss = loss, .priority = loss - log(draw), .hash = batch->hash};
+/* Puts the batch in its place in a list of at most `limit`, if it has one. */
+static void hold(qt_arena *arena, qt_held_batch *list, size_t *count, size_t limit,
+                 const qt_batch *batch, qt_held_batch held) {
     size_t place = 0;
-    while (place < session->held_count && goes_before(&session->held[place], &held)) {
+    while (place < *count && goes_before(&list[place], &held)) {
         place++;
     }
-    if (place == QT_MAX_HELD_BATCHES) {
+    if (place == limit) {
         return;
     }
-    if (session->held_count < QT_MAX_HELD_BATCHES) {
-        session->held[session->held_count++].inputs =
-            qt_arena_tensors(session->arena, batch->input_count);
+    if (*count < limit) {
+        list[(*count)++].inputs = qt_arena_tensors(arena, batch->input_count);
     }
-    held.inputs = session->held[session->held_count - 1].inputs;
-    memmove(&session->held[place + 1], &session->held[place],
-            (session->held_count - 1 - place) * sizeof(qt_held_batch));
+    held.inputs = list[*count - 1].inputs;
+    held.origin = qt_copy_text(arena, batch->origin);
+    memmove(&list[place + 1], &list[place], (*count - 1 - place) * sizeof *list);
     for (size_t index = 0; index < batch->input_count; index++) {
         qt_tensor_replace(&held.inputs[index], qt_tensor_share(&batch->inputs[index]));
     }
-    session->held[place] = held;
+    list[place] = held;
+}
+
+/* Of the few batches that are traced, the worst explains more than one drawn by chance would. The
+ * layers' own SQNRs come from them too, so they are drawn by the pooled error where it applies. */
+static void hold_if_drawn(qt_session *session, const qt_batch *batch, const paired_run *run) {
+    double loss = loss_of(session->measurement->task, run, true);
+    double draw = session->request->is_thorough ? ((double)batch->hash + 1) * 0x1p-64 : 1;
+    hold(session->arena, session->held, &session->held_count, QT_MAX_HELD_BATCHES, batch,
+         (qt_held_batch){.loss = loss, .priority = loss - log(draw), .hash = batch->hash});
+    if (session->request->wants_worst_samples) {
+        hold(session->arena, session->worst, &session->worst_count, QT_WORST_SAMPLES, batch,
+             (qt_held_batch){.priority = loss_of(session->measurement->task, run, false),
+                             .hash = batch->hash});
+    }
 }
 
 static void add_batch(comparison *whole, const paired_run *run) {
@@ -257,8 +276,8 @@ static void add_batch(comparison *whole, const paired_run *run) {
     }
     for (size_t index = 0; index < whole->session->output_count; index++) {
         qt_error_accumulator_add(&whole->output_errors[index], &run->outputs[index].error_stats);
-        sum->outputs[index].decisions += run->outputs[index].decisions;
-        sum->outputs[index].agreed += run->outputs[index].agreed;
+        sum->outputs[index].top1.decisions += run->outputs[index].top1.decisions;
+        sum->outputs[index].top1.agreed += run->outputs[index].top1.agreed;
     }
     qt_accuracy_merge(&sum->accuracy, &run->accuracy);
     qt_predictions_merge(&sum->predictions, &run->predictions);
@@ -275,10 +294,15 @@ static qt_status visit(void *context, const qt_batch *batch, qt_tensor *outputs,
     run.profile.batches = 1;
     run.layers = QT_NEW_ARRAY(&scratch, layer_run, whole->pair->count);
     run.outputs = QT_NEW_ARRAY(&scratch, qt_output_figures, whole->session->output_count);
+    run.scores = QT_NEW_ARRAY(&scratch, qt_score, whole->session->output_count);
     QT_TRY(run_both(&run, batch, outputs, error));
+    unsigned failed_checks = qt_check_batch(batch);
+    const qt_task_spec *task = whole->session->measurement->task;
     pthread_mutex_lock(&whole->lock);
     add_batch(whole, &run);
-    hold_if_drawn(whole->session, batch, loss_of(whole->session, run.outputs));
+    if (qt_evidence_add(&whole->session->log, batch, failed_checks, run.scores, task->count)) {
+        hold_if_drawn(whole->session, batch, &run);
+    }
     pthread_mutex_unlock(&whole->lock);
     return QT_OK;
 }
@@ -315,6 +339,9 @@ qt_status qt_compare_batches(qt_arena *keeper, qt_session *session, qt_error *er
         .layer_errors = QT_NEW_ARRAY(session->arena, qt_error_accumulator, pair->count),
         .output_errors = QT_NEW_ARRAY(session->arena, qt_error_accumulator, session->output_count),
     };
+    if (session->measurement->task->has_state && !session->request->evaluation) {
+        whole.own_state = qt_own_state_create(session->arena, session->measurement->task);
+    }
     session->profile = qt_profile_create(session->arena, pair->reference, &(qt_layers){0});
     for (size_t index = 0; index < pair->count; index++) {
         const qt_layer_match *match = &pair->matches[index];
@@ -325,12 +352,12 @@ qt_status qt_compare_batches(qt_arena *keeper, qt_session *session, qt_error *er
             whole.compared_at[match->output.quantized.value->id] = match;
         }
     }
-    QT_TRY(
-        qt_dataset_visit(session->request->batches,
-                         &(qt_visitor){&whole, visit,
-                                       .takes_turns = qt_program_runs_alone(session->reference) ||
-                                                      qt_program_runs_alone(session->quantized)},
-                         error));
+    QT_TRY(qt_dataset_visit(
+        session->request->batches,
+        &(qt_visitor){&whole, visit,
+                      .takes_turns = whole.own_state || qt_program_runs_alone(session->reference) ||
+                                     qt_program_runs_alone(session->quantized)},
+        error));
     qt_measurement *sum = session->measurement;
     count_work(session);
     for (size_t index = 0; index < pair->count; index++) {

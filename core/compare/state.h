@@ -3,12 +3,14 @@
 #define QT_COMPARE_STATE_H
 
 #include "core/compare/compare.h"
+#include "core/compare/evidence.h"
 #include "core/interp/program.h"
 #include "core/sim/profile.h"
 
 enum {
     QT_MAX_TRACED_BATCHES = 8,
     QT_MAX_HELD_BATCHES, /* the weights need the first priority that was not drawn */
+    QT_WORST_SAMPLES = 4,
 };
 
 /* A few batches often make most of the error, so those to trace are drawn by priority sampling: the
@@ -18,6 +20,7 @@ typedef struct {
     double loss;     /* the logarithm of its outputs' noise */
     double priority; /* the loss, plus chance that comes from the hash */
     uint64_t hash;
+    const char *origin;
 } qt_held_batch;
 
 typedef struct {
@@ -33,12 +36,23 @@ typedef struct {
     size_t *output_order; /* for each output of the reference, its place in the quantized model */
     qt_held_batch held[QT_MAX_HELD_BATCHES]; /* by priority, the highest first */
     size_t held_count;
+    qt_held_batch
+        worst[QT_WORST_SAMPLES]; /* likewise, with the noise in the fidelity for priority */
+    size_t worst_count;
+    qt_evidence_log log;
 } qt_session;
+
+/* With inputs and outputs in the order of the reference's. The arena owns the outputs. */
+qt_status qt_run_quantized(qt_arena *arena, const qt_session *session, const qt_tensor *inputs,
+                           const qt_tap *tap, const qt_tensor **outputs, qt_error *error);
 
 /* Runs both models on every batch, and holds on to a few. `keeper` owns the measurement. */
 qt_status qt_compare_batches(qt_arena *keeper, qt_session *session, qt_error *error);
 
 /* Finds, on the held batches, each layer's local error and its sensitivity. */
 qt_status qt_run_attribution(qt_session *session, qt_error *error);
+
+/* Runs the worst batches again, for their results. `keeper` owns those. */
+qt_status qt_find_worst_samples(qt_arena *keeper, const qt_session *session, qt_error *error);
 
 #endif

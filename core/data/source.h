@@ -12,6 +12,7 @@ typedef struct {
     qt_tensor *tensors;    /* one for each input; empty where the data has none */
     uint64_t first_sample; /* within the file */
     uint64_t samples;
+    uint64_t entry;         /* from 1, its place in a stack of whole batches; else 0 */
     size_t line;            /* where it starts, in a text file */
     const int64_t *lengths; /* of each sample's tokens, if they were padded */
     bool is_continued;      /* it has the state of the batch before it */

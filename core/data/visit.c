@@ -56,7 +56,8 @@ static const char *origin_of(const qt_source *source, const qt_batch_draft *draf
     if (source->batch_count == 1) {
         return source->path;
     }
-    return qt_format(draft->arena, "%s, sample %" PRIu64, source->path, draft->first_sample + 1);
+    return qt_format(draft->arena, "%s, sample %" PRIu64, source->path,
+                     draft->entry ? draft->entry : draft->first_sample + 1);
 }
 
 static void name_batch(qt_error *error, const qt_batch *batch) {

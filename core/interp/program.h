@@ -58,6 +58,7 @@ typedef struct {
                            const qt_tensor *tensor, qt_tensor *substitute, qt_error *error);
     /* Optional. Called each time that a subgraph starts. */
     void (*enter)(void *context, const qt_graph *graph, const qt_tensor *inputs);
+    bool is_noiseless; /* random operators give the mean of their distribution */
 } qt_tap;
 
 /* Borrows the inputs. The caller releases the outputs, which may also be NULL if it has no use for

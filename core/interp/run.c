@@ -107,6 +107,7 @@ static qt_status run_instruction(qt_workspace *work, const qt_instruction *instr
     call.state = instruction->state;
     call.run_graph = run_body;
     call.interpreter = &running;
+    call.is_noiseless = work->tap && work->tap->is_noiseless;
     call.trips = work->trips ? work->trips : call.trips;
     QT_TRY(supply_inputs(work, instruction, &call));
     QT_TRY(qt_invoke(&call));

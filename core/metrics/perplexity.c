@@ -2,9 +2,9 @@
 
 #include "core/base/checked.h"
 #include "core/data/padding.h"
-#include "core/kernels/functions.h"
 #include "core/tensor/cast.h"
 
+#include "core/metrics/softmax_row.h"
 #include <inttypes.h>
 #include <math.h>
 
@@ -46,47 +46,9 @@ qt_status qt_find_language_model(qt_arena *arena, const qt_model *model, qt_lang
     return QT_OK;
 }
 
-/* A softmax: the log of a probability is shifted[token] - log_total. */
-typedef struct {
-    float *shifted;
-    float *weights;
-    double total;
-    double log_total;
-} softmax_row;
-
-static softmax_row create_row(qt_arena *arena, int64_t size) {
-    return (softmax_row){qt_arena_buffer(arena, (size_t)size, sizeof(float)),
-                         qt_arena_buffer(arena, (size_t)size, sizeof(float))};
-}
-
-static void load_row(softmax_row *row, const qt_tensor *logits, int64_t position) {
-    int64_t size = logits->shape.dims[2];
-    qt_load_floats(logits, position * size, size, row->shifted);
-    float highest = -INFINITY;
-    for (int64_t token = 0; token < size; token++) {
-        highest = QT_MAX(highest, row->shifted[token]);
-    }
-    for (int64_t token = 0; token < size; token++) {
-        row->shifted[token] -= highest;
-    }
-    qt_exp(row->shifted, row->weights, size);
-    row->total = 0;
-    for (int64_t token = 0; token < size; token++) {
-        row->total += row->weights[token];
-    }
-    row->log_total = log(row->total);
-}
-
-static double kl_divergence(const softmax_row *reference, const softmax_row *quantized,
-                            int64_t size) {
-    double sum = 0;
-    for (int64_t token = 0; token < size; token++) {
-        if (reference->weights[token] > 0) {
-            sum += reference->weights[token] *
-                   ((double)reference->shifted[token] - quantized->shifted[token]);
-        }
-    }
-    return sum / reference->total - reference->log_total + quantized->log_total;
+static void load_row(qt_softmax_row *row, const qt_tensor *logits, int64_t position) {
+    qt_load_floats(logits, position * row->size, row->size, row->shifted);
+    qt_softmax_row_set(row, row->shifted, 1);
 }
 
 static void add_nats(qt_exact_sum *sum, double nats) {
@@ -98,8 +60,8 @@ static qt_status add_tokens(qt_predictions *sum, const qt_tensor *ids, const boo
                             qt_error *error) {
     QT_SCRATCH(scratch);
     int64_t size = reference_logits->shape.dims[2];
-    softmax_row reference = create_row(&scratch, size);
-    softmax_row quantized = create_row(&scratch, size);
+    qt_softmax_row reference = qt_softmax_row_create(&scratch, size);
+    qt_softmax_row quantized = qt_softmax_row_create(&scratch, size);
     for (int64_t next = 1; next < qt_tensor_count(ids); next++) {
         if (next % ids->shape.dims[1] == 0 || (is_real && !(is_real[next - 1] && is_real[next]))) {
             continue;
@@ -113,9 +75,9 @@ static qt_status add_tokens(qt_predictions *sum, const qt_tensor *ids, const boo
         }
         load_row(&reference, reference_logits, next - 1);
         load_row(&quantized, quantized_logits, next - 1);
-        add_nats(&sum->reference_nll, reference.log_total - reference.shifted[token]);
-        add_nats(&sum->quantized_nll, quantized.log_total - quantized.shifted[token]);
-        add_nats(&sum->divergence, kl_divergence(&reference, &quantized, size));
+        add_nats(&sum->reference_nll, qt_softmax_nll(&reference, token));
+        add_nats(&sum->quantized_nll, qt_softmax_nll(&quantized, token));
+        add_nats(&sum->divergence, qt_softmax_divergence(&reference, &quantized));
         sum->tokens++;
     }
     return QT_OK;

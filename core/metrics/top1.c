@@ -46,3 +46,11 @@ qt_decisions qt_decisions_of(qt_arena *arena, const qt_value *output, const qt_t
     }
     return decisions;
 }
+
+qt_agreement qt_agreement_of(qt_decisions wanted, qt_decisions made) {
+    qt_agreement agreement = {wanted.count};
+    for (size_t row = 0; made.count == wanted.count && row < made.count; row++) {
+        agreement.agreed += made.picks[row] == wanted.picks[row];
+    }
+    return agreement;
+}

@@ -14,4 +14,11 @@ typedef struct {
  * or of rank 3 if they come from a Softmax or are named as logits. */
 qt_decisions qt_decisions_of(qt_arena *arena, const qt_value *output, const qt_tensor *scores);
 
+typedef struct {
+    uint64_t decisions; /* 0 if the output does not look like class scores */
+    uint64_t agreed;
+} qt_agreement;
+
+qt_agreement qt_agreement_of(qt_decisions wanted, qt_decisions made);
+
 #endif

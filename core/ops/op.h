@@ -38,6 +38,7 @@ struct qt_call {
     bool reads_nhwc;   /* in the first input */
     bool prefers_nhwc; /* in the first output */
     bool writes_nhwc;  /* for the operator to set, preferred or not */
+    bool is_noiseless; /* a random operator gives the mean of its distribution */
     void *interpreter;
     int64_t *trips; /* made so far by the outermost node that is running, and by all inside it */
 };

@@ -1,5 +1,6 @@
 /* Measuring a model that may have been quantized elsewhere. */
 #include "core/base/progress.h"
+#include "core/fidelity/recognize/recognize.h"
 #include "core/ops/registry.h"
 #include "core/passes/tail.h"
 #include "core/pipeline/load.h"
@@ -36,7 +37,9 @@ qt_status qt_compare_job(qt_arena *arena, const qt_job_options *options, const q
     qt_set_tail_aside(quantized);
     QT_TRY(check_runnable(arena, reference, quantized, error));
 
-    qt_report_subject subject = {.reference = reference, .quantized = quantized};
+    qt_report_subject subject = {
+        .reference = reference, .quantized = quantized, .qconfig = qconfig};
+    QT_TRY(qt_check_output_rules(reference, qconfig, error));
     QT_TRY(qt_open_data(arena, input, reference, qconfig, &subject.batches, error));
     QT_TRY(qt_reporting_measure(reporting, &subject, error));
     return qt_reporting_finish(reporting, &(qt_output_set){.arena = arena}, quantized->path,

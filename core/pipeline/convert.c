@@ -23,14 +23,17 @@ static qt_status make_evaluator(const qt_plan *plan, const qt_stats *stats,
                                 qt_evaluator **evaluator, qt_error *error) {
     const qt_qconfig *qconfig = plan->qconfig;
     size_t retained = 0;
+    size_t held_out = 0;
     qt_stats_retained(stats, &retained);
-    if (!plan->weights.count || (!qconfig->algorithms.count && !qt_has_budget(&qconfig->tune))) {
+    qt_stats_held_out(stats, &held_out);
+    if (!plan->weights.count ||
+        (!qconfig->algorithms.count && !qt_has_budget(&qconfig->tune) && !held_out)) {
         return QT_OK;
     }
     if (retained) {
         QT_TRY(qt_require_runnable(plan, error));
         QT_STAGE("running the float model", 1 / qt_conversion_passes(qconfig));
-        return qt_evaluator_create(plan->arena, plan->model, stats, evaluator, error);
+        return qt_evaluator_create(plan, stats, evaluator, error);
     }
     const char *lack = stats ? "the statistics keep no feeds; raise calibration.keep_feeds or "
                                "keep_bytes and calibrate again"
@@ -78,18 +81,22 @@ void qt_warn_if_time_ran_out(void) {
     }
 }
 
-qt_status qt_convert(qt_sim_state *sim, bool debug, qt_model **quantized, qt_error *error) {
+qt_status qt_convert(qt_sim_state *sim, const qt_job_options *options, qt_model **quantized,
+                     qt_error *error) {
     qt_evaluator *evaluator = NULL;
     QT_TRY(make_evaluator(sim->plan, sim->stats, &evaluator, error));
     sim->evaluator = evaluator;
-    QT_TRY(qt_fit_to_budget(sim, qt_onnx_size, error));
+    const qt_limit_options *limits = &options->limits;
+    qt_budget gates = {limits->min_sqnr.value, limits->min_cosine.value,
+                       limits->min_agreement.value};
+    QT_TRY(qt_fit_to_budget(sim, &gates, qt_onnx_size, error));
     if (evaluator) {
         QT_STAGE(NULL, 1);
         QT_TRY(qt_sim_evaluate(sim, evaluator->split.count, error));
     }
     qt_warn_if_time_ran_out();
     warn_if_idle(sim->plan);
-    QT_TRY(qt_lower(sim->plan->arena, sim->plan, debug, quantized, error));
+    QT_TRY(qt_lower(sim->plan->arena, sim->plan, options->debug, quantized, error));
     lower_opset_for_int8(sim->plan, *quantized);
     return QT_OK;
 }

@@ -29,6 +29,10 @@ typedef struct {
     qt_optional_number min_cosine;
     qt_optional_number min_agreement;
     uint64_t max_size;
+    qt_optional_number min_fidelity;
+    qt_optional_number max_kl;
+    qt_optional_number max_drop;
+    bool is_strict;
 } qt_limit_options;
 
 typedef struct {
@@ -51,6 +55,7 @@ typedef struct {
     const char *output;
     bool resume; /* calibration, from its checkpoint */
     bool debug;  /* lower to a model that keeps its float weights and exposes each layer */
+    const char *metric_command;
     qt_limit_options limits;
     qt_report_options report;
     qt_tune_options tune;

@@ -1,6 +1,7 @@
 /* The three stages as jobs of their own, and as one that saves nothing in between. */
 #include "core/base/log.h"
 #include "core/base/progress.h"
+#include "core/calib/stats/hold_out.h"
 #include "core/pipeline/convert.h"
 #include "core/pipeline/load.h"
 #include "core/pipeline/metadata.h"
@@ -137,12 +138,15 @@ static qt_status calibrate(conversion_job *job, qt_error *error) {
 }
 
 static qt_status convert(conversion_job *job, qt_error *error) {
+    if (job->stats) {
+        QT_TRY(qt_stats_hold_out(job->arena, job->plan, job->stats, &job->stats, error));
+    }
     size_t retained = 0;
     qt_stats_retained(job->stats, &retained);
     double runs = 1 + (double)retained * qt_conversion_passes(job->plan->qconfig);
     QT_STAGE("quantizing", runs / (runs + runs_to_measure(job, (double)retained)));
     job->converted = (qt_sim_state){job->plan, job->stats};
-    return qt_convert(&job->converted, job->options->debug, &job->quantized, error);
+    return qt_convert(&job->converted, job->options, &job->quantized, error);
 }
 
 static bool has_layers_in_subgraphs(const qt_plan *plan) {
@@ -163,14 +167,18 @@ static qt_status measure(const conversion_job *job, qt_error *error) {
         .original = plan->model == job->plan->model ? NULL : job->plan->model,
         .quantized = job->quantized,
         .plan = plan,
+        .qconfig = plan->qconfig,
         .batches = job->evaluation,
         .calibration_batches = job->stats ? qt_stats_batch_count(job->stats) : 0,
     };
-    size_t count = 0;
-    const qt_batch *retained = qt_stats_retained(job->stats, &count);
+    qt_split split = job->stats ? qt_split_create(job->arena, job->stats) : (qt_split){0};
+    size_t count = split.count;
+    const qt_batch *retained = split.batches;
     if (!subject.batches && count) {
         subject.evaluation =
             job->converted.evaluator && !job->options->debug ? &job->converted.evaluation : NULL;
+        subject.is_fitted_data = (qt_plan_needs_data(plan) || job->converted.evaluator) &&
+                                 !(subject.evaluation && split.is_held_out);
         if (subject.evaluation && count > (size_t)2 * LAYER_BATCHES &&
             !has_layers_in_subgraphs(plan)) {
             count = LAYER_BATCHES;

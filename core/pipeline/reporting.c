@@ -11,6 +11,8 @@
 #include "core/report/gates.h"
 
 #include "core/base/progress.h"
+#include "core/pipeline/user_metric.h"
+#include "core/report/verdict.h"
 #include <math.h>
 
 typedef struct {
@@ -24,6 +26,7 @@ struct qt_reporting {
     QT_VEC(report_file) files;
     const qt_baseline *baseline;
     const qt_labels *labels;
+    qt_user_metric metric;
     qt_report *report;
 };
 
@@ -62,7 +65,8 @@ static qt_status check_range(const char *option, qt_optional_number number, doub
 static bool has_gates(const qt_job_options *options) {
     const qt_limit_options *limits = &options->limits;
     return limits->min_sqnr.given || limits->min_cosine.given || limits->min_agreement.given ||
-           limits->max_size || options->report.baseline;
+           limits->max_size || limits->min_fidelity.given || limits->max_kl.given ||
+           limits->max_drop.given || limits->is_strict || options->report.baseline;
 }
 
 static qt_status check_gates(const qt_job_options *options, qt_error *error) {
@@ -77,6 +81,8 @@ static qt_status check_gates(const qt_job_options *options, qt_error *error) {
         return QT_FAIL(error, QT_BAD_USAGE, "--tolerance needs --baseline REPORT");
     }
     QT_TRY(check_range("min-cosine", options->limits.min_cosine, -1, 1, error));
+    QT_TRY(check_range("min-fidelity", options->limits.min_fidelity, 0, 1, error));
+    QT_TRY(check_range("max-kl", options->limits.max_kl, 0, 100, error));
     QT_TRY(check_range("min-agreement", options->limits.min_agreement, 0, 1, error));
     return check_range("tolerance", options->report.tolerance, 0, 1000, error);
 }
@@ -102,9 +108,10 @@ qt_status qt_reporting_begin(qt_arena *arena, const qt_job_options *options,
     if (options->report.baseline) {
         QT_TRY(qt_baseline_read(arena, options->report.baseline, &begun->baseline, error));
     }
-    return options->report.labels
-               ? qt_labels_read(arena, options->report.labels, &begun->labels, error)
-               : QT_OK;
+    if (options->report.labels) {
+        QT_TRY(qt_labels_read(arena, options->report.labels, &begun->labels, error));
+    }
+    return qt_user_metric_begin(arena, options, &begun->metric, error);
 }
 
 /* NULL if both models can be run on something. */
@@ -138,10 +145,15 @@ qt_status qt_reporting_measure(qt_reporting *reporting, const qt_report_subject 
     if (!unmeasured) {
         note_tail(subject->reference);
         qt_measure_request request = {.batches = subject->batches,
+                                      .qconfig = subject->qconfig,
                                       .labels = reporting->labels,
                                       .original = subject->original,
                                       .evaluation = subject->evaluation,
                                       .is_thorough = !subject->batches_are_retained};
+        for (size_t index = 0; index < reporting->files.count; index++) {
+            request.wants_worst_samples |=
+                reporting->files.items[index].write == qt_write_html_report;
+        }
         qt_language_model language;
         if (reporting->options->report.metric) {
             QT_TRY(qt_find_language_model(arena, subject->reference, &language, error));
@@ -159,6 +171,9 @@ qt_status qt_reporting_measure(qt_reporting *reporting, const qt_report_subject 
                      : subject->batches_are_retained ? QT_KEPT_BATCHES
                                                      : QT_EVAL_DATA;
     report->calibration_batches = subject->calibration_batches;
+    report->is_fitted_data = subject->is_fitted_data;
+    report->user_scores =
+        (qt_user_scores){reporting->metric.reference, NAN, reporting->metric.max_drop};
     report->time_ran_out = qt_time_ran_out();
     return QT_OK;
 }
@@ -172,7 +187,10 @@ static void apply_gates(const qt_reporting *reporting) {
     qt_limits limits = {.min_sqnr = or_else(given->min_sqnr, NAN),
                         .min_cosine = or_else(given->min_cosine, NAN),
                         .min_agreement = or_else(given->min_agreement, NAN),
-                        .max_size = given->max_size ? (double)given->max_size : NAN};
+                        .max_size = given->max_size ? (double)given->max_size : NAN,
+                        .min_fidelity = or_else(given->min_fidelity, NAN),
+                        .max_kl = or_else(given->max_kl, NAN),
+                        .is_strict = given->is_strict};
     qt_apply_limits(reporting->report, &limits);
     if (reporting->baseline) {
         qt_apply_baseline(reporting->report, reporting->baseline,
@@ -185,7 +203,7 @@ static void spare_baseline(qt_reporting *reporting) {
     const char *baseline = reporting->options->report.baseline;
     for (size_t index = 0; baseline && index < reporting->files.count; index++) {
         const char **path = &reporting->files.items[index].path;
-        if (qt_failed_verdicts(reporting->report) && qt_path_is_same(*path, baseline)) {
+        if (qt_failed_gates(reporting->report) && qt_path_is_same(*path, baseline)) {
             int stem = (int)(strrchr(*path, '.') - *path);
             *path = qt_format(reporting->arena, "%.*s.failed%s", stem, *path, *path + stem);
             qt_warn("%s stays as the baseline; this run's report is %s", baseline, *path);
@@ -205,11 +223,11 @@ static qt_status stage_file(qt_output_set *outputs, const qt_report *report,
 }
 
 static qt_status gate_status(const qt_report *report, qt_error *error) {
-    size_t failed = qt_failed_verdicts(report);
+    size_t failed = qt_failed_gates(report);
     if (!failed) {
         return QT_OK;
     }
-    const qt_verdict *first = report->verdicts.items;
+    const qt_gate_result *first = report->gates.items;
     while (first->passed != 0) {
         first++;
     }
@@ -224,7 +242,16 @@ qt_status qt_reporting_finish(qt_reporting *reporting, qt_output_set *outputs,
     qt_report *report = reporting->report;
     report->title = qt_path_name(quantized_path);
     report->quantized_bytes = quantized_bytes;
+    qt_status scored = QT_OK;
+    qt_error failure;
+    if (reporting->metric.words.count) { /* the command needs the model in its place */
+        QT_TRY(qt_output_commit_set(outputs, error));
+        *outputs = (qt_output_set){.arena = reporting->arena};
+        scored = qt_user_metric_score(&reporting->metric, quantized_path,
+                                      &report->user_scores.quantized, &failure);
+    }
     qt_add_findings(report);
+    qt_add_verdict(report);
     apply_gates(reporting);
     spare_baseline(reporting);
     report->warnings = *qt_log_warnings();
@@ -236,6 +263,9 @@ qt_status qt_reporting_finish(qt_reporting *reporting, qt_output_set *outputs,
     }
     QT_TRY(qt_output_commit_set(outputs, error));
     report->files = written;
+    if (scored != QT_OK) {
+        return QT_FAIL(error, scored, "%s", failure.message);
+    }
     *result = report;
     return gate_status(report, error);
 }

@@ -22,7 +22,9 @@ typedef struct {
     const qt_plan *plan;       /* NULL for a model that was quantized elsewhere */
     qt_dataset *batches;       /* NULL when there is nothing to measure on */
     bool batches_are_retained; /* they come from calibration */
+    bool is_fitted_data;       /* those that are measured also set ranges or weights */
     uint64_t calibration_batches;
+    const qt_qconfig *qconfig;
 } qt_report_subject;
 
 /* Writes nothing, so bad data leaves no output. */

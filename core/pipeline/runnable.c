@@ -1,5 +1,6 @@
 #include "core/pipeline/runnable.h"
 
+#include "core/fidelity/recognize/recognize.h"
 #include "core/ops/registry.h"
 #include "core/pipeline/prepare.h"
 
@@ -90,6 +91,7 @@ qt_status qt_require_runnable(const qt_plan *plan, qt_error *error) {
 
 qt_status qt_plan_checked(qt_arena *arena, const qt_model *model, const qt_qconfig *qconfig,
                           qt_plan **plan, qt_error *error) {
+    QT_TRY(qt_check_output_rules(model, qconfig, error));
     QT_TRY(qt_plan_for_target(arena, model, qconfig, plan, error));
     bool must_run = qt_plan_needs_data(*plan) || !(*plan)->layers.count ||
                     ((*plan)->weights.count && qt_algorithms_are_required(qconfig));

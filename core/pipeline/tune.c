@@ -5,6 +5,7 @@
 #include "core/base/files/watch.h"
 #include "core/base/hash.h"
 #include "core/base/log.h"
+#include "core/calib/stats/hold_out.h"
 #include "core/data/fingerprint.h"
 #include "core/graph/fingerprint.h"
 #include "core/pipeline/convert.h"
@@ -12,10 +13,12 @@
 #include "core/pipeline/paths.h"
 #include "core/pipeline/pipeline.h"
 #include "core/pipeline/runnable.h"
+#include "core/pipeline/user_metric.h"
 #include "core/report/formats/tuning.h"
 #include "core/tune/strategies.h"
 #include "core/tune/trial_log.h"
 #include "onnx/onnx.h"
+#include <math.h>
 
 enum {
     SENSITIVITY_PASSES = 24
@@ -38,31 +41,40 @@ static qt_status check_paths(const qt_job_options *options, qt_error *error) {
 }
 
 /* The options replace the qconfig's budget as a whole, as a file's replaces its base's. */
-static qt_status choose_budget(qt_arena *arena, const qt_limit_options *limits, qt_plan *plan,
-                               qt_error *error) {
-    const qt_optional_number *bounds[] = {&limits->min_sqnr, &limits->min_cosine,
-                                          &limits->min_agreement};
+static qt_status choose_budget(qt_arena *arena, const qt_limit_options *limits,
+                               const qt_user_metric *metric, qt_plan *plan, qt_error *error) {
+    const qt_optional_number *bounds[] = {&limits->min_sqnr, &limits->max_kl, &limits->min_cosine,
+                                          &limits->min_agreement, &limits->min_fidelity};
     for (size_t index = 0; index < sizeof bounds / sizeof *bounds; index++) {
         double value = bounds[index]->value;
-        if (bounds[index]->given && !(value > 0 && value <= (index ? 1 : QT_EXACT_DB))) {
+        if (bounds[index]->given && !(value > 0 && value <= (index > 1 ? 1 : QT_EXACT_DB))) {
             return QT_FAIL(error, QT_BAD_USAGE,
-                           "a budget of %g is out of range; --min-sqnr takes more than 0 and up to "
-                           "200, --min-cosine and --min-agreement up to 1",
+                           "a budget of %g is out of range; --min-sqnr and --max-kl take more than "
+                           "0 and up to "
+                           "200, --min-fidelity, --min-cosine and --min-agreement up to 1",
                            value);
         }
+    }
+    if (metric->words.count && isnan(metric->max_drop)) {
+        return QT_FAIL(error, QT_BAD_USAGE, "--metric-command needs --max-drop X, to tune for");
     }
     qt_budget given = {.min_sqnr = limits->min_sqnr.value,
                        .min_cosine = limits->min_cosine.value,
                        .min_agreement = limits->min_agreement.value,
-                       .max_size = (int64_t)limits->max_size};
+                       .max_size = (int64_t)limits->max_size,
+                       .min_fidelity = limits->min_fidelity.value,
+                       .max_kl = limits->max_kl.value,
+                       .has_min_score = metric->words.count,
+                       .min_score = metric->reference - metric->max_drop,
+                       .max_drop = metric->max_drop};
     qt_qconfig *qconfig = qt_arena_copy(arena, plan->qconfig, 1, sizeof *qconfig);
     plan->qconfig = qconfig;
     if (qt_has_budget(&given)) {
         qconfig->tune = given;
     } else if (!qt_has_budget(&qconfig->tune)) {
-        qt_note("the qconfig %s has no 'tune' budget; aiming at min_sqnr %d", qconfig->name,
-                QT_POOR_DB);
-        qconfig->tune.min_sqnr = QT_POOR_DB;
+        qt_note("the qconfig %s has no 'tune' budget; aiming at min_fidelity default",
+                qconfig->name);
+        qconfig->tune.min_fidelity = QT_DEFAULT_FIDELITY;
     }
     return QT_OK;
 }
@@ -88,6 +100,7 @@ static qt_status calibrate(qt_arena *arena, qt_dataset *dataset, qt_sim_state *s
                            qt_error *error) {
     QT_STAGE(NULL, 0.1);
     QT_TRY(qt_calibrate_for_plan(arena, sim->plan, dataset, &sim->stats, error));
+    QT_TRY(qt_stats_hold_out(arena, sim->plan, sim->stats, &sim->stats, error));
     size_t retained = 0;
     qt_stats_retained(sim->stats, &retained);
     if (!retained) {
@@ -109,9 +122,12 @@ static qt_status set_up(const qt_job_options *options, qt_search *search, qt_tri
         qt_load_and_prepare(arena, &options->input, &model, &start->plan, &(qt_changes){0}, error));
     QT_TRY(qt_check_runnable(start->plan, error));
     qt_log_subject subject = {.qconfig = hash_qconfig(arena, start->plan->qconfig)};
-    QT_TRY(choose_budget(arena, &options->limits, start->plan, error));
-
+    qt_user_metric *metric = QT_NEW(arena, qt_user_metric);
+    QT_TRY(qt_user_metric_begin(arena, options, metric, error));
+    QT_TRY(choose_budget(arena, &options->limits, metric, start->plan, error));
     const qt_qconfig *qconfig = start->plan->qconfig;
+    search->budget = &qconfig->tune;
+    search->user_score = metric->words.count ? qt_user_metric_scorer(metric) : (qt_user_score){0};
     qt_dataset *dataset = NULL;
     QT_TRY(qt_open_data(arena, &options->input, model, qconfig, &dataset, error));
     QT_TRY(calibrate(arena, dataset, start, error));
@@ -124,7 +140,7 @@ static qt_status set_up(const qt_job_options *options, qt_search *search, qt_tri
     }
     QT_STAGE("running the float model", 0.03);
     qt_evaluator *evaluator = NULL;
-    QT_TRY(qt_evaluator_create(arena, model, start->stats, &evaluator, error));
+    QT_TRY(qt_evaluator_create(start->plan, start->stats, &evaluator, error));
     start->evaluator = evaluator;
     return QT_OK;
 }

@@ -183,12 +183,18 @@ typedef struct {
     bool is_absorbed; /* it is some layer's bias_node, or folded */
 } qt_step;
 
+typedef struct {
+    double sqnr_db;
+    double fidelity;
+    double task_db; /* of the noise in the fidelity, like an SQNR: 20 at the default bound */
+} qt_effect_figures;
+
 /* What an algorithm did to the worst output, on the validation split. */
 typedef struct {
     const char *algorithm;
     bool is_kept;
-    double sqnr_before;
-    double sqnr_after;
+    qt_effect_figures before;
+    qt_effect_figures after;
     size_t batches;       /* that it was fitted to or validated on */
     bool is_of_transform; /* which rescaled the model; else the plan's numbers were optimized */
 } qt_effect;
@@ -200,6 +206,10 @@ typedef struct {
     double cosine;
     double agreement;
     uint64_t bytes;
+    double fidelity;
+    double default_excess; /* of noise over what each output's default bound allows */
+    double kl_divergence;
+    double score; /* the user's own */
 } qt_figures;
 
 /* The rule of a layer whose precision `tune` raised. */

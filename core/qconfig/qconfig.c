@@ -46,6 +46,8 @@ static const qt_key calibration_keys[] = {
      "The memory for weights and activations; the rest goes to temporary files.", NULL, 1, 1e13},
     {"batch_size", &qt_integer_kind, QT_FIELD(qt_calibration_options, batch_size),
      "Samples in a feed, where the batch axis is dynamic.", NULL, 1, 1e6},
+    {"hold_out", &qt_flag_kind, QT_FIELD(qt_calibration_options, hold_out),
+     "Keep the validation feeds and outliers out of all ranges, which a verdict needs."},
     {0},
 };
 
@@ -77,6 +79,8 @@ static const qt_key keys[] = {
      "Accuracy algorithms, each a name or {name: ..., options}."},
     {"tune", &qt_budget_kind, QT_FIELD(document, qconfig.tune),
      "Raise the precision of the worst layers until this budget holds.", .keys = qt_budget_keys},
+    {"outputs", &qt_output_rules_kind, QT_FIELD(document, qconfig.outputs),
+     "By an output's name or a glob: what it is for, where qtool does not recognize that."},
     {"calibration", &qt_section_kind, QT_FIELD(document, qconfig.calibration),
      "How feeds are batched and kept.", .keys = calibration_keys},
     {"data", &qt_section_kind, QT_FIELD(document, qconfig.data), "How files become tensors.",
@@ -129,6 +133,7 @@ static qt_status finish(document *result, const qt_qconfig **qconfig, qt_error *
                           "the target %s cannot run the QLinear operators; use 'format: qdq'",
                           target->name);
     }
+    result->qconfig.calibration.hold_out |= qt_budget_bounds_fidelity(&result->qconfig.tune);
     result->qconfig.rules = &result->rules;
     *qconfig = &result->qconfig;
     return QT_OK;

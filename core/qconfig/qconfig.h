@@ -4,6 +4,7 @@
 
 #include "core/base/map.h"
 #include "core/data/options.h"
+#include "core/qconfig/outputs.h"
 #include "core/qconfig/recipe.h"
 #include "core/qconfig/spec.h"
 #include "core/qconfig/target.h"
@@ -19,6 +20,7 @@ typedef struct {
     int64_t keep_bytes;
     int64_t work_bytes;
     int64_t batch_size;
+    bool hold_out;
 } qt_calibration_options;
 
 typedef struct {
@@ -32,6 +34,7 @@ typedef struct {
     const struct qt_rules *rules;
     qt_algorithms algorithms;
     qt_budget tune;
+    qt_output_rules outputs;
     qt_calibration_options calibration;
     qt_data_options data;
 } qt_qconfig;

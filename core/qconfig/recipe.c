@@ -59,7 +59,33 @@ static const unsigned options_of[QT_ALGORITHM_COUNT] = {
     [QT_FINETUNE] = 1 << STEPS,
 };
 
+static qt_status read_fidelity(const qt_reader *reader, const qt_key *key, const qt_yaml *node,
+                               void *field) {
+    *(double *)field = QT_DEFAULT_FIDELITY;
+    if (qt_equal(qt_fold(reader->arena, node->text), "default") ||
+        qt_number_kind.read(reader, key, node, field) == QT_OK) {
+        return QT_OK;
+    }
+    return qt_mismatch(reader, key, node, "a number from 0.001 to 1 such as 0.98, or default");
+}
+
+static void write_fidelity(qt_text *out, const qt_key *key, const void *field) {
+    if (*(const double *)field == QT_DEFAULT_FIDELITY) {
+        qt_text_print(out, "default");
+    } else {
+        qt_number_kind.write(out, key, field);
+    }
+}
+
+static const qt_kind fidelity_kind = {
+    read_fidelity, write_fidelity,
+    "\"type\": [\"number\", \"string\"], \"pattern\": \"^default$\""};
+
 const qt_key qt_budget_keys[] = {
+    {"min_fidelity", &fidelity_kind, QT_FIELD(qt_budget, min_fidelity),
+     "The least fidelity of any output, or default for each kind's own bound.", NULL, 0.001, 1},
+    {"max_kl", &qt_number_kind, QT_FIELD(qt_budget, max_kl),
+     "The largest KL divergence of any output of classes or tokens, in nats.", NULL, 1e-9, 100},
     {"min_sqnr", &qt_number_kind, QT_FIELD(qt_budget, min_sqnr),
      "The least signal-to-noise ratio of any output, in dB.", NULL, 0.1, 200},
     {"min_cosine", &qt_number_kind, QT_FIELD(qt_budget, min_cosine),

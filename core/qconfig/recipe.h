@@ -33,15 +33,33 @@ typedef QT_VEC(qt_algorithm) qt_algorithms;
 
 const char *qt_algorithm_name(qt_algorithm_kind kind);
 
+/* As `min_fidelity`: each kind of output has its own bound. */
+#define QT_DEFAULT_FIDELITY (-1.0)
+
 typedef struct {
     double min_sqnr;
     double min_cosine;
     double min_agreement;
     int64_t max_size;
+    double min_fidelity;
+    double max_kl;
+    /* Of the user's own score. No key sets it: it goes with a command, which no file may name. */
+    bool has_min_score;
+    double min_score;
+    double max_drop;
 } qt_budget;
 
+static inline bool qt_budget_bounds_fidelity(const qt_budget *budget) {
+    return budget->min_fidelity || budget->max_kl;
+}
+
+static inline bool qt_budget_bounds_accuracy(const qt_budget *budget) {
+    return budget->min_sqnr || budget->min_cosine || budget->min_agreement ||
+           qt_budget_bounds_fidelity(budget) || budget->has_min_score;
+}
+
 static inline bool qt_has_budget(const qt_budget *budget) {
-    return budget->min_sqnr || budget->min_cosine || budget->min_agreement || budget->max_size;
+    return qt_budget_bounds_accuracy(budget) || budget->max_size;
 }
 
 #endif

@@ -35,8 +35,8 @@ static const char *flaw_in_figures(const cJSON *object, const char *const *keys)
 
 /* The key that is missing or wrong, or NULL. */
 static const char *flaw_in(const cJSON *tree) {
-    static const char *const output_keys[] = {"sqnr_db", "cosine", "top1_agreement", "equal_share",
-                                              NULL};
+    static const char *const output_keys[] = {"sqnr_db",     "cosine",   "top1_agreement",
+                                              "equal_share", "fidelity", NULL};
     if (!isfinite(qt_json_number_at(qt_json_at(tree, "size"), "quantized_bytes"))) {
         return "size";
     }
@@ -93,7 +93,7 @@ static void hold_to(qt_report *report, qt_check check, double earlier) {
     if (!isnan(earlier)) {
         check.remark = qt_format(report->arena, "; it was %s",
                                  qt_figure_value_text(report->arena, check.figure, earlier));
-        qt_add_verdict(report, "baseline", check);
+        qt_add_gate_result(report, "baseline", check);
     }
 }
 
@@ -103,6 +103,7 @@ static void hold_output(qt_report *report, const qt_output_row *now, const cJSON
     double cosine = qt_json_number_at(earlier, "cosine");
     double top1 = qt_json_number_at(earlier, "top1_agreement");
     double equal = qt_json_number_at(earlier, "equal_share");
+    const char *kind = qt_json_text_at(earlier, "kind");
     double points = tolerance / 100 + SHARE_ROUNDING;
     double distance = (1 - cosine + COSINE_ROUNDING) * pow(10, tolerance / 10);
     hold_to(report, qt_check_of_output(now, QT_FIGURE_SQNR, sqnr - tolerance - DECIBEL_ROUNDING),
@@ -110,15 +111,22 @@ static void hold_output(qt_report *report, const qt_output_row *now, const cJSON
     hold_to(report, qt_check_of_output(now, QT_FIGURE_COSINE, fmax(1 - distance, -1)), cosine);
     hold_to(report, qt_check_of_output(now, QT_FIGURE_TOP1, top1 - points), top1);
     hold_to(report, qt_check_of_output(now, QT_FIGURE_EQUAL, equal - points), equal);
+    if (!isnan(now->min_fidelity) && qt_equal(now->kind, kind ? kind : "")) {
+        double fidelity = qt_json_number_at(earlier, "fidelity");
+        double loss = (1 - fidelity + COSINE_ROUNDING) * pow(10, tolerance / 10);
+        hold_to(report,
+                qt_check_of_output(now, QT_FIGURE_FIDELITY, fmin(1 - loss, fidelity - points)),
+                fidelity);
+    }
 }
 
 static void fail_baseline(qt_report *report, const char *output, const char *obstacle) {
-    qt_add_verdict(report, "baseline",
-                   (qt_check){.figure = QT_FIGURE_SQNR,
-                              .output = output,
-                              .value = NAN,
-                              .limit = NAN,
-                              .obstacle = obstacle});
+    qt_add_gate_result(report, "baseline",
+                       (qt_check){.figure = QT_FIGURE_SQNR,
+                                  .output = output,
+                                  .value = NAN,
+                                  .limit = NAN,
+                                  .obstacle = obstacle});
 }
 
 /* Names are matched in their printable form, since JSON cannot hold stray bytes. */
@@ -128,7 +136,7 @@ static void hold_outputs(qt_report *report, const cJSON *outputs, double toleran
         qt_output_row *row = &report->outputs.items[index];
         qt_map_put(&current, report->arena, qt_printable(report->arena, row->name), row);
     }
-    size_t before = report->verdicts.count;
+    size_t before = report->gates.count;
     for (const cJSON *earlier = outputs->child; earlier; earlier = earlier->next) {
         const char *name = qt_json_text_at(earlier, "name");
         const qt_output_row *now = qt_map_get(&current, qt_printable(report->arena, name));
@@ -138,7 +146,7 @@ static void hold_outputs(qt_report *report, const cJSON *outputs, double toleran
             fail_baseline(report, name, "the model no longer has this output");
         }
     }
-    if (report->verdicts.count == before) {
+    if (report->gates.count == before) {
         fail_baseline(report, NULL, "the baseline has none; write it again with data");
     }
 }

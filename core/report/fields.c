@@ -5,7 +5,7 @@
 #define LAYER(member, kind) #member, QT_FIELD_##kind, offsetof(qt_layer_row, member)
 #define OUTPUT(member, kind) #member, QT_FIELD_##kind, offsetof(qt_output_row, member)
 #define CONSTANT(member, kind) #member, QT_FIELD_##kind, offsetof(qt_constant_row, member)
-#define VERDICT(member, kind) #member, QT_FIELD_##kind, offsetof(qt_verdict, member)
+#define GATE(member, kind) #member, QT_FIELD_##kind, offsetof(qt_gate_result, member)
 #define CHANGE(member, kind) #member, QT_FIELD_##kind, offsetof(qt_change, member)
 
 const qt_field qt_layer_fields[] = {
@@ -47,6 +47,22 @@ const qt_field qt_layer_fields[] = {
 
 const qt_field qt_output_fields[] = {
     {OUTPUT(name, TEXT)},
+    {OUTPUT(kind, TEXT)},
+    {OUTPUT(kind_reason, TEXT)},
+    {OUTPUT(kind_qconfig, TEXT)},
+    {OUTPUT(measure, TEXT)},
+    {OUTPUT(fidelity, NUMBER)},
+    {OUTPUT(fidelity_low, SHARE)},
+    {OUTPUT(fidelity_high, SHARE)},
+    {OUTPUT(min_fidelity, SHARE)},
+    {OUTPUT(agreement, SHARE)},
+    {OUTPUT(kl_divergence, SHARE)},
+    {OUTPUT(perplexity, SHARE)},
+    {OUTPUT(float_perplexity, SHARE)},
+    {OUTPUT(detections, COUNT)},
+    {OUTPUT(recall, SHARE)},
+    {OUTPUT(score_error, SHARE)},
+    {OUTPUT(log_mel_db, DECIBELS)},
     {OUTPUT(sqnr_db, DECIBELS)},
     {OUTPUT(cosine, NUMBER)},
     {OUTPUT(max_error, NUMBER)},
@@ -63,13 +79,13 @@ const qt_field qt_constant_fields[] = {
     {NULL},
 };
 
-const qt_field qt_verdict_fields[] = {
-    {VERDICT(gate, TEXT)},
-    {VERDICT(subject, TEXT)},
-    {VERDICT(limit, NUMBER)},
-    {VERDICT(value, NUMBER)},
-    {VERDICT(passed, FLAG)},
-    {VERDICT(message, TEXT)},
+const qt_field qt_gate_fields[] = {
+    {GATE(gate, TEXT)},
+    {GATE(subject, TEXT)},
+    {GATE(limit, NUMBER)},
+    {GATE(value, NUMBER)},
+    {GATE(passed, FLAG)},
+    {GATE(message, TEXT)},
     {NULL},
 };
 

@@ -22,7 +22,7 @@ typedef struct {
 extern const qt_field qt_layer_fields[];
 extern const qt_field qt_output_fields[];
 extern const qt_field qt_constant_fields[];
-extern const qt_field qt_verdict_fields[];
+extern const qt_field qt_gate_fields[];
 extern const qt_field qt_change_fields[];
 
 /* A text as it is, or a number or flag as JSON spells it. NULL if it was not measured. */

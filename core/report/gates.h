@@ -11,6 +11,9 @@ typedef struct {
     double min_cosine;
     double min_agreement;
     double max_size;
+    double min_fidelity;
+    double max_kl;
+    bool is_strict;
 } qt_limits;
 
 void qt_apply_limits(qt_report *report, const qt_limits *limits);
@@ -20,8 +23,11 @@ typedef enum {
     QT_FIGURE_COSINE,
     QT_FIGURE_TOP1,
     QT_FIGURE_EQUAL,
+    QT_FIGURE_FIDELITY,
+    QT_FIGURE_KL,
     QT_FIGURE_ACCURACY,
-    QT_FIGURE_SIZE, /* the only one that must stay below its limit */
+    QT_FIGURE_SIZE,
+    QT_FIGURE_DROP,
 } qt_figure;
 
 typedef struct {
@@ -34,7 +40,7 @@ typedef struct {
 } qt_check;
 
 qt_check qt_check_of_output(const qt_output_row *output, qt_figure figure, double limit);
-void qt_add_verdict(qt_report *report, const char *gate, qt_check check);
+void qt_add_gate_result(qt_report *report, const char *gate, qt_check check);
 const char *qt_figure_value_text(qt_arena *arena, qt_figure figure, double value);
 
 #endif

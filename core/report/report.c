@@ -1,41 +1,10 @@
 #include "core/report/report.h"
 
-#include <inttypes.h>
+#include "core/report/outputs.h"
 #include <math.h>
 
 static double share_of(double part, double whole) {
     return whole > 0 ? part / whole : NAN;
-}
-
-static const char *problem_of(qt_arena *arena, const qt_error_stats *stats) {
-    if (stats->non_finite) {
-        return qt_format(arena, "%" PRIu64 " values are not finite, though the float model's are",
-                         stats->non_finite);
-    }
-    if (stats->shape_mismatches) {
-        return qt_format(arena, "its shape differs from the float model's on %" PRIu64 " feeds",
-                         stats->shape_mismatches);
-    }
-    if (stats->undefined) {
-        return qt_format(arena, "%" PRIu64 " values are not finite in the float model itself",
-                         stats->undefined);
-    }
-    return "";
-}
-
-static qt_output_row output_row(qt_arena *arena, const qt_value *output,
-                                const qt_output_figures *figures) {
-    const qt_error_stats *stats = &figures->error_stats;
-    bool was_compared = !isnan(qt_noise_ratio(stats)) && !stats->non_finite;
-    return (qt_output_row){
-        .name = output->name,
-        .sqnr_db = qt_sqnr_db(stats),
-        .cosine = qt_cosine(stats),
-        .max_error = was_compared ? stats->largest : NAN,
-        .top1_agreement = share_of((double)figures->agreed, (double)figures->decisions),
-        .equal_share = 1 - share_of(stats->noise, (double)stats->integers),
-        .problem = problem_of(arena, stats),
-    };
 }
 
 static const char *dtype_text(qt_dtype dtype) {
@@ -194,15 +163,7 @@ qt_report *qt_report_create(qt_arena *arena, const qt_measurement *measurement) 
             share_of((double)accuracy->quantized_right, (double)accuracy->samples),
         .suggested_qconfig = "",
     };
-    const qt_model *model = pair->reference;
-    const qt_values *outputs =
-        &(measurement->batches ? model->graph : qt_model_interface(model))->outputs;
-    for (size_t index = 0; index < outputs->count; index++) {
-        QT_PUSH(arena, report->outputs,
-                output_row(arena, outputs->items[index],
-                           measurement->batches ? &measurement->outputs[index]
-                                                : &(qt_output_figures){0}));
-    }
+    qt_add_output_rows(report);
     for (size_t index = 0; index < pair->count; index++) {
         QT_PUSH(arena, report->layers, layer_row(measurement, index));
     }
@@ -212,21 +173,10 @@ qt_report *qt_report_create(qt_arena *arena, const qt_measurement *measurement) 
     return report;
 }
 
-const qt_output_row *qt_worst_output(const qt_report *report) {
-    const qt_output_row *worst = NULL;
-    for (size_t index = 0; index < report->outputs.count; index++) {
-        const qt_output_row *output = &report->outputs.items[index];
-        if (output->sqnr_db < (worst ? worst->sqnr_db : INFINITY)) {
-            worst = output;
-        }
-    }
-    return worst;
-}
-
-size_t qt_failed_verdicts(const qt_report *report) {
+size_t qt_failed_gates(const qt_report *report) {
     size_t failed = 0;
-    for (size_t index = 0; index < report->verdicts.count; index++) {
-        failed += report->verdicts.items[index].passed == 0;
+    for (size_t index = 0; index < report->gates.count; index++) {
+        failed += report->gates.items[index].passed == 0;
     }
     return failed;
 }

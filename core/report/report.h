@@ -8,7 +8,7 @@
 
 enum {
     QT_REPORT_FORMAT = 1,
-    QT_POOR_DB = 20, /* an output below this is likely to behave differently */
+    QT_POOR_DB = 20, /* the noise in the fidelity of an output at its bound */
     QT_GOOD_DB = 30,
 };
 
@@ -65,7 +65,25 @@ typedef struct {
     double max_error;
     double top1_agreement;
     double equal_share;  /* of an output that is not of floats */
-    const char *problem; /* why the figures cannot be trusted; "" if they can */
+    const char *problem; /* why the figures above cannot be trusted; "" if they can */
+    const char *kind;
+    const char *kind_reason;
+    const char *kind_qconfig; /* the line that settles an unsure kind; "" if it is sure */
+    const char *measure;
+    double fidelity;
+    double fidelity_low;
+    double fidelity_high;
+    double min_fidelity; /* NAN if it is not judged by itself */
+    double agreement;
+    double kl_divergence;
+    double perplexity;
+    double float_perplexity;
+    double detections;
+    double recall;
+    double score_error;
+    double log_mel_db;
+    const qt_output_spec *spec; /* NULL if nothing was run */
+    const qt_output_figures *figures;
 } qt_output_row;
 
 typedef struct {
@@ -89,7 +107,7 @@ typedef struct {
     double value;
     double passed;
     const char *message;
-} qt_verdict;
+} qt_gate_result;
 
 typedef struct {
     const char *layer;
@@ -102,6 +120,20 @@ typedef enum {
     QT_EVAL_DATA,
 } qt_data_source;
 
+/* From the best to the worst. */
+typedef enum {
+    QT_GOOD,
+    QT_UNSURE,
+    QT_POOR,
+} qt_verdict;
+
+/* By --metric-command. */
+typedef struct {
+    double reference;
+    double quantized;
+    double max_drop;
+} qt_user_scores;
+
 typedef struct {
     qt_arena *arena;
     const qt_measurement *measurement;
@@ -112,7 +144,11 @@ typedef struct {
     qt_data_source source;
     const char *unmeasured; /* why nothing was run, and what to do; NULL if something was */
     uint64_t calibration_batches;
+    bool is_fitted_data; /* the batches that were measured also set ranges or weights */
+    qt_user_scores user_scores;
     bool time_ran_out;
+    qt_verdict verdict;
+    const char *verdict_reason;
     double float_accuracy;
     double quantized_accuracy;
     QT_VEC(qt_output_row) outputs;
@@ -122,7 +158,7 @@ typedef struct {
     double integer_share; /* of the whole model's multiply-adds */
     QT_VEC(qt_finding) findings;
     const char *suggested_qconfig; /* a whole file that acts on the findings; "" if there is none */
-    QT_VEC(qt_verdict) verdicts;
+    QT_VEC(qt_gate_result) gates;
     QT_VEC(qt_change) changes; /* since the baseline */
     qt_strings warnings;
     qt_strings notes;
@@ -130,13 +166,15 @@ typedef struct {
 } qt_report;
 
 /* With its outputs, layers and ranking. The caller fills in the fields from `title` to
- * `calibration_batches`, and then adds findings and verdicts. */
+ * `time_ran_out`, and then adds the verdict, findings and gates. */
 qt_report *qt_report_create(qt_arena *arena, const qt_measurement *measurement);
 /* A step of that: fills in `float_constants`, the largest first, from the layers. */
 void qt_list_float_constants(qt_report *report);
 
-/* The output of lowest SQNR; NULL if none has one. */
+/* How many times too much noise the output has for its bound; NAN if it has none. */
+double qt_output_excess(const qt_output_row *row);
+/* The output with the most of that; NULL if none has any. */
 const qt_output_row *qt_worst_output(const qt_report *report);
-size_t qt_failed_verdicts(const qt_report *report);
+size_t qt_failed_gates(const qt_report *report);
 
 #endif

@@ -5,15 +5,12 @@
 #include "core/calib/choose.h"
 #include "core/data/padding.h"
 #include "core/interp/program.h"
-#include "core/kernels/functions.h"
 #include "core/lower/lower.h"
-#include "core/metrics/top1.h"
-#include "core/ops/traits.h"
-
-#include "core/tensor/cast.h"
 
 #include "core/base/clock.h"
 #include "core/base/progress.h"
+#include "core/fidelity/recognize/recognize.h"
+#include "core/fidelity/state.h"
 #include <math.h>
 
 /* Chance alone moves a few validation batches by about this much. */
@@ -22,6 +19,9 @@ static const double VALIDATION_SLACK_DB = 0.3;
 static const double DECISIVE_ERRORS = 2;
 static const double DECISIVE_DB = 1;
 
+/* Labels that all agree have no noise, which is no gain without end. */
+static const double LEAST_NOISE = 1e-8;
+
 enum {
     SCREENING_BATCHES = 8
 };
@@ -29,118 +29,94 @@ enum {
 /* What the last evaluation and the report take, in evaluations. */
 static const double FINISHING_EVALUATIONS = 3;
 
-static qt_status keep_outputs(void *context, const qt_batch_run *run, const qt_tensor *outputs,
-                              qt_error *error) {
-    (void)error;
-    const qt_evaluator *evaluator = context;
-    for (size_t index = 0; index < evaluator->output_count; index++) {
-        qt_tensor *expected = &evaluator->expected[run->index * evaluator->output_count + index];
-        *expected = qt_tensor_share(&outputs[index]);
-        qt_tensor_hold(expected);
-    }
-    return QT_OK;
-}
-
-qt_status qt_evaluator_create(qt_arena *arena, const qt_model *model, const qt_stats *stats,
-                              qt_evaluator **created, qt_error *error) {
-    qt_evaluator *evaluator = *created = QT_NEW(arena, qt_evaluator);
-    *evaluator = (qt_evaluator){.model = model,
-                                .split = qt_split_create(arena, stats),
-                                .output_count = model->graph->outputs.count};
-    QT_ASSERT(evaluator->split.count > 0);
-    evaluator->expected = qt_arena_tensors(arena, evaluator->split.count * evaluator->output_count);
-    if (evaluator->split.batches->outputs) {
-        for (size_t batch = 0; batch < evaluator->split.count; batch++) {
-            QT_TRY(keep_outputs(evaluator, &(qt_batch_run){.index = batch},
-                                evaluator->split.batches[batch].outputs, error));
-        }
-        return QT_OK;
-    }
+static qt_status run_float_model(qt_arena *arena, qt_evaluator *evaluator, bool is_noiseless,
+                                 qt_error *error) {
     QT_SCRATCH(scratch);
-
-    qt_run_request request = {.model = model,
+    qt_run_request request = {.model = evaluator->model,
                               .batches = evaluator->split.batches,
                               .batch_count = evaluator->split.count,
-                              .finish = keep_outputs,
-                              .context = evaluator,
+                              .is_noiseless = is_noiseless,
                               .share = 1};
-    QT_TRY(qt_program_create(&scratch, model, &request.program, error));
-    return qt_run_batches(&request, error);
+    QT_TRY(qt_program_create(&scratch, evaluator->model, &request.program, error));
+    return qt_run_for_outputs(arena, request, &evaluator->split.batches, error);
 }
 
-static void count_agreement(qt_arena *scratch, const qt_value *output, const qt_tensor *expected,
-                            const qt_tensor *actual, qt_output_error *output_error) {
-    qt_decisions wanted = qt_decisions_of(scratch, output, expected);
-    qt_decisions made = qt_decisions_of(scratch, output, actual);
-    output_error->decisions = wanted.count;
-    for (size_t row = 0; made.count == wanted.count && row < made.count; row++) {
-        output_error->agreed += made.picks[row] == wanted.picks[row];
+qt_status qt_evaluator_create(const qt_plan *plan, const qt_stats *stats, qt_evaluator **created,
+                              qt_error *error) {
+    qt_arena *arena = plan->arena;
+    const qt_graph *graph = plan->model->graph;
+    qt_evaluator *evaluator = *created = QT_NEW(arena, qt_evaluator);
+    *evaluator = (qt_evaluator){.model = plan->model,
+                                .split = qt_split_create(arena, stats),
+                                .output_count = graph->outputs.count};
+    QT_ASSERT(evaluator->split.count > 0);
+    if (!evaluator->split.batches->outputs) {
+        QT_TRY(run_float_model(arena, evaluator, false, error));
     }
-}
-
-static bool comes_from_softmax(qt_value *output) {
-    output = qt_value_behind(output, QT_RESHAPES | QT_CASTS);
-    return output && qt_node_is(output->producer, "Softmax");
-}
-
-static const float *logarithms(qt_arena *scratch, const qt_tensor *probabilities) {
-    int64_t count = qt_tensor_count(probabilities);
-    float *values = qt_arena_buffer(scratch, (size_t)count, sizeof *values);
-    qt_load_floats(probabilities, 0, count, values);
-    qt_log(values, values, count);
-    return values;
-}
-
-/* A confident Softmax has next to no error, and what it has is chance. The scores behind it, which
- * are its logarithms up to a shift, tell two plans apart on far fewer batches. */
-static double noise_of_scores(qt_arena *scratch, const qt_tensor *expected,
-                              const qt_tensor *actual) {
-    const float *wanted = logarithms(scratch, expected);
-    const float *given = logarithms(scratch, actual);
-    double sums[2] = {0, 0};
-    double squares[2] = {0, 0};
-    double total = 0;
-    for (int64_t index = 0; index < qt_tensor_count(expected); index++) {
-        double parts[2] = {wanted[index], wanted[index] - given[index]};
-        /* The likelier classes count for more, but not for all. */
-        double weight = isfinite(parts[1]) ? sqrt(sqrt(qt_tensor_double(expected, index))) : 0;
-        for (int part = 0; weight > 0 && part < 2; part++) {
-            sums[part] += weight * parts[part];
-            squares[part] += weight * parts[part] * parts[part];
-        }
-        total += weight;
-    }
-    return (total * squares[1] - sums[1] * sums[1]) / (total * squares[0] - sums[0] * sums[0]);
-}
-
-static void compare_output(qt_arena *scratch, qt_value *output, const qt_tensor *expected,
-                           const qt_tensor *actual, qt_output_error *output_error) {
-    qt_error_stats_add(&output_error->difference, expected, actual);
-    count_agreement(scratch, output, expected, actual, output_error);
-    bool is_sound = output_error->difference.floats && !output_error->difference.non_finite;
-    double behind =
-        is_sound && comes_from_softmax(output) ? noise_of_scores(scratch, expected, actual) : NAN;
-    output_error->noise = isfinite(behind) ? behind : qt_noise_ratio(&output_error->difference);
+    qt_examples examples = {graph, evaluator->split.batches, evaluator->split.count};
+    QT_TRY(qt_recognize_task(arena, &examples, plan->qconfig, &evaluator->task, error));
+    return evaluator->task->is_noiseless ? run_float_model(arena, evaluator, true, error) : QT_OK;
 }
 
 static size_t first_evaluated(const qt_evaluation *evaluation) {
     return evaluation->evaluator->split.count - evaluation->count;
 }
 
+static qt_output_error *errors_of(const qt_evaluation *evaluation, size_t batch) {
+    return &evaluation->output_errors[batch * evaluation->evaluator->output_count];
+}
+
+static void score_batch(const qt_evaluation *evaluation, size_t index, const qt_tensor *outputs) {
+    const qt_task_spec *task = evaluation->evaluator->task;
+    const qt_batch *batch = &evaluation->evaluator->split.batches[index];
+    QT_SCRATCH(scratch);
+    qt_score *scores = QT_NEW_ARRAY(&scratch, qt_score, task->count);
+    qt_results results = {task->graph, batch, qt_padding_of(&scratch, task->graph, batch),
+                          batch->outputs, outputs};
+    qt_score_batch(task, &results, scores);
+    for (size_t output = 0; output < task->count; output++) {
+        errors_of(evaluation, index)[output].score = scores[output];
+        qt_tensor_evict(&batch->outputs[output]);
+    }
+}
+
 static qt_status compare_batch(void *context, const qt_batch_run *run, const qt_tensor *outputs,
                                qt_error *error) {
     (void)error;
     const qt_evaluation *evaluation = context;
-    const qt_evaluator *evaluator = evaluation->evaluator;
-    for (size_t output = 0; output < evaluator->output_count; output++) {
-        size_t index =
-            (first_evaluated(evaluation) + run->index) * evaluator->output_count + output;
+    const qt_task_spec *task = evaluation->evaluator->task;
+    size_t index = first_evaluated(evaluation) + run->index;
+    for (size_t output = 0; output < task->count; output++) {
         QT_SCRATCH(scratch);
-        compare_output(&scratch, evaluator->model->graph->outputs.items[output],
-                       qt_real_part(&scratch, &run->padding, &evaluator->expected[index]),
-                       qt_real_part(&scratch, &run->padding, &outputs[output]),
-                       &evaluation->output_errors[index]);
-        qt_tensor_evict(&evaluator->expected[index]);
+        qt_output_error *errors = &errors_of(evaluation, index)[output];
+        const qt_tensor *expected =
+            qt_real_part(&scratch, &run->padding, &run->batch->outputs[output]);
+        const qt_tensor *actual = qt_real_part(&scratch, &run->padding, &outputs[output]);
+        qt_error_stats_add(&errors->difference, expected, actual);
+        errors->top1 =
+            qt_agreement_of(qt_decisions_of(&scratch, task->outputs[output].value, expected),
+                            qt_decisions_of(&scratch, task->outputs[output].value, actual));
+    }
+    if (!task->has_state) {
+        score_batch(evaluation, index, outputs);
+    }
+    return QT_OK;
+}
+
+static qt_status score_on_own_state(const qt_evaluation *evaluation, const qt_program *program,
+                                    qt_error *error) {
+    const qt_evaluator *evaluator = evaluation->evaluator;
+    QT_SCRATCH(arena);
+    qt_own_state *state = qt_own_state_create(&arena, evaluator->task);
+    qt_tap tap = {.is_noiseless = evaluator->task->is_noiseless};
+    for (size_t index = 0; index < evaluator->split.count; index++) {
+        QT_SCRATCH(scratch);
+        const qt_batch *batch = &evaluator->split.batches[index];
+        qt_tensor *outputs = qt_arena_tensors(&scratch, evaluator->output_count);
+        QT_TRY(qt_program_run(program, qt_own_state_inputs(&scratch, state, batch), outputs, &tap,
+                              error));
+        qt_own_state_advance(state, batch->outputs, outputs);
+        score_batch(evaluation, index, outputs);
     }
     return QT_OK;
 }
@@ -158,6 +134,8 @@ qt_status qt_evaluate_lowered(qt_arena *arena, const qt_model *lowered, size_t c
     if (count <= evaluation->count) {
         return QT_OK;
     }
+    count =
+        evaluator->task->has_state ? evaluator->split.count : count; /* errors build up over all */
     if (!evaluation->output_errors) {
         evaluation->output_errors =
             QT_NEW_ARRAY(arena, qt_output_error, evaluator->split.count * evaluator->output_count);
@@ -171,9 +149,12 @@ qt_status qt_evaluate_lowered(qt_arena *arena, const qt_model *lowered, size_t c
                               .batch_count = added,
                               .finish = compare_batch,
                               .context = evaluation,
+                              .is_noiseless = evaluator->task->is_noiseless,
                               .share = 1};
     QT_TRY(qt_program_create_fused(&scratch, lowered, (qt_values){0}, &request.program, error));
     QT_TRY(cache ? qt_run_with_cache(cache, request, error) : qt_run_batches(&request, error));
+    QT_TRY(evaluator->task->has_state ? score_on_own_state(evaluation, request.program, error)
+                                      : QT_OK);
     double seconds = (qt_seconds() - began) * (double)evaluator->split.count / (double)added;
     qt_reserve_time(FINISHING_EVALUATIONS * seconds);
     return QT_OK;
@@ -194,13 +175,13 @@ qt_status qt_evaluate_plan(qt_arena *arena, qt_plan *plan, size_t count, qt_eval
 qt_batch *qt_noisiest_batches(qt_arena *arena, const qt_evaluation *evaluation, size_t count) {
     qt_split split = evaluation->evaluator->split;
     double *noises = QT_NEW_ARRAY(arena, double, split.count);
-    for (size_t output = 0; output < evaluation->evaluator->output_count; output++) {
-        double signal = qt_evaluation_pooled(evaluation, output, 0, split.count).difference.signal;
-        for (size_t batch = 0; batch < split.count; batch++) {
-            qt_error_stats own =
-                qt_evaluation_pooled(evaluation, output, batch, batch + 1).difference;
-            bool is_lost = own.non_finite || own.shape_mismatches;
-            noises[batch] += is_lost ? 1 : (signal > 0 ? fmin(own.noise / signal, 1) : 0);
+    const qt_task_spec *task = evaluation->evaluator->task;
+    for (size_t output = 0; output < task->count; output++) {
+        double signal = qt_evaluation_pooled(evaluation, output, 0, split.count).score.signal;
+        for (size_t batch = 0; signal > 0 && batch < split.count; batch++) {
+            qt_score own = errors_of(evaluation, batch)[output].score;
+            own.signal = signal;
+            noises[batch] += qt_score_noise(&task->outputs[output], &own);
         }
     }
     qt_batch *batches = QT_NEW_ARRAY(arena, qt_batch, count);
@@ -219,40 +200,54 @@ qt_output_error qt_evaluation_pooled(const qt_evaluation *evaluation, size_t out
                                      size_t end) {
     qt_output_error pooled = {0};
     for (size_t batch = first; batch < end; batch++) {
-        const qt_output_error *output_error =
-            &evaluation->output_errors[batch * evaluation->evaluator->output_count + output];
-        qt_error_stats_merge(&pooled.difference, &output_error->difference);
-        pooled.decisions += output_error->decisions;
-        pooled.agreed += output_error->agreed;
+        const qt_output_error *own = &errors_of(evaluation, batch)[output];
+        qt_error_stats_merge(&pooled.difference, &own->difference);
+        pooled.top1.decisions += own->top1.decisions;
+        pooled.top1.agreed += own->top1.agreed;
+        qt_score_add(&pooled.score, &own->score, 1);
     }
     return pooled;
 }
 
-double qt_evaluation_sqnr(const qt_evaluation *evaluation) {
+qt_estimate qt_evaluation_estimate(const qt_evaluation *evaluation, size_t output, size_t first) {
+    QT_SCRATCH(scratch);
+    size_t count = evaluation->evaluator->split.count - first;
+    qt_score *scores = QT_NEW_ARRAY(&scratch, qt_score, count);
+    for (size_t batch = 0; batch < count; batch++) {
+        scores[batch] = errors_of(evaluation, first + batch)[output].score;
+    }
+    return qt_estimate_fidelity(&evaluation->evaluator->task->outputs[output], scores, count);
+}
+
+qt_effect_figures qt_evaluation_summary(const qt_evaluation *evaluation) {
     qt_split split = evaluation->evaluator->split;
-    double worst = NAN;
-    for (size_t output = 0; output < evaluation->evaluator->output_count; output++) {
-        qt_output_error pooled =
-            qt_evaluation_pooled(evaluation, output, qt_split_first_validated(split), split.count);
-        worst = fmin(worst, qt_sqnr_db(&pooled.difference));
+    const qt_task_spec *task = evaluation->evaluator->task;
+    qt_effect_figures worst = {NAN, NAN, NAN};
+    for (const qt_output_spec *output = task->outputs; output < task->outputs + task->count;
+         output++) {
+        qt_output_error pooled = qt_evaluation_pooled(evaluation, output->index,
+                                                      qt_split_first_validated(split), split.count);
+        worst.sqnr_db = fmin(worst.sqnr_db, qt_sqnr_db(&pooled.difference));
+        if (qt_is_judged(output)) {
+            worst.fidelity = fmin(worst.fidelity, qt_score_fidelity(&pooled.score));
+            worst.task_db = fmin(worst.task_db, qt_decibels(qt_score_noise(output, &pooled.score)));
+        }
     }
     return worst;
 }
 
-/* In dB, so that one batch near a decision does not speak for all. Only what both evaluations could
- * compare counts. */
+/* In dB, so that one batch near a decision does not speak for all. */
 static double gain_in(const qt_evaluation *after, const qt_evaluation *before, size_t batch) {
-    size_t output_count = after->evaluator->output_count;
-    double noise_after = 0;
-    double noise_before = 0;
-    for (size_t index = batch * output_count; index < (batch + 1) * output_count; index++) {
-        if (!isnan(after->output_errors[index].noise) &&
-            !isnan(before->output_errors[index].noise)) {
-            noise_after += fmax(after->output_errors[index].noise, 0);
-            noise_before += fmax(before->output_errors[index].noise, 0);
+    const qt_task_spec *task = after->evaluator->task;
+    double noises[2] = {0, 0};
+    for (size_t index = 0; index < task->count; index++) {
+        const qt_output_spec *output = &task->outputs[index];
+        if (qt_is_judged(output)) {
+            noises[0] += fmax(qt_score_noise(output, &errors_of(after, batch)[index].score), 0);
+            noises[1] += fmax(qt_score_noise(output, &errors_of(before, batch)[index].score), 0);
         }
     }
-    return qt_decibels(noise_after) - qt_decibels(noise_before);
+    return qt_decibels(noises[0] + LEAST_NOISE) - qt_decibels(noises[1] + LEAST_NOISE);
 }
 
 static double mean_gain(const qt_evaluation *after, const qt_evaluation *before, size_t first) {
@@ -262,16 +257,6 @@ static double mean_gain(const qt_evaluation *after, const qt_evaluation *before,
         gain += gain_in(after, before, batch);
     }
     return gain / (double)(end - first);
-}
-
-static uint64_t count_shape_mismatches(const qt_evaluation *evaluation, size_t first) {
-    const qt_evaluator *evaluator = evaluation->evaluator;
-    uint64_t count = 0;
-    for (size_t index = first * evaluator->output_count;
-         index < evaluator->split.count * evaluator->output_count; index++) {
-        count += evaluation->output_errors[index].difference.shape_mismatches;
-    }
-    return count;
 }
 
 bool qt_evaluation_is_decisive(const qt_evaluation *after, const qt_evaluation *before) {
@@ -285,21 +270,14 @@ bool qt_evaluation_is_decisive(const qt_evaluation *after, const qt_evaluation *
     }
     double count = (double)(end - first);
     double doubt = DECISIVE_ERRORS * sqrt(squares / (count * (count - 1)));
-    return !first ||
-           (doubt < fmax(fabs(gain), DECISIVE_DB) && !count_shape_mismatches(after, first) &&
-            !count_shape_mismatches(before, first));
+    return !first || doubt < fmax(fabs(gain), DECISIVE_DB);
 }
 
 bool qt_evaluation_improves(const qt_evaluation *after, const qt_evaluation *before) {
     size_t first = QT_MAX(first_evaluated(after), first_evaluated(before));
-    uint64_t mismatches_after = count_shape_mismatches(after, first);
-    uint64_t mismatches_before = count_shape_mismatches(before, first);
-    double gain = mean_gain(after, before, first);
-    double validation_gain =
-        mean_gain(after, before, qt_split_first_validated(after->evaluator->split));
-    return mismatches_after <= mismatches_before &&
-           (gain > 0 || (gain == 0 && mismatches_after < mismatches_before)) &&
-           validation_gain > -VALIDATION_SLACK_DB;
+    return mean_gain(after, before, first) > 0 &&
+           mean_gain(after, before, qt_split_first_validated(after->evaluator->split)) >
+               -VALIDATION_SLACK_DB;
 }
 
 const char *qt_evaluation_unmeasured(const qt_evaluation *evaluation) {

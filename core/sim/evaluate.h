@@ -2,27 +2,28 @@
 #ifndef QT_SIM_EVALUATE_H
 #define QT_SIM_EVALUATE_H
 
+#include "core/fidelity/score.h"
 #include "core/metrics/error_stats.h"
+#include "core/metrics/top1.h"
 #include "core/sim/run/cache.h"
 #include "core/sim/split.h"
 
 typedef struct {
     const qt_model *model; /* the user's, never a rescaled copy */
-    qt_split split;
-    qt_tensor *expected; /* by batch and output; held or spilled */
+    qt_split split;        /* whose batches have the float model's outputs */
+    const qt_task_spec *task;
     size_t output_count;
 } qt_evaluator;
 
-/* Runs the float model, unless calibration has kept its outputs. There must be retained samples.
- * The arena owns the evaluator. */
-qt_status qt_evaluator_create(qt_arena *arena, const qt_model *model, const qt_stats *stats,
-                              qt_evaluator **created, qt_error *error);
+/* Runs the plan's float model, unless calibration has kept its outputs, and recognizes its task.
+ * There must be retained samples. The plan's arena owns the evaluator. */
+qt_status qt_evaluator_create(const qt_plan *plan, const qt_stats *stats, qt_evaluator **created,
+                              qt_error *error);
 
 typedef struct {
-    qt_error_stats difference;
-    uint64_t decisions; /* rows of class scores */
-    uint64_t agreed;
-    double noise; /* of one batch: the ratio to its signal by which changes are weighed */
+    qt_error_stats difference; /* on the float model's state, where `score` is on its own */
+    qt_agreement top1;
+    qt_score score;
 } qt_output_error;
 
 /* Starts with only its evaluator, and grows from the last batch towards the first, so that the
@@ -52,13 +53,13 @@ qt_batch *qt_noisiest_batches(qt_arena *arena, const qt_evaluation *evaluation, 
 /* One output, pooled over the batches from `first` up to, but without, `end`. */
 qt_output_error qt_evaluation_pooled(const qt_evaluation *evaluation, size_t output, size_t first,
                                      size_t end);
+qt_estimate qt_evaluation_estimate(const qt_evaluation *evaluation, size_t output, size_t first);
 /* Of the worst output, on the validation batches if there are any. NAN if nothing was compared. */
-double qt_evaluation_sqnr(const qt_evaluation *evaluation);
+qt_effect_figures qt_evaluation_summary(const qt_evaluation *evaluation);
 
 /* Whether the batches that both have seen leave no doubt about the next answer that matters. */
 bool qt_evaluation_is_decisive(const qt_evaluation *after, const qt_evaluation *before);
-/* Whether a change is worth keeping, by those batches. It is not if more outputs get the wrong
- * shape. */
+/* Whether a change is worth keeping, by the noise in those batches' fidelity. */
 bool qt_evaluation_improves(const qt_evaluation *after, const qt_evaluation *before);
 
 /* The name of an output that no batch could compare, because its shape is wrong; or NULL. */

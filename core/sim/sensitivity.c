@@ -4,6 +4,7 @@
 #include "core/base/progress.h"
 #include "core/metrics/error_stats.h"
 
+#include "core/fidelity/score.h"
 #include <math.h>
 
 enum {
@@ -28,8 +29,8 @@ struct qt_sensitivity {
     qt_sensitivity_request request;
     graph_places places;
     qt_store store;
-    qt_values stored;    /* in the order of the graph */
-    qt_tensor *expected; /* by batch and output */
+    qt_values stored;        /* in the order of the graph */
+    const qt_batch *batches; /* with the float outputs */
     size_t output_count;
     double work_left;
     qt_sensitivity_row *rows;
@@ -37,6 +38,7 @@ struct qt_sensitivity {
     void *context;
     QT_VEC(row_group) groups; /* of more than one row */
     qt_error_stats *errors;   /* of the latest run, by batch and output */
+    qt_score *scores;         /* likewise */
 };
 
 static graph_places find_places(qt_arena *arena, const qt_profile *profile) {
@@ -81,18 +83,6 @@ double qt_sensitivity_batches(const qt_profile *profile, const qt_sensitivity_ro
     return work / (work_of_rows(&places, rows, count) + 1);
 }
 
-static qt_status keep_expected(void *context, const qt_batch_run *run, const qt_tensor *outputs,
-                               qt_error *error) {
-    (void)error;
-    const qt_sensitivity *table = context;
-    for (size_t index = 0; index < table->output_count; index++) {
-        qt_tensor *expected = &table->expected[run->index * table->output_count + index];
-        *expected = qt_without_padding(&run->padding, &outputs[index]);
-        qt_tensor_hold(expected);
-    }
-    return QT_OK;
-}
-
 qt_status qt_sensitivity_create(qt_arena *arena, const qt_sensitivity_request *request,
                                 qt_sensitivity **table, qt_error *error) {
     const qt_model *model = request->run.model;
@@ -104,35 +94,57 @@ qt_status qt_sensitivity_create(qt_arena *arena, const qt_sensitivity_request *r
                              .places = find_places(arena, request->profile),
                              .stored =
                                  qt_values_at_cuts(arena, model, request->profile->bytes, SEGMENTS),
-                             .expected = qt_arena_tensors(arena, result_count),
+                             .scores = QT_NEW_ARRAY(arena, qt_score, result_count),
                              .output_count = output_count,
                              .work_left = request->work,
                              .errors = QT_NEW_ARRAY(arena, qt_error_stats, result_count)};
     self->store = qt_store_create(arena, model, self->stored, request->run.batch_count);
     qt_run_request run = request->run;
     run.store = &self->store;
-    run.finish = keep_expected;
-    run.context = self;
-    return qt_run_batches(&run, error);
+    return qt_run_for_outputs(arena, run, &self->batches, error);
 }
 
 static qt_status compare_outputs(void *context, const qt_batch_run *run, const qt_tensor *outputs,
                                  qt_error *error) {
     (void)error;
     const qt_sensitivity *table = context;
+    const qt_task_spec *task = table->request.task;
+    const qt_tensor *expected = run->batch->outputs;
+    size_t first = run->index * table->output_count;
+    if (task) {
+        qt_score_batch(task,
+                       &(qt_results){task->graph, run->batch, run->padding, expected, outputs},
+                       &table->scores[first]);
+    }
     for (size_t output = 0; output < table->output_count; output++) {
-        size_t index = run->index * table->output_count + output;
-        table->errors[index] = (qt_error_stats){0};
-        qt_error_stats_add(&table->errors[index], &table->expected[index],
-                           qt_real_part(run->scratch, &run->padding, &outputs[output]));
-        qt_tensor_evict(&table->expected[index]);
+        if (!task) {
+            table->errors[first + output] = (qt_error_stats){0};
+            qt_error_stats_add(&table->errors[first + output],
+                               qt_real_part(run->scratch, &run->padding, &expected[output]),
+                               qt_real_part(run->scratch, &run->padding, &outputs[output]));
+        }
+        qt_tensor_evict(&expected[output]);
     }
     return QT_OK;
 }
 
+static double noise_in_fidelity(const qt_sensitivity *table) {
+    const qt_sensitivity_request *request = &table->request;
+    double noise = 0;
+    for (size_t output = 0; output < table->output_count; output++) {
+        qt_score sum = {0};
+        for (size_t batch = 0; batch < request->run.batch_count; batch++) {
+            qt_score_add(&sum, &table->scores[batch * table->output_count + output],
+                         request->weights ? request->weights[batch] : 1);
+        }
+        noise += fmax(qt_score_noise(&request->task->outputs[output], &sum), 0);
+    }
+    return noise;
+}
+
 /* Outputs that are not floats count only if there are no others, since they move in jumps. One of
  * another shape is lost. */
-static double noise_of_outputs(const qt_sensitivity *table) {
+static double pooled_noise(const qt_sensitivity *table) {
     const qt_sensitivity_request *request = &table->request;
     double of_floats = 0;
     double of_integers = 0;
@@ -169,12 +181,13 @@ static qt_status run_from(qt_sensitivity *table, const qt_node *node, qt_run_req
     }
     run.model = table->request.run.model;
     run.program = table->request.run.program;
-    run.batches = table->request.run.batches;
+    run.batches = table->batches;
+    run.is_noiseless = table->request.run.is_noiseless;
     run.batch_count = table->request.run.batch_count;
     run.finish = compare_outputs;
     run.context = table;
     QT_TRY(qt_run_batches(&run, error));
-    *noise = noise_of_outputs(table);
+    *noise = table->request.task ? noise_in_fidelity(table) : pooled_noise(table);
     table->work_left -= work_at(table, node);
     return QT_OK;
 }

@@ -1,7 +1,9 @@
 /* The sensitivity table. A row is a source of error: a quantizer for the tuner, a layer for the
  * report. Its sensitivity is what it alone does to the outputs y of the float model,
  *
- *     S = sum over outputs of |y' - y|^2 / |y|^2
+ *     S = sum over outputs of the noise in their fidelity (see fidelity/score.h)
+ *
+ * or, for a budget of SQNR, of |y' - y|^2 / |y|^2.
  *
  * One run for each row is the usual way, and costs layers x layers. Here the work is bounded by a
  * number of inferences. Neighbouring rows are run as a group, from the last cut ahead of them; the
@@ -10,6 +12,7 @@
 #ifndef QT_SIM_SENSITIVITY_H
 #define QT_SIM_SENSITIVITY_H
 
+#include "core/fidelity/task.h"
 #include "core/sim/profile.h"
 #include "core/sim/run/run.h"
 
@@ -28,7 +31,8 @@ typedef qt_status qt_rows_switch(void *context, size_t first, size_t end, qt_are
 typedef struct {
     /* The float model on the batches to measure by, with a hook that finds the local errors. */
     qt_run_request run;
-    const double *weights; /* of the batches; NULL for equal ones */
+    const qt_task_spec *task; /* NULL for the pooled error */
+    const double *weights;    /* of the batches; NULL for equal ones */
     const qt_profile *profile;
     double work;    /* the most, as the profile counts it */
     bool wants_all; /* so no group is run if that allows for running each row alone */

@@ -10,6 +10,7 @@ typedef struct {
     const qt_batch *batches;
     size_t count;
     size_t train_count;
+    bool is_held_out; /* the validation batches are in no range either */
 } qt_split;
 
 /* All the retained samples, with every fourth for validation. */

@@ -273,7 +273,7 @@ static void index_sources(qt_arena *arena, const source_table *table) {
 
 qt_status qt_measure_sources(const qt_sim_state *sim, qt_precision_space *space,
                              const qt_noise_sources *sources, double excess, double passes,
-                             qt_error *error) {
+                             bool is_pooled, qt_error *error) {
     QT_STAGE("finding the noisy layers", 0.3);
     QT_SCRATCH(scratch);
     qt_arena *arena = &scratch;
@@ -293,7 +293,9 @@ qt_status qt_measure_sources(const qt_sim_state *sim, qt_precision_space *space,
     qt_sensitivity_request request = {
         .run = {.model = model,
                 .batches = qt_noisiest_batches(arena, &sim->evaluation, available),
-                .hook = {.see = see, .context = self, .interest = interest}},
+                .hook = {.see = see, .context = self, .interest = interest},
+                .is_noiseless = sim->evaluator->task->is_noiseless},
+        .task = is_pooled ? NULL : sim->evaluator->task,
         .profile = &self->profile};
     QT_TRY(qt_program_create(arena, model, &request.run.program, error));
     QT_TRY(qt_profile_run(&self->profile, request.run.program, request.run.batches->inputs, error));

@@ -73,6 +73,11 @@ static bool read_choice(qt_arena *arena, const cJSON *line, qt_logged_trial *tri
 
 static qt_status read_trial(log_reader *in, const cJSON *line, qt_error *error) {
     qt_logged_trial trial = {.version = in->version, .line = in->line};
+    /* Earlier releases wrote none of these. */
+    trial.figures.fidelity = qt_json_number_at(line, "fidelity");
+    trial.figures.default_excess = qt_json_number_at(line, "default_excess");
+    trial.figures.kl_divergence = qt_json_number_at(line, "kl_divergence");
+    trial.figures.score = NAN;
     if (!read_choice(in->arena, line, &trial) ||
         !read_figure(line, "sqnr_db", &trial.figures.sqnr_db) ||
         !read_figure(line, "cosine", &trial.figures.cosine) ||
@@ -250,6 +255,9 @@ qt_status qt_trial_file_add(qt_trial_file *file, const qt_logged_trial *trial, b
     qt_json_add_real(object, "sqnr_db", ALL_DIGITS, trial->figures.sqnr_db);
     qt_json_add_real(object, "cosine", ALL_DIGITS, trial->figures.cosine);
     qt_json_add_real(object, "agreement", ALL_DIGITS, trial->figures.agreement);
+    qt_json_add_real(object, "fidelity", ALL_DIGITS, trial->figures.fidelity);
+    qt_json_add_real(object, "default_excess", ALL_DIGITS, trial->figures.default_excess);
+    qt_json_add_real(object, "kl_divergence", ALL_DIGITS, trial->figures.kl_divergence);
     qt_json_add_real(object, "integer_share", ALL_DIGITS, trial->integer_share);
     add_choice(object, trial);
     QT_SCRATCH(scratch);

@@ -115,6 +115,12 @@ static bool still_holds(const qt_trial_log *log, const qt_search *search,
     return false;
 }
 
+/* A user's score is never logged, since the next run's command may be another. */
+static bool has_what_is_bounded(const qt_budget *budget, const qt_figures *figures) {
+    bool needs_fidelity = qt_budget_bounds_fidelity(budget) || !qt_budget_bounds_accuracy(budget);
+    return !budget->has_min_score && !(needs_fidelity && isnan(figures->fidelity));
+}
+
 /* This version's trials come last, and are looked at first. */
 static bool recall(void *context, const qt_search *search, qt_trial *trial) {
     qt_trial_log *log = context;
@@ -125,7 +131,8 @@ static bool recall(void *context, const qt_search *search, qt_trial *trial) {
         const qt_logged_trial *earlier = &log->file->earlier.items[index];
         const qt_choice *choice = &log->choices[index];
         if (choice->precisions && qt_search_is_same(search, choice, &trial->choice) &&
-            still_holds(log, search, earlier)) {
+            still_holds(log, search, earlier) &&
+            has_what_is_bounded(search->budget, &earlier->figures)) {
             trial->figures = earlier->figures;
             trial->integer_share = earlier->integer_share;
             return true;

@@ -93,7 +93,8 @@ static qt_status measure(const qt_search *search, qt_sim_state *sim, qt_trial *t
     trial->figures.bytes = search->size_of(lowered);
     trial->unmeasured = qt_evaluation_unmeasured(&sim->evaluation);
     trial->integer_share = integer_share(sim->plan);
-    return QT_OK;
+    const qt_user_score *score = &search->user_score;
+    return score->of ? score->of(score->context, lowered, &trial->figures.score, error) : QT_OK;
 }
 
 static bool is_better(const qt_search *search, const qt_trial *trial, const qt_trial *other) {
@@ -115,9 +116,13 @@ static bool is_better(const qt_search *search, const qt_trial *trial, const qt_t
     return 10 * log10(other->excess / trial->excess) > DB_PER_COST * (trial->cost - other->cost);
 }
 
+static double excess_of(const qt_search *search, const qt_trial *trial) {
+    return qt_excess_noise(search->budget, search->start.evaluator->task, &trial->figures);
+}
+
 static void rank(qt_search *search, qt_trial *trial) {
-    trial->excess = qt_excess_noise(search->budget, &trial->figures) *
-                    pow(10, trial->is_estimate ? -search->credit_db / 10 : 0);
+    trial->excess =
+        excess_of(search, trial) * pow(10, trial->is_estimate ? -search->credit_db / 10 : 0);
     trial->is_met =
         !*qt_budget_shortfall(search->arena, search->budget, &trial->figures, trial->unmeasured);
     if (!search->best || is_better(search, trial, search->best)) {
@@ -146,9 +151,10 @@ static qt_status enter(qt_search *search, qt_trial *trial, bool is_new, qt_error
     trial->cost = qt_search_cost(search, &trial->choice);
     QT_PUSH(search->arena, search->trials, trial);
     rank(search, trial);
-    qt_log_detail("trial %zu: %.1f dB with %.0f%% of the weights integer, at a cost of %.3f%s",
-                  search->trials.count, trial->figures.sqnr_db, 100 * trial->integer_share,
-                  trial->cost,
+    qt_log_detail("trial %zu: %.1f dB and a fidelity of %.4f with %.0f%% of the weights integer, "
+                  "at a cost of %.3f%s",
+                  search->trials.count, trial->figures.sqnr_db, trial->figures.fidelity,
+                  100 * trial->integer_share, trial->cost,
                   !is_new ? " (recalled)" : (trial->is_estimate ? " (not yet optimized)" : ""));
     const qt_trial_memory *memory = &search->memory;
     bool is_whole = is_new && !qt_time_ran_out(); /* a later run must not trust any other */
@@ -163,8 +169,6 @@ static bool recall(const qt_search *search, qt_trial *trial) {
 qt_status qt_search_begin(qt_search *search, qt_error *error) {
     qt_arena *arena = search->arena;
 
-    search->budget = &search->start.plan->qconfig->tune;
-
     search->cache = qt_run_cache_create(arena);
     search->space = qt_precision_space_create(arena, search->base.plan);
     qt_trial *first = QT_NEW(arena, qt_trial);
@@ -173,8 +177,12 @@ qt_status qt_search_begin(qt_search *search, qt_error *error) {
     bool is_new = !recall(search, first);
     QT_STAGE(NULL, 0.05);
     QT_TRY(measure(search, &search->base, first, error));
+    search->is_pooled =
+        qt_budget_lacks_pooled(search->budget, search->start.evaluator->task, &first->figures);
     search->deviation_db =
-        fmax(fmin(qt_evaluation_deviation(&search->base.evaluation), MAX_DEVIATION_DB), DBL_MIN);
+        fmax(fmin(qt_evaluation_deviation(&search->base.evaluation, search->is_pooled),
+                  MAX_DEVIATION_DB),
+             DBL_MIN);
     return enter(search, first, is_new, error);
 }
 
@@ -187,7 +195,7 @@ qt_status qt_search_sensitivity(qt_search *search, qt_error *error) {
                         ? MARGIN_EXCESS * QT_MAX(search->trials.items[0]->excess, 1)
                         : SIZE_EXCESS;
     return qt_measure_sources(&search->base, search->space, &search->sources, excess,
-                              search->sensitivity_passes, error);
+                              search->sensitivity_passes, search->is_pooled, error);
 }
 
 static qt_status make_plan(qt_arena *arena, const qt_search *search, const qt_choice *choice,
@@ -219,13 +227,14 @@ qt_status qt_search_optimize(qt_search *search, double *gain_db, qt_error *error
     qt_sim_state sim;
     QT_TRY(make_plan(search->arena, search, &trial->choice, &sim, error));
     sim.evaluation = trial->evaluation;
-    double before = qt_excess_noise(search->budget, &trial->figures);
+    double before = excess_of(search, trial);
     QT_TRY(qt_optimize_encodings(&sim, error));
     QT_TRY(measure(search, &sim, trial, error));
-    *gain_db = 10 * log10(before / qt_excess_noise(search->budget, &trial->figures));
+    *gain_db = 10 * log10(before / excess_of(search, trial));
     trial->plan = sim.plan;
     trial->is_estimate = false;
-    qt_log_detail("optimized, the best trial gives %.1f dB", trial->figures.sqnr_db);
+    qt_log_detail("optimized, the best trial gives %.1f dB and a fidelity of %.4f",
+                  trial->figures.sqnr_db, trial->figures.fidelity);
     qt_search_set_credit(search, search->credit_db);
     return QT_OK;
 }

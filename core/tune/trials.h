@@ -13,6 +13,11 @@
 /* The bytes that a model takes once it is saved. */
 typedef uint64_t qt_sizer(const qt_model *model);
 
+typedef struct {
+    qt_status (*of)(const void *context, const qt_model *model, double *score, qt_error *error);
+    const void *context;
+} qt_user_score;
+
 /* What a trial changes in the qconfig. */
 typedef struct {
     qt_precision *precisions; /* by layer */
@@ -48,14 +53,16 @@ struct qt_search {
     qt_arena *arena;
     qt_sim_state start; /* the model, the qconfig and the statistics, before any algorithm */
     qt_sim_state base;  /* the same after qt_apply_algorithms */
+    const qt_budget *budget;
     qt_sizer *size_of;
+    qt_user_score user_score; /* for a budget that `has_min_score` */
     size_t max_trials;
     double sensitivity_passes; /* see qt_measure_sources */
     bool refits;
     qt_trial_memory memory; /* or `{0}` */
 
-    const qt_budget *budget;
-    double deviation_db; /* of the SQNR between batches */
+    bool is_pooled;      /* noise is an SQNR's, and not that in the fidelity */
+    double deviation_db; /* of that noise between batches */
     double credit_db;
     qt_precision_space *space;
     qt_noise_sources sources; /* empty until qt_search_sensitivity */

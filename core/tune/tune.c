@@ -228,13 +228,14 @@ static void explain(qt_plan *plan, const qt_tuning *tuning) {
     }
 }
 
-static double gain_of_optimizers(const qt_plan *plan) {
+static double gain_of_optimizers(const qt_plan *plan, bool is_pooled) {
     double gain = 0;
     for (size_t index = 0; index < plan->effects.count; index++) {
         const qt_effect *effect = &plan->effects.items[index];
-        gain += effect->is_kept && !effect->is_of_transform
-                    ? effect->sqnr_after - effect->sqnr_before
-                    : 0;
+        if (effect->is_kept && !effect->is_of_transform) {
+            gain += is_pooled ? effect->after.sqnr_db - effect->before.sqnr_db
+                              : effect->after.task_db - effect->before.task_db;
+        }
     }
     return gain;
 }
@@ -243,7 +244,7 @@ static double gain_of_optimizers(const qt_plan *plan) {
  * follows if they fell short of the budget, and the last gives no credit, so it cannot fall short.
  * The best trial then has a plan. */
 static qt_status tune_in_rounds(qt_search *search, qt_error *error) {
-    double gain_db = gain_of_optimizers(search->base.plan);
+    double gain_db = gain_of_optimizers(search->base.plan, search->is_pooled);
     for (int round = 1; round <= MAX_ROUNDS && !qt_time_is_up(); round++) {
         bool gives_credit = round < MAX_ROUNDS && isfinite(gain_db) && gain_db > 0;
         qt_search_set_credit(search, gives_credit ? CREDITED_SHARE * gain_db : 0);
@@ -270,16 +271,25 @@ static qt_status apply_algorithms(qt_sim_state *sim, qt_error *error) {
     return qt_apply_algorithms(sim, error);
 }
 
-qt_status qt_fit_to_budget(qt_sim_state *sim, qt_sizer *size_of, qt_error *error) {
+static qt_status evaluate_fully(qt_sim_state *sim, qt_error *error) {
+    QT_STAGE(NULL, 0.05);
+    return qt_sim_evaluate(sim, sim->evaluator->split.count, error);
+}
+
+qt_status qt_fit_to_budget(qt_sim_state *sim, const qt_budget *gates, qt_sizer *size_of,
+                           qt_error *error) {
     qt_sim_state start = *sim;
     QT_TRY(apply_algorithms(sim, error));
     if (!sim->evaluator || !qt_has_budget(&start.plan->qconfig->tune)) {
         return QT_OK;
     }
+    QT_TRY(evaluate_fully(sim, error));
+    qt_budget budget = qt_budget_with_gates(start.plan->qconfig->tune, gates, &sim->evaluation);
     qt_search *search = QT_NEW(start.plan->arena, qt_search);
     *search = (qt_search){.arena = start.plan->arena,
                           .start = start,
                           .base = *sim,
+                          .budget = &budget,
                           .size_of = size_of,
                           .sensitivity_passes = QUICK_PASSES};
     QT_TRY(qt_search_begin(search, error));

@@ -13,7 +13,8 @@ qt_status qt_tune_by_prediction(qt_search *search, uint32_t skipped, const doubl
 qt_tuning *qt_tuning_of(const qt_search *search);
 
 /* qt_apply_algorithms, and then a few trials if the budget does not hold. The plan may be replaced.
- */
-qt_status qt_fit_to_budget(qt_sim_state *sim, qt_sizer *size_of, qt_error *error);
+ * `gates` are as qt_budget_with_gates takes them. */
+qt_status qt_fit_to_budget(qt_sim_state *sim, const qt_budget *gates, qt_sizer *size_of,
+                           qt_error *error);
 
 #endif

@@ -62,7 +62,8 @@ def test_names_stay_text_in_the_files(qtool):
     assert not re.search("[<>\x1b\r\u202e]", markdown) and markdown.count("```") == 2
     prose = re.sub(r"\\.", "", re.sub("```.*```", "", markdown, flags=re.DOTALL))
     assert not re.search(r"[`\[\]]|@\w", prose)
-    assert {line.count("|") for line in prose.split("\n") if line.startswith("|")} == {6}
+    tables = re.findall(r"(?:^\|.*\n)+", prose, re.MULTILINE)
+    assert [{line.count("|") for line in table.splitlines()} for table in tables] == [{7}, {6}]
 
 
 @pytest.mark.parametrize("name", HOSTILE_NAMES, ids=range(len(HOSTILE_NAMES)))
@@ -99,6 +100,7 @@ def test_the_table_holds_what_the_json_does(qtool):
         del layer["histogram"]
         for group in ["weight", "activation"]:
             layer |= {f"{group}.{key}": value for key, value in layer.pop(group).items()}
+        layer |= {key: report[key] for key in ["verdict", "verdict_reason"]}
         assert row.keys() == layer.keys()
         for key, value in layer.items():
             assert value == (row[key] if isinstance(value, str) else yaml.safe_load(row[key])) or (
@@ -180,7 +182,7 @@ def test_names_stay_text_on_the_page(qtool, page):
     assert names[:4] + names[5:] == HOSTILE_NAMES[:4] + HOSTILE_NAMES[5:]
     assert names[4].startswith("\\u001b[31m") and "\\u202e" in names[4]
     assert browser.texts("h1") == ["<b>&\\x1b.onnx"]
-    assert len(browser.texts("script")) == 2 and browser.texts("img, b, a") == []
+    assert len(browser.texts("script")) == 4 and browser.texts("img, b, a") == []
     assert HOSTILE_NAMES[0] in browser.texts(".failed li")[0]
     assert browser.evaluate("document.documentElement.scrollWidth <= innerWidth")
 

@@ -1,6 +1,7 @@
 #include "core/calib/stats/collect.h"
 
 #include "core/base/progress.h"
+#include "core/base/threads.h"
 #include "core/calib/observers/methods.h"
 #include "core/calib/stats/data_checks.h"
 #include "core/data/padding.h"
@@ -119,12 +120,43 @@ static void see_piece(void *context, const qt_value *value, const float *piece, 
     qt_value_stats_see_piece(tap->watched[value->id], piece, count, tap->batch);
 }
 
-qt_status qt_watch_batch(const qt_program *program, const qt_graph *graph, qt_value_stats **watched,
-                         const qt_batch *batch, size_t index, qt_tensor *outputs, qt_error *error) {
+static qt_status watch_batch(const qt_program *program, const qt_graph *graph,
+                             qt_value_stats **watched, const qt_batch *batch, size_t index,
+                             qt_tensor *outputs, qt_error *error) {
     QT_SCRATCH(scratch);
     batch_tap tap = {watched, index, qt_padding_of(&scratch, graph, batch)};
     qt_tap watcher = {see, &tap, .interest = interest, .see_piece = see_piece};
     return qt_program_run(program, batch->inputs, outputs, &watcher, error);
+}
+
+static qt_value_stats **by_value_id(qt_arena *arena, const qt_model *model, const qt_map *wanted) {
+    qt_value_stats **watched = QT_NEW_ARRAY(arena, qt_value_stats *, model->values.count);
+    for (size_t id = 0; id < model->values.count; id++) {
+        watched[id] = qt_map_get(wanted, model->values.items[id]->name);
+    }
+    return watched;
+}
+
+typedef struct {
+    const qt_watch_request *request;
+    qt_value_stats **watched;
+} watch_job;
+
+static qt_status watch_one(void *context, size_t index, qt_arena *scratch, qt_error *error) {
+    (void)scratch;
+    const watch_job *job = context;
+    const qt_watch_request *request = job->request;
+    qt_progress(0, 1);
+    return watch_batch(request->program, request->model->graph, job->watched,
+                       &request->batches[index], request->indices ? request->indices[index] : index,
+                       NULL, error);
+}
+
+qt_status qt_watch_batches(const qt_watch_request *request, qt_error *error) {
+    QT_SCRATCH(scratch);
+    watch_job job = {request, by_value_id(&scratch, request->model, request->wanted)};
+    return (qt_program_runs_alone(request->program) ? qt_serial_try : qt_parallel_try)(
+        request->count, watch_one, &job, error);
 }
 
 static qt_status visit(void *context, const qt_batch *batch, qt_tensor *outputs, int worker,
@@ -136,7 +168,7 @@ static qt_status visit(void *context, const qt_batch *batch, qt_tensor *outputs,
     size_t index = qt_stats_add_batch(self->stats, self->source, batch, failed_checks);
 
     pthread_mutex_unlock(&self->batches_lock);
-    QT_TRY(qt_watch_batch(self->program, self->graph, self->watched, batch, index, outputs, error));
+    QT_TRY(watch_batch(self->program, self->graph, self->watched, batch, index, outputs, error));
     qt_batch offered = *batch;
     if (self->stats->keeps_outputs) {
         offered.outputs = outputs;
@@ -155,17 +187,15 @@ qt_status qt_stats_collect(qt_stats *stats, const qt_model *model, qt_dataset *d
                             .source = source,
                             .graph = model->graph,
                             .batches_lock = PTHREAD_MUTEX_INITIALIZER};
-    self.watched = QT_NEW_ARRAY(&scratch, qt_value_stats *, model->values.count);
-    for (size_t id = 0; id < model->values.count; id++) {
-        self.watched[id] = qt_map_get(&stats->by_name, model->values.items[id]->name);
-    }
+    self.watched = by_value_id(&scratch, model, &stats->by_name);
     QT_TRY(qt_program_create(&scratch, model, &self.program, error));
     QT_STAGE("calibrating", 1);
     qt_visitor visitor = {&self, visit, pauses, qt_program_runs_alone(self.program)};
     return qt_dataset_visit(dataset, &visitor, error);
 }
 
-static bool needs_channels(const qt_algorithms *list) {
+bool qt_needs_channels(const qt_qconfig *qconfig) {
+    const qt_algorithms *list = &qconfig->algorithms;
     for (size_t index = 0; index < list->count; index++) {
         if (list->items[index].kind == QT_EQUALIZE || list->items[index].kind == QT_SMOOTHQUANT) {
             return true;
@@ -198,8 +228,16 @@ qt_status qt_calibrate_for_plan(qt_arena *arena, const qt_plan *plan, qt_dataset
             qt_stats_watch(collected, plan->layers.items[index].result->name, 0);
         }
     }
-    if (needs_channels(&plan->qconfig->algorithms)) {
+    if (qt_needs_channels(plan->qconfig)) {
         watch_all_channels(collected, plan->model);
+    }
+    /* For hold_out.h. */
+    for (size_t index = 0; index < plan->model->graph->inputs.count; index++) {
+        qt_stats_watch(collected, plan->model->graph->inputs.items[index]->name,
+                       QT_WATCH_BATCH_RANGES);
+    }
+    for (size_t index = 0; options->hold_out && index < collected->values.count; index++) {
+        collected->values.items[index]->watches |= QT_WATCH_BATCH_RANGES;
     }
     QT_TRY(qt_stats_collect(collected, plan->model, dataset, 0, NULL, error));
     qt_stats_finish(collected);

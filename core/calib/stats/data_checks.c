@@ -10,7 +10,14 @@
 enum {
     ENOUGH_BATCHES = 8,
     CHUNK = 1024,
+    OUTLIER_ONE_IN = 8,
+    NAMED_OUTLIERS = 5,
 };
+
+/* Between neighbours in order of size. Data on the wrong scale is off by about 100 or 255. Sound
+ * is often faint, so the gap below must be the wider. */
+static const double GAP_ABOVE = 10;
+static const double GAP_BELOW = 100;
 
 static bool is_finite(const qt_tensor *tensor) {
     int64_t total = qt_is_float(tensor->dtype) ? qt_tensor_count(tensor) : 0;
@@ -48,6 +55,45 @@ unsigned qt_check_batch(const qt_batch *batch) {
         }
     }
     return failed_checks | (arrays && constant_arrays == arrays ? QT_BATCH_CONSTANT : 0);
+}
+
+static int by_size(const void *a, const void *b) {
+    return QT_COMPARE(*(const double *)a, *(const double *)b);
+}
+
+void qt_mark_outliers(const double *sizes, size_t count, bool *is_outlier) {
+    QT_SCRATCH(scratch);
+    QT_VEC(double) sorted = {0};
+    for (size_t batch = 0; batch < count; batch++) {
+        if (sizes[batch] > 0) {
+            QT_PUSH(&scratch, sorted, sizes[batch]);
+        }
+    }
+    QT_SORT(sorted, by_size);
+    double lowest = 0;
+    double highest = INFINITY;
+    for (size_t beyond = 1; beyond <= sorted.count / OUTLIER_ONE_IN; beyond++) {
+        const double *low = &sorted.items[beyond];
+        const double *high = &sorted.items[sorted.count - 1 - beyond];
+        lowest = low[0] >= GAP_BELOW * low[-1] ? low[0] : lowest;
+        highest = high[1] >= GAP_ABOVE * high[0] ? high[0] : highest;
+    }
+    for (size_t batch = 0; batch < count; batch++) {
+        is_outlier[batch] |= sizes[batch] > highest || (sizes[batch] > 0 && sizes[batch] < lowest);
+    }
+}
+
+void qt_warn_of_outliers(const qt_strings *origins, const char *fate) {
+    QT_SCRATCH(scratch);
+    qt_strings named = {origins->items, QT_MIN(origins->count, NAMED_OUTLIERS)};
+    if (named.count) {
+        qt_warn("far out of line with the other feeds, and %s: %s%s; check for another scale, "
+                "such as 0 to 255 among 0 to 1",
+                fate, qt_join(&scratch, &named, "; "),
+                origins->count > named.count
+                    ? qt_format(&scratch, "; and %zu more", origins->count - named.count)
+                    : "");
+    }
 }
 
 static void warn_of(const qt_stats *stats, unsigned check, const char *what, const char *advice) {

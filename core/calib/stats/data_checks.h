@@ -7,6 +7,12 @@
 /* The QT_BATCH_ bits of the checks that it fails. */
 unsigned qt_check_batch(const qt_batch *batch);
 
+/* Given the largest magnitude of an input in each batch, marks the few that a wide gap parts from
+ * the rest. A size of 0 says nothing. */
+void qt_mark_outliers(const double *sizes, size_t count, bool *is_outlier);
+/* `fate` says what becomes of them. */
+void qt_warn_of_outliers(const qt_strings *origins, const char *fate);
+
 /* For sorted statistics. `is_all_data` is false for a lone shard, which may have few batches. */
 void qt_warn_of_failed_checks(const qt_stats *stats, bool is_all_data);
 

@@ -88,3 +88,20 @@ void qt_histogram_merge(qt_histogram *histogram, qt_histogram *other) {
         }
     }
 }
+
+qt_histogram *qt_histogram_without(const qt_histogram *whole, qt_histogram *part, qt_range range) {
+    qt_histogram *rest = memcpy(qt_histogram_create(), whole, sizeof *whole);
+    range = qt_range_with_zero(range);
+    for (int sign = 0; sign < 2; sign++) {
+        qt_histogram_side *side = &rest->sides[sign];
+        int32_t last = qt_histogram_bin(side->window, qt_float_bits(sign ? range.min : range.max));
+        if (part) {
+            raise_window(&part->sides[sign], side->window);
+        }
+        for (int32_t bin = 0; bin < qt_histogram_bin_count(side->window); bin++) {
+            uint64_t taken = bin > last ? UINT64_MAX : (part ? part->sides[sign].counts[bin] : 0);
+            side->counts[bin] -= QT_MIN(side->counts[bin], taken);
+        }
+    }
+    return rest;
+}

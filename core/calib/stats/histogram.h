@@ -36,6 +36,10 @@ void qt_histogram_count(qt_histogram *histogram, const float *numbers, int64_t c
 /* Spoils `other`. */
 void qt_histogram_merge(qt_histogram *histogram, qt_histogram *other);
 
+/* A copy without the counts of `part`, which may be NULL and is spoilt, and without any beyond the
+ * range. */
+qt_histogram *qt_histogram_without(const qt_histogram *whole, qt_histogram *part, qt_range range);
+
 /* The bin of a float's magnitude, given its bits. Bins are in order of magnitude. */
 static inline int32_t qt_histogram_bin(int32_t window, uint32_t bits) {
     int32_t key = (int32_t)((bits & 0x7fffffff) >> (23 - QT_FINE_BITS));

@@ -1,9 +1,7 @@
 #include "core/calib/stats/rescaled.h"
 
-#include "core/base/threads.h"
 #include "core/calib/stats/collect.h"
 
-#include "core/base/progress.h"
 #include <float.h>
 #include <stdlib.h>
 
@@ -33,46 +31,29 @@ const qt_range *qt_stats_channels(const qt_stats *stats, const char *name, const
     return *axis >= 0 && *axis < shape->rank && shape->dims[*axis] == count ? ranges : NULL;
 }
 
-typedef struct {
-    const qt_program *program;
-    const qt_graph *graph;
-    const qt_stats *stats;
-    qt_value_stats **watched; /* by value id */
-    size_t count;
-} retake;
-
 /* All of them, if fewer might miss a branch. */
 static size_t count_to_run(const qt_stats *stats, const qt_model *model) {
     QT_EACH_NODE (node, model->graph) {
         if (qt_node_has_subgraph(node)) {
-            return stats->reservoir.count;
+            return stats->retained_count;
         }
     }
-    return QT_MIN(stats->reservoir.count, QT_MAX(LEAST_BATCHES, stats->reservoir.count / 2));
-}
-
-static qt_status run_batch(void *context, size_t index, qt_arena *scratch, qt_error *error) {
-    (void)scratch;
-    const retake *work = context;
-    size_t batch = index * work->stats->reservoir.count / work->count;
-    qt_progress(0, 1);
-    return qt_watch_batch(work->program, work->graph, work->watched, &work->stats->retained[batch],
-                          work->stats->retained_indices[batch], NULL, error);
+    return QT_MIN(stats->retained_count, QT_MAX(LEAST_BATCHES, stats->retained_count / 2));
 }
 
 static qt_status run_retained(const qt_stats *stats, const qt_model *copy, const qt_map *wanted,
                               qt_error *error) {
     QT_SCRATCH(scratch);
-    retake work = {.graph = copy->graph,
-                   .stats = stats,
-                   .count = count_to_run(stats, copy),
-                   .watched = QT_NEW_ARRAY(&scratch, qt_value_stats *, copy->values.count)};
-    for (size_t id = 0; id < copy->values.count; id++) {
-        work.watched[id] = qt_map_get(wanted, copy->values.items[id]->name);
+    size_t count = count_to_run(stats, copy);
+    qt_batch *batches = QT_NEW_ARRAY(&scratch, qt_batch, count);
+    size_t *indices = QT_NEW_ARRAY(&scratch, size_t, count);
+    for (size_t index = 0; index < count; index++) {
+        batches[index] = stats->retained[index * stats->retained_count / count];
+        indices[index] = stats->retained_indices[index * stats->retained_count / count];
     }
-    QT_TRY(qt_program_create(&scratch, copy, &work.program, error));
-    return (qt_program_runs_alone(work.program) ? qt_serial_try : qt_parallel_try)(
-        work.count, run_batch, &work, error);
+    qt_watch_request request = {copy, NULL, wanted, batches, indices, count};
+    QT_TRY(qt_program_create(&scratch, copy, &request.program, error));
+    return qt_watch_batches(&request, error);
 }
 
 /* Each retained sample stands for `share` batches. About so many of the others went beyond all the
@@ -175,19 +156,15 @@ static qt_map watch_afresh(qt_arena *scratch, const qt_stats *stats,
 qt_status qt_stats_rescale(qt_arena *arena, const qt_stats *stats, const qt_model *copy,
                            const qt_rescaled_values *values, bool is_quantized,
                            const qt_stats **rescaled, qt_error *error) {
-    qt_stats *result = QT_NEW(arena, qt_stats);
-    *result = (qt_stats){.arena = arena,
-                         .batches = stats->batches,
-                         .reservoir = stats->reservoir,
-                         .retained = stats->retained,
-                         .retained_indices = stats->retained_indices};
+    qt_stats *result = qt_arena_copy(arena, stats, 1, sizeof *result);
+    qt_stats_forget_values(result, arena);
     QT_SCRATCH(scratch);
     qt_map wanted = watch_afresh(&scratch, stats, values, result);
     if (is_quantized && wanted.count) {
         QT_TRY(run_retained(stats, copy, &wanted, error));
     }
-    int64_t batches_for_each =
-        qt_divide_up((int64_t)stats->batches.count, (int64_t)count_to_run(stats, copy));
+    int64_t batches_for_each = qt_divide_up((int64_t)(stats->batches.count - stats->excluded_count),
+                                            (int64_t)count_to_run(stats, copy));
     for (size_t index = 0; index < values->count; index++) {
         qt_value_stats *value = qt_map_get(&result->by_name, values->items[index].name);
         if (value) {
@@ -198,8 +175,7 @@ qt_status qt_stats_rescale(qt_arena *arena, const qt_stats *stats, const qt_mode
     for (size_t index = 0; index < stats->values.count; index++) {
         qt_value_stats *value = stats->values.items[index];
         if (!qt_stats_find(result, value->name)) {
-            qt_map_put(&result->by_name, arena, value->name, value);
-            QT_PUSH(arena, result->values, value);
+            qt_stats_add_value(result, value);
         }
     }
     *rescaled = result;

@@ -15,7 +15,7 @@ typedef struct {
     qt_place place;
     uint64_t hash;
     unsigned failed_checks;
-    const char *origin; /* of a batch that failed a check; "" for the others */
+    const char *origin; /* "" where a file of the first release does not say */
 } qt_batch_record;
 
 struct qt_stats {
@@ -27,9 +27,18 @@ struct qt_stats {
     bool keeps_outputs;       /* with the retained samples, which spares the algorithms a run */
     const qt_batch *retained; /* once finished */
     const size_t *retained_indices; /* the place of each in `batches` */
+    size_t retained_count;
+    /* Set by hold_out.h, which takes them out of `retained`. */
+    const qt_batch *validation;
+    size_t validation_count;
+    size_t excluded_count; /* of `batches`: those that no range comes from */
 };
 
 qt_stats *qt_stats_create(qt_arena *arena, uint64_t keep_batches, uint64_t keep_bytes);
+
+/* For a shallow copy, which then gets values of its own in the arena, or borrows some. */
+void qt_stats_forget_values(qt_stats *stats, qt_arena *arena);
+void qt_stats_add_value(qt_stats *stats, qt_value_stats *value);
 
 /* Adds to what is collected of the value of that name, which is copied. */
 qt_value_stats *qt_stats_watch(qt_stats *stats, const char *name, unsigned watches);

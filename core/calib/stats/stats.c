@@ -14,12 +14,22 @@ qt_stats *qt_stats_create(qt_arena *arena, uint64_t keep_batches, uint64_t keep_
     return stats;
 }
 
+void qt_stats_forget_values(qt_stats *stats, qt_arena *arena) {
+    stats->arena = arena;
+    stats->by_name = (qt_map){0};
+    memset(&stats->values, 0, sizeof stats->values);
+}
+
+void qt_stats_add_value(qt_stats *stats, qt_value_stats *value) {
+    qt_map_put(&stats->by_name, stats->arena, value->name, value);
+    QT_PUSH(stats->arena, stats->values, value);
+}
+
 qt_value_stats *qt_stats_watch(qt_stats *stats, const char *name, unsigned watches) {
     qt_value_stats *value = qt_map_get(&stats->by_name, name);
     if (!value) {
         value = qt_value_stats_create(stats->arena, qt_copy_text(stats->arena, name));
-        qt_map_put(&stats->by_name, stats->arena, value->name, value);
-        QT_PUSH(stats->arena, stats->values, value);
+        qt_stats_add_value(stats, value);
     }
     value->watches |= watches;
     return value;
@@ -27,7 +37,7 @@ qt_value_stats *qt_stats_watch(qt_stats *stats, const char *name, unsigned watch
 
 size_t qt_stats_add_batch(qt_stats *stats, uint64_t source, const qt_batch *batch,
                           unsigned failed_checks) {
-    const char *origin = failed_checks ? qt_copy_text(stats->arena, batch->origin) : "";
+    const char *origin = batch->origin ? qt_copy_text(stats->arena, batch->origin) : "";
     QT_PUSH(stats->arena, stats->batches,
             (qt_batch_record){{source, batch->position}, batch->hash, failed_checks, origin});
     return stats->batches.count - 1;
@@ -96,6 +106,7 @@ void qt_stats_finish(qt_stats *stats) {
     }
     stats->retained = batches;
     stats->retained_indices = indices;
+    stats->retained_count = stats->reservoir.count;
 }
 
 const qt_value_stats *qt_stats_find(const qt_stats *stats, const char *name) {
@@ -107,12 +118,17 @@ uint64_t qt_stats_batch_count(const qt_stats *stats) {
 }
 
 const qt_batch *qt_stats_retained(const qt_stats *stats, size_t *count) {
-    *count = stats ? stats->reservoir.count : 0;
+    *count = stats ? stats->retained_count : 0;
     return stats ? stats->retained : NULL;
 }
 
+const qt_batch *qt_stats_held_out(const qt_stats *stats, size_t *count) {
+    *count = stats ? stats->validation_count : 0;
+    return stats ? stats->validation : NULL;
+}
+
 qt_range qt_stats_retained_range(const qt_stats *stats, const char *name, size_t index) {
-    QT_ASSERT(index < stats->reservoir.count);
+    QT_ASSERT(index < stats->retained_count);
     const qt_value_stats *value = qt_stats_find(stats, name);
     return value ? qt_value_stats_batch_range(value, stats->retained_indices[index])
                  : QT_EMPTY_RANGE;

@@ -16,12 +16,15 @@ bool qt_value_stats_range(const qt_value_stats *stats, qt_range *range);
 
 uint64_t qt_stats_batch_count(const qt_stats *stats);
 enum {
-    QT_VALIDATE_EVERY = 4 /* of the retained samples */
+    QT_VALIDATE_EVERY = 4, /* of the retained samples */
+    QT_LEAST_EVIDENCE = 4, /* batches that a verdict takes */
 };
 
 /* The retained samples, in order of position; none if `stats` is NULL. */
 const qt_batch *qt_stats_retained(const qt_stats *stats, size_t *count);
-/* What one of those gave a value whose observer watches each batch; empty if nothing. */
+/* The validation batches that hold_out.h has taken from them, if any. */
+const qt_batch *qt_stats_held_out(const qt_stats *stats, size_t *count);
+/* What a retained sample gave a value whose observer watches each batch; empty if nothing. */
 qt_range qt_stats_retained_range(const qt_stats *stats, const char *name, size_t index);
 
 /* Runs the data through the model, gathering only what the plan's observers need. */

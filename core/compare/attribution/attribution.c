@@ -3,7 +3,7 @@
  * Let layer l map its float input x to y = f(x), and to y' = f'(x) when quantized. With squared
  * norms summed over the batches, its local error is |y' - y|^2 / |y|^2, and its sensitivity is what
  * putting y' in the place of y does to the outputs: a row of sim/sensitivity.h. If the layers'
- * errors are small and independent, the outputs' noise ratios add up to the sum of the
+ * errors are small and independent, the noise in the outputs' fidelity is the sum of the
  * sensitivities, so a layer's share is its own over that sum. */
 #include "core/base/checked.h"
 #include "core/base/progress.h"
@@ -157,7 +157,9 @@ static qt_sensitivity_request request_for(const attribution *work) {
                                             .program = session->reference,
                                             .batches = batches,
                                             .batch_count = count,
+                                            .is_noiseless = measurement->task->is_noiseless,
                                             .share = 0.2},
+                                    .task = measurement->task,
                                     .weights = weights,
                                     .profile = &session->profile,
                                     .work = most,

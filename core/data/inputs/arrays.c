@@ -198,6 +198,7 @@ static qt_status read_batch(qt_source *source, uint64_t index, qt_batch_draft *d
     int64_t group = (int64_t)index / plan->pieces;
     int64_t row = (int64_t)index % plan->pieces * plan->piece_samples;
     draft->first_sample = (uint64_t)(group * plan->group_samples + row);
+    draft->entry = plan->pieces == 1 ? index + 1 : 0;
     draft->samples = (uint64_t)QT_MIN(plan->piece_samples, plan->group_samples - row);
     for (size_t number = 0; number < plan->bindings.count; number++) {
         const binding *bound = &plan->bindings.items[number];

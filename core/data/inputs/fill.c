@@ -95,7 +95,11 @@ static qt_status assign_fill(qt_input *input, const qt_input_rule *rule, qt_erro
 }
 
 /* With `past.*: present.*`, the output's star stands for what the input's star matched. */
-static const char *state_output(qt_arena *arena, const qt_input_rule *rule, const char *input) {
+const char *qt_state_output(qt_arena *arena, const qt_data_options *options, const char *input) {
+    const qt_input_rule *rule = rule_for(&options->state, input);
+    if (!rule) {
+        return NULL;
+    }
     const char *star = strchr(rule->input, '*');
     const char *place = strchr(rule->value, '*');
     if (!star || !place || strlen(input) + 1 < strlen(rule->input)) {
@@ -107,8 +111,7 @@ static const char *state_output(qt_arena *arena, const qt_input_rule *rule, cons
 }
 
 static qt_status assign_state(qt_arena *arena, const qt_graph *graph, qt_input *input,
-                              const qt_input_rule *rule, qt_error *error) {
-    const char *name = state_output(arena, rule, input->name);
+                              const char *name, qt_error *error) {
     for (size_t index = 0; index < graph->outputs.count; index++) {
         if (qt_equal(graph->outputs.items[index]->name, name)) {
             input->state = graph->outputs.items[index];
@@ -138,9 +141,9 @@ qt_status qt_assign_rules(qt_arena *arena, const qt_graph *graph, qt_inputs *inp
         if (rule) {
             QT_TRY(assign_fill(input, rule, error));
         }
-        rule = rule_for(&options->state, input->name);
-        if (rule) {
-            QT_TRY(assign_state(arena, graph, input, rule, error));
+        const char *state = qt_state_output(arena, options, input->name);
+        if (state) {
+            QT_TRY(assign_state(arena, graph, input, state, error));
             inputs->has_state = true;
         }
         if (!input->fill.kind || inputs->count == 1) {

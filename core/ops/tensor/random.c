@@ -59,9 +59,12 @@ static qt_status run_random(qt_call *call) {
     QT_TRY(qt_call_output(call, 0, dtype, shape));
     double first = qt_attribute_float(call->node, how->first, 0);
     double second = qt_attribute_float(call->node, how->second, 1);
+    double mean = how->draw == draw_normal ? first : (first + second) / 2;
     uint64_t seed = seed_of(call->node);
     for (int64_t index = 0, count = qt_tensor_count(call->outputs); index < count; index++) {
-        double value = how->draw(qt_hash_number(seed, (uint64_t)index), first, second);
+        double value = call->is_noiseless
+                           ? mean
+                           : how->draw(qt_hash_number(seed, (uint64_t)index), first, second);
         qt_store_doubles(call->outputs, index, 1, &value);
     }
     return QT_OK;

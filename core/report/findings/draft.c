@@ -48,7 +48,7 @@ void qt_advise_float_input(qt_finding_draft *found, const qt_layer_row *row, con
     }
 }
 
-double qt_worst_sqnr(const qt_report *report) {
+double qt_task_decibels(const qt_report *report) {
     const qt_output_row *worst = qt_worst_output(report);
-    return worst ? worst->sqnr_db : NAN;
+    return worst ? qt_decibels(QT_NOISE_AT_BOUND * qt_output_excess(worst)) : NAN;
 }

@@ -37,7 +37,8 @@ void qt_advise_layer(qt_finding_draft *found, const qt_layer_row *row, const cha
 /* Also for the layer before, if its kernel would go on rounding the same value. */
 void qt_advise_float_input(qt_finding_draft *found, const qt_layer_row *row, const char *rule);
 
-/* NAN if no output has one. */
-double qt_worst_sqnr(const qt_report *report);
+/* The worst output's fidelity on the scale of an SQNR, where its bound is QT_POOR_DB; NAN if no
+ * output has one. */
+double qt_task_decibels(const qt_report *report);
 
 #endif

@@ -12,11 +12,10 @@ enum {
     SAFE_ACTIVATION = 127,
 };
 
-static const double POOR_EQUAL_SHARE = 0.9;
 static const char QUANTIZE[] = "{enabled: true}";
 
 static bool is_sensitive(const qt_report *report, const qt_layer_row *row) {
-    return qt_worst_sqnr(report) < QT_AMPLE_DB && row->error_share >= 0.1;
+    return qt_task_decibels(report) < QT_AMPLE_DB && row->error_share >= 0.1;
 }
 
 static bool has_dominant_channels(const qt_report *report, const qt_layer_row *row) {
@@ -213,7 +212,7 @@ static const char *find_saturation(qt_finding_draft *found) {
 static const char *find_unused_remedies(qt_finding_draft *found) {
     const qt_report *report = found->report;
     const qt_plan *plan = report->measurement->pair->plan;
-    double now = qt_worst_sqnr(report);
+    double now = qt_task_decibels(report);
     if (!plan || !(now < QT_GOOD_DB) || (plan->qconfig->algorithms.count && plan->tuning)) {
         return NULL;
     }
@@ -226,7 +225,7 @@ static const char *find_unused_remedies(qt_finding_draft *found) {
                 "No 'algorithms' are on; they may lessen the error and keep every layer's type.");
     }
     if (!plan->tuning && now < QT_POOR_DB) {
-        qt_text_print(&lines, "tune: {min_sqnr: %d}\n", QT_POOR_DB);
+        qt_text_print(&lines, "tune: {min_fidelity: default}\n");
         QT_PUSH(found->arena, sentences,
                 "A 'tune' budget would find the layers that need more precision, and raise them.");
     }
@@ -251,31 +250,14 @@ static const struct {
     {"saturation", find_saturation, false},
 };
 
-static void warn_of_poor_sqnr(const qt_report *report) {
-    const qt_output_row *worst = qt_worst_output(report);
-    size_t poor = 0;
-    for (size_t index = 0; index < report->outputs.count; index++) {
-        poor += report->outputs.items[index].sqnr_db < QT_POOR_DB;
-    }
-    if (poor) {
-        const char *others =
-            qt_format(report->arena, " (%zu outputs are under %d dB)", poor, QT_POOR_DB);
-        qt_warn("POOR ACCURACY: output '%s' has an SQNR of only %.1f dB%s, so the quantized model "
-                "may behave differently; the report's findings say what to try",
-                worst->name, worst->sqnr_db, poor > 1 ? others : "");
-    }
-}
-
-static void warn_of_other_faults(const qt_report *report) {
+static void warn_of_problems(const qt_report *report) {
     size_t warned = 0;
     for (size_t index = 0; index < report->outputs.count && warned < MAX_WARNED_OUTPUTS; index++) {
         const qt_output_row *output = &report->outputs.items[index];
-        if (*output->problem) {
+        const qt_error_stats *errors = &output->figures->error_stats;
+        if (*output->problem && output->spec->kind != QT_OUTPUT_IGNORE &&
+            (qt_sqnr_applies(output->spec) || errors->non_finite || !errors->shape_mismatches)) {
             qt_warn("output '%s': %s", output->name, output->problem);
-            warned++;
-        } else if (output->equal_share < POOR_EQUAL_SHARE) {
-            qt_warn("POOR ACCURACY: only %.1f%% of output '%s' equals the float model's",
-                    100 * output->equal_share, output->name);
             warned++;
         }
     }
@@ -300,6 +282,5 @@ void qt_add_findings(qt_report *report) {
         }
     }
     report->suggested_qconfig = qt_advice_text(arena, &suggested, report->qconfig);
-    warn_of_other_faults(report);
-    warn_of_poor_sqnr(report);
+    warn_of_problems(report);
 }

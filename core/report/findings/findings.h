@@ -4,7 +4,7 @@
 
 #include "core/report/report.h"
 
-/* Fills in `findings` and `suggested_qconfig`, and warns of outputs that are poor. */
+/* Fills in `findings` and `suggested_qconfig`, and warns of outputs that have a problem. */
 void qt_add_findings(qt_report *report);
 
 #endif

@@ -20,7 +20,8 @@ static double explained_part(const qt_report *report) {
         layers += report->ranking.items[index]->figures->sensitivity;
     }
     for (size_t index = 0; index < report->outputs.count; index++) {
-        outputs += fmax(pow(10, -report->outputs.items[index].sqnr_db / 10), 0);
+        const qt_output_row *row = &report->outputs.items[index];
+        outputs += row->spec ? fmax(qt_score_noise(row->spec, &row->figures->estimate.sum), 0) : 0;
     }
     return layers / outputs;
 }
@@ -72,7 +73,7 @@ static const char *advise_whole_model(qt_finding_draft *found) {
 
 /* One step up: clear of poor, to good, or a little further if one layer makes most of the error. */
 static double goal_for(const qt_report *report) {
-    double now = qt_worst_sqnr(report);
+    double now = qt_task_decibels(report);
     bool has_dominant_layer = report->ranking.count && report->ranking.items[0]->error_share > 0.6;
     if (has_dominant_layer && now >= QT_GOOD_DB && now < QT_AMPLE_DB) {
         return now + 1;
@@ -84,7 +85,7 @@ static double goal_for(const qt_report *report) {
 const char *qt_find_worst_layers(qt_finding_draft *found) {
     const qt_report *report = found->report;
     double goal = goal_for(report);
-    double allowed = pow(10, (qt_worst_sqnr(report) - goal) / 10);
+    double allowed = pow(10, (qt_task_decibels(report) - goal) / 10);
     double left = 1;
     for (size_t rank = 0; rank < QT_MIN(report->ranking.count, MAX_WORST_LAYERS); rank++) {
         const qt_layer_row *row = report->ranking.items[rank];
@@ -106,7 +107,7 @@ const char *qt_find_worst_layers(qt_finding_draft *found) {
 
 const char *qt_find_error_between_layers(qt_finding_draft *found) {
     const qt_report *report = found->report;
-    if (!(qt_worst_sqnr(report) < QT_GOOD_DB && explained_part(report) < 0.1) ||
+    if (!(qt_task_decibels(report) < QT_GOOD_DB && explained_part(report) < 0.1) ||
         !report->ranking.count) {
         return NULL;
     }

@@ -1,6 +1,7 @@
-/* The layers, one on a row. */
+/* The layers, one on a row. A table has no top to put the verdict at, so each row ends with it. */
 #include "core/report/fields.h"
 #include "core/report/formats/formats.h"
+#include "core/report/verdict.h"
 
 /* A spreadsheet would run text that starts like a formula, so that gets an apostrophe first. */
 static void add_text(qt_text *text, const char *cell) {
@@ -16,8 +17,9 @@ static void add_text(qt_text *text, const char *cell) {
 
 void qt_write_csv_report(const qt_report *report, qt_text *text) {
     for (const qt_field *field = qt_layer_fields; field->name; field++) {
-        qt_text_print(text, "%s%s", field->name, field[1].name ? "," : "\r\n");
+        qt_text_print(text, "%s,", field->name);
     }
+    qt_text_print(text, "verdict,verdict_reason\r\n");
     for (size_t index = 0; index < report->layers.count; index++) {
         for (const qt_field *field = qt_layer_fields; field->name; field++) {
             const char *value = qt_field_value(text->arena, field, &report->layers.items[index]);
@@ -26,7 +28,10 @@ void qt_write_csv_report(const qt_report *report, qt_text *text) {
             } else if (value) {
                 qt_text_print(text, "%s", value);
             }
-            qt_text_print(text, "%s", field[1].name ? "," : "\r\n");
+            qt_text_print(text, ",");
         }
+        qt_text_print(text, "\"%s\",", qt_verdict_name(report->verdict));
+        add_text(text, report->verdict_reason);
+        qt_text_print(text, "\r\n");
     }
 }

@@ -4,6 +4,7 @@
 #include "core/report/formats/tuning.h"
 #include "core/text/json_write.h"
 
+#include "core/report/verdict.h"
 #include <math.h>
 
 static void add_number(cJSON *object, const char *key, qt_field_kind kind, double number) {
@@ -86,12 +87,18 @@ static void add_data(cJSON *root, const qt_report *report) {
     qt_json_add_integer(data, "layer_feeds", (int64_t)measurement->layer_batches);
     qt_json_add_integer(data, "traced_feeds", (int64_t)measurement->traced_batches);
     qt_json_add_integer(data, "calibration_feeds", (int64_t)report->calibration_batches);
+    cJSON_AddBoolToObject(data, "held_out", !report->unmeasured && !report->is_fitted_data);
     qt_json_add_text(data, "reason", report->unmeasured ? report->unmeasured : "");
     cJSON *accuracy = qt_json_add_optional(root, "accuracy", measurement->accuracy.samples);
     if (accuracy) {
         qt_json_add_integer(accuracy, "samples", (int64_t)measurement->accuracy.samples);
         add_number(accuracy, "float", QT_FIELD_SHARE, report->float_accuracy);
         add_number(accuracy, "quantized", QT_FIELD_SHARE, report->quantized_accuracy);
+    }
+    cJSON *score = qt_json_add_optional(root, "score", !isnan(report->user_scores.reference));
+    if (score) {
+        add_number(score, "float", QT_FIELD_NUMBER, report->user_scores.reference);
+        add_number(score, "quantized", QT_FIELD_NUMBER, report->user_scores.quantized);
     }
 }
 
@@ -110,8 +117,10 @@ static void add_effect(cJSON *object, const void *row) {
     const qt_effect *effect = row;
     qt_json_add_text(object, "name", effect->algorithm);
     cJSON_AddBoolToObject(object, "kept", effect->is_kept);
-    add_number(object, "sqnr_before_db", QT_FIELD_DECIBELS, effect->sqnr_before);
-    add_number(object, "sqnr_after_db", QT_FIELD_DECIBELS, effect->sqnr_after);
+    add_number(object, "sqnr_before_db", QT_FIELD_DECIBELS, effect->before.sqnr_db);
+    add_number(object, "sqnr_after_db", QT_FIELD_DECIBELS, effect->after.sqnr_db);
+    add_number(object, "fidelity_before", QT_FIELD_SHARE, effect->before.fidelity);
+    add_number(object, "fidelity_after", QT_FIELD_SHARE, effect->after.fidelity);
     qt_json_add_integer(object, "feeds", (int64_t)effect->batches);
 }
 
@@ -120,6 +129,8 @@ static void add_figures(cJSON *tuning, const char *key, const qt_figures *figure
     add_number(object, "sqnr_db", QT_FIELD_DECIBELS, figures->sqnr_db);
     add_number(object, "cosine", QT_FIELD_NUMBER, figures->cosine);
     add_number(object, "agreement", QT_FIELD_SHARE, figures->agreement);
+    add_number(object, "fidelity", QT_FIELD_SHARE, figures->fidelity);
+    add_number(object, "kl_divergence", QT_FIELD_SHARE, figures->kl_divergence);
     qt_json_add_integer(object, "bytes", (int64_t)figures->bytes);
 }
 
@@ -133,6 +144,12 @@ static void add_tuning(qt_arena *arena, cJSON *root, const qt_tuning *tuning) {
         return;
     }
     cJSON *budget = cJSON_AddObjectToObject(object, "budget");
+    if (tuning->budget.min_fidelity == QT_DEFAULT_FIDELITY) {
+        qt_json_add_text(budget, "min_fidelity", "default");
+    } else {
+        add_bound(budget, "min_fidelity", tuning->budget.min_fidelity);
+    }
+    add_bound(budget, "max_kl", tuning->budget.max_kl);
     add_bound(budget, "min_sqnr", tuning->budget.min_sqnr);
     add_bound(budget, "min_cosine", tuning->budget.min_cosine);
     add_bound(budget, "min_agreement", tuning->budget.min_agreement);
@@ -158,6 +175,8 @@ void qt_write_json_report(const qt_report *report, qt_text *text) {
     qt_effects effects = plan ? plan->effects : (qt_effects){0};
     cJSON *root = cJSON_CreateObject();
     qt_json_add_integer(root, "format", QT_REPORT_FORMAT);
+    qt_json_add_text(root, "verdict", qt_verdict_name(report->verdict));
+    qt_json_add_text(root, "verdict_reason", report->verdict_reason);
     cJSON *size = cJSON_AddObjectToObject(root, "size");
     qt_json_add_integer(size, "float_bytes", (int64_t)report->float_bytes);
     qt_json_add_integer(size, "quantized_bytes", (int64_t)report->quantized_bytes);
@@ -170,7 +189,7 @@ void qt_write_json_report(const qt_report *report, qt_text *text) {
     add_rows(root, "float_constants", qt_constant_fields, NULL, ROWS(report->float_constants));
     add_rows(root, "findings", NULL, add_finding, ROWS(report->findings));
     qt_json_add_text(root, "suggested_qconfig", report->suggested_qconfig);
-    add_rows(root, "gates", qt_verdict_fields, NULL, ROWS(report->verdicts));
+    add_rows(root, "gates", qt_gate_fields, NULL, ROWS(report->gates));
     add_rows(root, "changes", qt_change_fields, NULL, ROWS(report->changes));
     add_strings(root, "warnings", &report->warnings);
     add_strings(root, "notes", &report->notes);

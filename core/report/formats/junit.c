@@ -1,6 +1,7 @@
 /* JUnit XML: a test case for each output and for each check of a gate. Only gates can fail. */
 #include "core/report/formats/formats.h"
 #include "core/report/formats/prose.h"
+#include "core/report/verdict.h"
 
 static void open_case(qt_text *text, const char *class, const char *name) {
     qt_text_print(text, "    <testcase classname=\"qtool.%s\" name=\"%s\">\n", class,
@@ -20,26 +21,38 @@ static void close_case(qt_text *text, const char *outcome, const char *message) 
 }
 
 static const char *figures_of(qt_arena *arena, const qt_output_row *output) {
-    return qt_format(
-        arena, "SQNR %s, cosine %s, largest error %s%s%s", qt_decibel_text(arena, output->sqnr_db),
-        qt_figure_text(arena, 6, output->cosine), qt_figure_text(arena, 3, output->max_error),
-        *output->problem ? "; " : "", output->problem);
+    const char *detail = qt_output_detail(arena, output);
+    qt_text text = {.arena = arena};
+    qt_text_print(&text, "%s, fidelity %s%s%s", output->kind,
+                  qt_fidelity_text(arena, output->fidelity), *detail ? ", " : "", detail);
+    if (qt_sqnr_applies(output->spec)) {
+        qt_text_print(&text, ", SQNR %s, cosine %s, largest error %s%s%s",
+                      qt_decibel_text(arena, output->sqnr_db),
+                      qt_figure_text(arena, 6, output->cosine),
+                      qt_figure_text(arena, 3, output->max_error), *output->problem ? "; " : "",
+                      output->problem);
+    }
+    return text.data;
 }
 
 void qt_write_junit_report(const qt_report *report, qt_text *text) {
     qt_arena *arena = text->arena;
     const char *counts =
         qt_format(arena, "tests=\"%zu\" failures=\"%zu\" errors=\"0\"",
-                  report->outputs.count + report->verdicts.count, qt_failed_verdicts(report));
+                  report->outputs.count + report->gates.count, qt_failed_gates(report));
     qt_text_print(text,
                   "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites %s>\n"
                   "  <testsuite name=\"%s\" %s skipped=\"%zu\">\n",
                   counts, qt_markup_text(arena, report->title), counts,
                   report->unmeasured ? report->outputs.count : 0);
-    for (size_t index = 0; index < report->verdicts.count; index++) {
-        const qt_verdict *verdict = &report->verdicts.items[index];
-        open_case(text, verdict->gate, verdict->subject);
-        close_case(text, verdict->passed != 0 ? NULL : "failure", verdict->message);
+    qt_text_print(text,
+                  "    <properties>\n      <property name=\"verdict\" value=\"%s\"/>\n"
+                  "      <property name=\"verdict_reason\" value=\"%s\"/>\n    </properties>\n",
+                  qt_verdict_name(report->verdict), qt_markup_text(arena, report->verdict_reason));
+    for (size_t index = 0; index < report->gates.count; index++) {
+        const qt_gate_result *gate = &report->gates.items[index];
+        open_case(text, gate->gate, gate->subject);
+        close_case(text, gate->passed != 0 ? NULL : "failure", gate->message);
     }
     for (size_t index = 0; index < report->outputs.count; index++) {
         const qt_output_row *output = &report->outputs.items[index];

@@ -60,11 +60,11 @@ static void add_list(qt_text *text, const char *heading, const qt_strings *items
     }
 }
 
-static void add_verdicts(qt_text *text, const qt_report *report, const char *heading, bool passed) {
+static void add_gates(qt_text *text, const qt_report *report, const char *heading, bool passed) {
     qt_strings items = {0};
-    for (size_t index = 0; index < report->verdicts.count; index++) {
-        if (report->verdicts.items[index].passed == passed) {
-            QT_PUSH(text->arena, items, report->verdicts.items[index].message);
+    for (size_t index = 0; index < report->gates.count; index++) {
+        if (report->gates.items[index].passed == passed) {
+            QT_PUSH(text->arena, items, report->gates.items[index].message);
         }
     }
     add_list(text, heading, &items);
@@ -109,12 +109,12 @@ void qt_write_markdown_report(const qt_report *report, qt_text *text) {
         qt_text_print(text, "- **%s:** %s\n", facts.items[index].label,
                       escaped(arena, facts.items[index].text));
     }
-    add_verdicts(text, report, "Gates that failed", false);
+    add_gates(text, report, "Gates that failed", false);
     add_table(text, qt_output_table(arena, report, MAX_ROWS));
     add_table(text, qt_worst_layer_table(arena, report, MAX_ROWS));
     add_raises(text, report->measurement->pair->plan);
     add_findings(text, report);
     add_changes(text, report);
     add_list(text, "Warnings", &report->warnings);
-    add_verdicts(text, report, "Gates that passed", true);
+    add_gates(text, report, "Gates that passed", true);
 }

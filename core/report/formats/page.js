@@ -3,10 +3,11 @@
 "use strict";
 
 const report = JSON.parse(document.getElementById("report").textContent);
+const outputTexts = JSON.parse(document.getElementById("texts").textContent);
 const find = (selector) => document.querySelector(selector);
 const EXACT_DB = 200;
 const POOR_DB = 20;
-const GOOD_DB = 30;
+
 
 // Control characters, and those that reorder text, are spelled out.
 const visible = (text) =>
@@ -43,10 +44,15 @@ const scaled = (units) =>
   });
 const bytes = scaled([" B", " kB", " MB", " GB"]);
 const count = scaled(["", " k", " M", " G", " T"]);
-const grade = (db) => (db === null ? "" : db < POOR_DB ? "poor" : db < GOOD_DB ? "fair" : "good");
+const fidelity = orDash((value) => (Math.floor(value * 1e4 + 1e-6) / 1e4).toFixed(4));
 const graded = (db) => html("span", { class: db !== null && db < POOR_DB ? "poor" : "" }, decibels(db));
 const least = (rows, key) =>
   rows.reduce((best, row) => (row[key] !== null && !(best?.[key] <= row[key]) ? row : best), null);
+
+function showVerdict() {
+  fill(find("#verdict"), {}, [html("section", { class: "verdict " + report.verdict },
+    html("h2", {}, "Verdict: " + report.verdict), html("p", {}, report.verdict_reason))]);
+}
 
 function showAlerts() {
   const failed = report.gates.filter((gate) => !gate.passed);
@@ -66,21 +72,22 @@ function showAlerts() {
 }
 
 function showTiles() {
-  const tile = (label, value, note, style = "") =>
+  const tile = (label, value, note) =>
     html("div", { class: "tile" }, html("p", { class: "muted" }, label),
-      html("strong", { class: style }, value), html("p", { class: "muted", title: note }, note));
+      html("strong", {}, value), html("p", { class: "muted", title: note }, note));
   const { float_bytes: before, quantized_bytes: after } = report.size;
-  const output = least(report.outputs, "sqnr_db");
-  const agreeing = least(report.outputs, "top1_agreement");
+  const judged = report.outputs.filter((output) => output.min_fidelity !== null);
+  const output = least(judged, "fidelity");
+  const agreeing = least(judged, "agreement");
   const worst = least(report.layers, "error_rank");
   const { accuracy, perplexity } = report;
   const figure = (number) => number?.toPrecision(5) ?? "infinite";
   const integer = report.layers.filter((layer) => layer.has_integer_kernel).length;
   fill(find("#tiles"), {}, [
     tile("Size", bytes(after), `from ${bytes(before)}`),
-    output && tile(report.outputs.length > 1 ? "Worst output's SQNR" : "Output SQNR",
-      decibels(output.sqnr_db), `${grade(output.sqnr_db)}, for ${output.name}`, grade(output.sqnr_db)),
-    agreeing && tile("Top-1 agreement", percent(agreeing.top1_agreement), "with the float model"),
+    output && tile(judged.length > 1 ? "Lowest fidelity" : "Fidelity", fidelity(output.fidelity),
+      `${output.kind}, for ${output.name}`),
+    agreeing && tile("Agreement", percent(agreeing.agreement), "with the float model"),
     accuracy && tile("Accuracy", percent(accuracy.quantized), `float: ${percent(accuracy.float)}`),
     perplexity && tile("Perplexity", figure(perplexity.quantized), `float: ${figure(perplexity.float)}`),
     perplexity && tile("KL divergence", figure(perplexity.kl_divergence), `on ${perplexity.tokens} tokens`),
@@ -90,20 +97,74 @@ function showTiles() {
   ]);
 }
 
+const tableRow = (tag, cells) =>
+  html("tr", {}, cells.map((cell, index) => html(tag, index ? {} : { class: "name" }, cell)));
+
 function showOutputs() {
-  const row = (tag, cells) =>
-    html("tr", {}, cells.map((cell, index) => html(tag, index ? {} : { class: "name" }, cell)));
   fill(find("#outputs"), {}, [
-    row("th", ["Name", "SQNR", "Cosine", "Largest error", "Agreement"]),
-    report.outputs.map((output) =>
-      row("td", [
+    tableRow("th", ["Name", "Kind", "Fidelity", "90% interval", "Bound", "SQNR", "Detail"]),
+    report.outputs.map((output, index) =>
+      tableRow("td", [
         output.name,
-        graded(output.sqnr_db),
-        orDash((value) => value.toFixed(5))(output.cosine),
-        number(output.max_error),
-        percent(output.top1_agreement ?? output.equal_share),
+        plain(output.kind),
+        fidelity(output.min_fidelity === null ? null : output.fidelity),
+        output.fidelity_low === null ? plain(null)
+          : `${fidelity(output.fidelity_low)} to ${fidelity(output.fidelity_high)}`,
+        number(output.min_fidelity),
+        ...outputTexts[index],
       ])),
   ]);
+}
+
+// Float is drawn in blue and quantized in red, in boxes and in lines.
+function drawPicture({ title, width, height, pixels, boxes, is_spectrum: isSpectrum }) {
+  const canvas = html("canvas", { width, height, role: "img", "aria-label": title });
+  const image = new ImageData(width, height);
+  const channels = pixels.length / (2 * width * height);
+  image.data.forEach((_, at) => {
+    const start = 2 * ((at >> 2) * channels + ((at & 3) % channels));
+    image.data[at] = (at & 3) === 3 ? 255 : parseInt(pixels.slice(start, start + 2), 16);
+  });
+  canvas.getContext("2d").putImageData(image, 0, 0);
+  const share = (value) => `${100 * value}%`;
+  const overlay = boxes && svg("svg", {}, boxes.flatMap((box) => [
+    svg("rect", { class: box.side, x: share(box.left), y: share(box.top),
+      width: share(Math.max(box.right - box.left, 0)), height: share(Math.max(box.bottom - box.top, 0)) }),
+    svg("text", { class: box.side, x: share(Math.max(box.left, 0)), dx: 3,
+      ...(box.side === "float" ? { y: share(Math.max(box.top, 0)), dy: 12 }
+        : { y: share(Math.min(box.bottom, 1)), dy: -4 }) }, `${box.label}: ${box.score}`),
+  ]));
+  return html("figure", { class: isSpectrum ? "spectrum" : boxes ? "large" : "" },
+    html("div", {}, canvas, overlay),
+    html("figcaption", { class: "muted" }, boxes ? "class: score; float in blue, quantized in red" : title));
+}
+
+function drawSeries(series) {
+  const all = [...series.float, ...series.quantized].filter((value) => value !== null);
+  const [low, high] = [Math.min(...all), Math.max(...all)];
+  if (series.float.length <= 8) {
+    return html("table", {}, Object.entries(series).map(([side, values]) =>
+      tableRow("td", [side, ...values.map(plain)])));
+  }
+  const points = (values) => values.map((value, index) =>
+    `${(360 * index) / values.length} ${95 - (90 * (value - low)) / (high - low || 1)}`).join(" ");
+  return html("figure", { class: "spectrum" }, svg("svg", { width: 360, height: 100 },
+    Object.entries(series).map(([side, values]) => svg("polyline", { class: side, points: points(values) }))),
+    html("figcaption", { class: "muted" }, "the first numbers; float in blue, quantized in red"));
+}
+
+const listChanges = ({ changes, changed, positions }) =>
+  html("div", {}, html("p", {}, `${changed} of ${positions} changed`),
+    changes.length > 0 && html("table", {}, tableRow("th", ["Position", "Float", "Quantized"]),
+      changes.map((change) => tableRow("td", [change.position, change.float, change.quantized].map(plain)))));
+
+function showSamples() {
+  const samples = JSON.parse(find("#worst").textContent);
+  find("#samples").hidden = !samples.length;
+  fill(find("#samples"), {}, samples.map((sample) => html("article", {},
+    html("p", {}, `${sample.origin}: '${sample.output}' has a fidelity of ${fidelity(sample.fidelity)}`),
+    html("div", { class: "views" }, sample.pictures.map(drawPicture),
+      sample.changes && listChanges(sample), sample.series && drawSeries(sample.series)))));
 }
 
 function showFindings() {
@@ -316,9 +377,11 @@ function showPlot() {
   find("#chart").replaceChildren(chart);
 }
 
+showVerdict();
 showAlerts();
 showTiles();
 showOutputs();
+showSamples();
 showFindings();
 showLayers();
 showPlot();

@@ -3,6 +3,7 @@
 #include "core/base/checked.h"
 #include "core/report/formats/tuning.h"
 
+#include "core/report/verdict.h"
 #include <inttypes.h>
 #include <math.h>
 
@@ -21,6 +22,11 @@ const char *qt_percent_text(qt_arena *arena, double share) {
         return share < 0.5 ? "<0.1%" : ">99.9%";
     }
     return qt_format(arena, "%.1f%%", 100 * share);
+}
+
+/* Rounded down, so that a miss never reads as its bound. */
+const char *qt_fidelity_text(qt_arena *arena, double fidelity) {
+    return isnan(fidelity) ? "-" : qt_format(arena, "%.4f", floor(fidelity * 1e4 + 1e-6) / 1e4);
 }
 
 const char *qt_figure_text(qt_arena *arena, int digits, double number) {
@@ -142,9 +148,34 @@ static const char *data_fact(qt_arena *arena, const qt_report *report) {
         return qt_format(arena, "no: %s", report->unmeasured);
     }
     const char *batches = qt_counted(arena, report->measurement->batches, "feed");
-    return report->source == QT_EVAL_DATA
-               ? qt_format(arena, "on %s of evaluation data", batches)
-               : qt_format(arena, "on %s kept from calibration; --eval DATA uses others", batches);
+    const qt_task_spec *task = report->measurement->task;
+    return qt_format(arena, "on %s %s%s%s%s", batches,
+                     report->source == QT_EVAL_DATA ? "of evaluation data"
+                     : report->is_fitted_data       ? "kept from calibration"
+                                                    : "held out of calibration",
+                     task->has_state ? ", running on its own state" : "",
+                     task->is_noiseless ? ", with random draws at their mean" : "",
+                     report->source == QT_EVAL_DATA ? "" : "; --eval DATA uses others");
+}
+
+/* NULL if every kind is sure. */
+static const char *unsure_fact(qt_arena *arena, const qt_report *report) {
+    const qt_output_row *first = NULL;
+    size_t count = 0;
+    for (size_t index = report->outputs.count; index-- > 0;) {
+        const qt_output_row *row = &report->outputs.items[index];
+        if (row->spec && row->spec->guess) {
+            first = row;
+            count++;
+        }
+    }
+    return !first ? NULL
+                  : qt_format(arena,
+                              "of the kind of '%s'%s, so it is judged as values; a qconfig line "
+                              "such as %s settles that",
+                              first->name,
+                              count > 1 ? qt_format(arena, " and %zu more", count - 1) : "",
+                              first->kind_qconfig);
 }
 
 static const char *perplexity_fact(qt_arena *arena, const qt_predictions *predictions) {
@@ -156,6 +187,9 @@ static const char *perplexity_fact(qt_arena *arena, const qt_predictions *predic
 
 qt_facts qt_report_facts(qt_arena *arena, const qt_report *report) {
     qt_facts facts = {0};
+    QT_PUSH(arena, facts,
+            (qt_fact){"Verdict", qt_format(arena, "%s: %s", qt_verdict_name(report->verdict),
+                                           report->verdict_reason)});
     QT_PUSH(arena, facts, (qt_fact){"Size", size_fact(arena, report)});
     if (report->qconfig) {
         QT_PUSH(arena, facts, (qt_fact){"Qconfig", qt_qconfig_text(arena, report->qconfig)});
@@ -172,9 +206,23 @@ qt_facts qt_report_facts(qt_arena *arena, const qt_report *report) {
         QT_PUSH(arena, facts, (qt_fact){"Recovery", qt_effects_text(arena, &plan->effects)});
     }
     if (plan && plan->tuning) {
-        QT_PUSH(arena, facts, (qt_fact){"Tuning", qt_tuning_text(arena, plan->tuning)});
+        QT_PUSH(arena, facts,
+                (qt_fact){"Tuning",
+                          qt_format(arena, "%s%s", qt_tuning_text(arena, plan->tuning),
+                                    report->source == QT_EVAL_DATA ? ", on the kept feeds" : "")});
     }
     QT_PUSH(arena, facts, (qt_fact){"Measured", data_fact(arena, report)});
+    const char *unsure = unsure_fact(arena, report);
+    if (unsure) {
+        QT_PUSH(arena, facts, (qt_fact){"Unsure", unsure});
+    }
+    const qt_user_scores *scores = &report->user_scores;
+    if (!isnan(scores->reference)) {
+        QT_PUSH(arena, facts,
+                (qt_fact){"Score", qt_format(arena, "%s quantized, %.6g float, by --metric-command",
+                                             qt_figure_text(arena, 6, scores->quantized),
+                                             scores->reference)});
+    }
     if (report->measurement->accuracy.samples) {
         const char *text =
             qt_format(arena, "%.2f%% quantized, %.2f%% float, on %s",
@@ -197,20 +245,42 @@ static void add_row(qt_arena *arena, qt_table *table, const char *const *cells, 
 #define ADD_ROW(arena, table, ...)                                                                 \
     add_row(arena, table, (const char *[]){__VA_ARGS__}, QT_LENGTH(((const char *[]){__VA_ARGS__})))
 
+const char *qt_output_sqnr_text(qt_arena *arena, const qt_output_row *row) {
+    return qt_decibel_text(arena, row->spec && qt_sqnr_applies(row->spec) ? row->sqnr_db : NAN);
+}
+
+const char *qt_output_detail(qt_arena *arena, const qt_output_row *row) {
+    if (!isnan(row->recall)) {
+        return qt_format(arena, "%s of %.0f found", qt_percent_text(arena, row->recall),
+                         row->detections);
+    }
+    if (!isnan(row->log_mel_db)) {
+        return qt_format(arena, "log-mel %.2f dB", row->log_mel_db);
+    }
+    if (isnan(row->agreement)) {
+        return "";
+    }
+    const char *agreement = qt_format(arena, "%s agree", qt_percent_text(arena, row->agreement));
+    return isnan(row->kl_divergence)
+               ? agreement
+               : qt_format(arena, "%s, KL %.2g", agreement, row->kl_divergence);
+}
+
 qt_table qt_output_table(qt_arena *arena, const qt_report *report, size_t max_rows) {
     qt_table table = {.footnote = ""};
     if (report->unmeasured) {
         return table;
     }
-    ADD_ROW(arena, &table, "Output", "SQNR", "Cosine", "Largest error", "Agreement");
+    ADD_ROW(arena, &table, "Output", "Kind", "Fidelity", "Bound", "SQNR", "Detail");
     const qt_output_row *worst = qt_worst_output(report);
     for (size_t index = 0; index < report->outputs.count; index++) {
         const qt_output_row *row = &report->outputs.items[index];
-        double agreement = isnan(row->top1_agreement) ? row->equal_share : row->top1_agreement;
+        const char *detail = qt_output_detail(arena, row);
         if (index < max_rows || row == worst) {
-            ADD_ROW(arena, &table, row->name, qt_decibel_text(arena, row->sqnr_db),
-                    isnan(row->cosine) ? "-" : qt_format(arena, "%.5f", row->cosine),
-                    qt_figure_text(arena, 3, row->max_error), qt_percent_text(arena, agreement));
+            ADD_ROW(arena, &table, row->name, row->kind,
+                    qt_fidelity_text(arena, qt_is_judged(row->spec) ? row->fidelity : NAN),
+                    qt_figure_text(arena, 4, row->min_fidelity), qt_output_sqnr_text(arena, row),
+                    *detail ? detail : "-");
         }
     }
     size_t left_out = report->outputs.count + 1 - table.rows.count;

@@ -7,6 +7,7 @@
 /* Each gives "-" for NAN. */
 const char *qt_decibel_text(qt_arena *arena, double decibels);
 const char *qt_percent_text(qt_arena *arena, double share);
+const char *qt_fidelity_text(qt_arena *arena, double fidelity);
 const char *qt_figure_text(qt_arena *arena, int digits, double number);
 
 /* "1 layer", "2 layers". */
@@ -23,7 +24,7 @@ typedef struct {
 } qt_fact;
 typedef QT_VEC(qt_fact) qt_facts;
 
-/* The lines that every format opens with: size, qconfig, layers and so on. */
+/* The lines that every format opens with: the verdict, size, qconfig, layers and so on. */
 qt_facts qt_report_facts(qt_arena *arena, const qt_report *report);
 
 /* The first row is the heading, and the first column holds names. The rest are the product's own
@@ -33,6 +34,10 @@ typedef struct {
     const char *footnote;    /* "" if there is none */
 } qt_table;
 
+/* "-" where an SQNR means nothing. */
+const char *qt_output_sqnr_text(qt_arena *arena, const qt_output_row *row);
+/* The figures of the output's own kind in a few words; "" if it has none. */
+const char *qt_output_detail(qt_arena *arena, const qt_output_row *row);
 qt_table qt_output_table(qt_arena *arena, const qt_report *report, size_t max_rows);
 /* By their share of the error, or without data by their weights' SQNR. */
 qt_table qt_worst_layer_table(qt_arena *arena, const qt_report *report, size_t max_rows);

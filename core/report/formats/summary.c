@@ -123,15 +123,15 @@ static void add_changes(qt_text *text, const qt_report *report) {
     add_rest_count(text, report->changes.count);
 }
 
-static void add_verdicts(qt_text *text, const qt_report *report) {
-    size_t failed = qt_failed_verdicts(report);
-    if (report->verdicts.count) {
-        qt_text_print(text, "\nGates: %zu passed, %zu failed\n", report->verdicts.count - failed,
+static void add_gates(qt_text *text, const qt_report *report) {
+    size_t failed = qt_failed_gates(report);
+    if (report->gates.count) {
+        qt_text_print(text, "\nGates: %zu passed, %zu failed\n", report->gates.count - failed,
                       failed);
     }
-    for (size_t index = 0, shown = 0; index < report->verdicts.count; index++) {
-        if (report->verdicts.items[index].passed == 0 && shown++ < MAX_ITEMS) {
-            add_wrapped(text, "FAILED  ", report->verdicts.items[index].message);
+    for (size_t index = 0, shown = 0; index < report->gates.count; index++) {
+        if (report->gates.items[index].passed == 0 && shown++ < MAX_ITEMS) {
+            add_wrapped(text, "FAILED  ", report->gates.items[index].message);
         }
     }
     add_rest_count(text, failed);
@@ -140,15 +140,17 @@ static void add_verdicts(qt_text *text, const qt_report *report) {
 void qt_write_summary(const qt_report *report, qt_text *text) {
     qt_arena *arena = text->arena;
     qt_facts facts = qt_report_facts(arena, report);
-    add_fact(text, "Model", report->title);
     for (size_t index = 0; index < facts.count; index++) {
         add_fact(text, facts.items[index].label, facts.items[index].text);
+        if (!index) {
+            add_fact(text, "Model", report->title);
+        }
     }
     add_table(text, qt_output_table(arena, report, MAX_OUTPUTS));
     add_table(text, qt_worst_layer_table(arena, report, MAX_LAYERS));
     add_findings(text, report);
     add_changes(text, report);
-    add_verdicts(text, report);
+    add_gates(text, report);
     if (report->files.count) {
         qt_text_print(text, "\n");
         add_fact(text, "Report", qt_join(arena, &report->files, ", "));

@@ -10,7 +10,7 @@ const char *qt_effects_text(qt_arena *arena, const qt_effects *effects) {
     qt_strings parts = {0};
     for (size_t index = 0; index < effects->count; index++) {
         const qt_effect *effect = &effects->items[index];
-        double gain = effect->sqnr_after - effect->sqnr_before;
+        double gain = effect->after.task_db - effect->before.task_db;
         const char *result = isnan(gain) ? "kept" : qt_format(arena, "%+.1f dB", gain);
         QT_PUSH(arena, parts,
                 qt_format(arena, "%s %s", effect->algorithm, effect->is_kept ? result : "undone"));
@@ -19,10 +19,21 @@ const char *qt_effects_text(qt_arena *arena, const qt_effects *effects) {
 }
 
 static const char *budget_text(qt_arena *arena, const qt_budget *budget) {
-    const double bounds[] = {budget->min_sqnr, budget->min_cosine, budget->min_agreement,
+    const double bounds[] = {fmax(budget->min_fidelity, 0),
+                             budget->max_kl,
+                             budget->min_sqnr,
+                             budget->min_cosine,
+                             budget->min_agreement,
                              (double)budget->max_size};
-    static const char *const names[] = {"min_sqnr", "min_cosine", "min_agreement", "max_size"};
+    static const char *const names[] = {"min_fidelity", "max_kl",        "min_sqnr",
+                                        "min_cosine",   "min_agreement", "max_size"};
     qt_strings parts = {0};
+    if (budget->min_fidelity == QT_DEFAULT_FIDELITY) {
+        QT_PUSH(arena, parts, "min_fidelity default");
+    }
+    if (budget->has_min_score) {
+        QT_PUSH(arena, parts, qt_format(arena, "--max-drop %.15g", budget->max_drop));
+    }
     for (size_t index = 0; index < QT_LENGTH(bounds); index++) {
         if (bounds[index]) {
             QT_PUSH(arena, parts, qt_format(arena, "%s %.15g", names[index], bounds[index]));
@@ -31,20 +42,27 @@ static const char *budget_text(qt_arena *arena, const qt_budget *budget) {
     return qt_join(arena, &parts, ", ");
 }
 
+/* The figure that the budget is about. */
+static const char *level_text(qt_arena *arena, const qt_budget *budget, const qt_figures *figures) {
+    return budget->min_sqnr || budget->min_cosine || isnan(figures->fidelity)
+               ? qt_decibel_text(arena, figures->sqnr_db)
+               : qt_format(arena, "fidelity %s", qt_fidelity_text(arena, figures->fidelity));
+}
+
 const char *qt_tuning_text(qt_arena *arena, const qt_tuning *tuning) {
-    const char *verdict = *tuning->shortfall
+    const char *outcome = *tuning->shortfall
                               ? qt_format(arena, "NOT MET: %s", tuning->shortfall)
                               : qt_format(arena, "%s met", budget_text(arena, &tuning->budget));
     if (!tuning->raises.count) {
-        return qt_format(arena, "%s; no layer raised", verdict);
+        return qt_format(arena, "%s; no layer raised", outcome);
     }
     const qt_precision_change *first = tuning->raises.items;
     const char *raised = tuning->raises.count == 1
                              ? qt_format(arena, "'%s' to %s", first->layer, first->description)
                              : qt_counted(arena, tuning->raises.count, "layer");
-    return qt_format(arena, "%s; raising %s took %s to %s", verdict, raised,
-                     qt_decibel_text(arena, tuning->before.sqnr_db),
-                     qt_decibel_text(arena, tuning->after.sqnr_db));
+    return qt_format(arena, "%s; raising %s took %s to %s", outcome, raised,
+                     level_text(arena, &tuning->budget, &tuning->before),
+                     level_text(arena, &tuning->budget, &tuning->after));
 }
 
 const char *qt_raise_text(qt_arena *arena, const qt_precision_change *raise) {
@@ -77,7 +95,7 @@ static int noisiest_first(const void *a, const void *b) {
 }
 
 void qt_write_trade_off(const qt_search *search, qt_text *text) {
-    static const char row[] = "%5s  %9s  %7s  %6s  %8s  %8s  %9s  %s\n";
+    static const char row[] = "%5s %9s %7s %6s %8s %8s %8s %9s  %s\n";
     qt_arena *arena = text->arena;
     QT_VEC(qt_trial *const *) shown = {0};
     for (size_t index = 0; index < search->trials.count; index++) {
@@ -86,8 +104,8 @@ void qt_write_trade_off(const qt_search *search, qt_text *text) {
         }
     }
     QT_SORT(shown, noisiest_first);
-    qt_text_print(text, row, "Trial", "Size", "Integer", "Raised", "SQNR", "Cosine", "Agreement",
-                  "Budget");
+    qt_text_print(text, row, "Trial", "Size", "Integer", "Raised", "Fidelity", "SQNR", "Cosine",
+                  "Agreement", "Budget");
     for (size_t index = 0; index < shown.count; index++) {
         const qt_trial *trial = *shown.items[index];
         size_t raised = 0;
@@ -97,7 +115,8 @@ void qt_write_trade_off(const qt_search *search, qt_text *text) {
         qt_text_print(
             text, row, qt_format(arena, "%td", shown.items[index] - search->trials.items + 1),
             qt_size_text(arena, trial->figures.bytes), qt_percent_text(arena, trial->integer_share),
-            qt_format(arena, "%zu", raised), qt_decibel_text(arena, trial->figures.sqnr_db),
+            qt_format(arena, "%zu", raised), qt_fidelity_text(arena, trial->figures.fidelity),
+            qt_decibel_text(arena, trial->figures.sqnr_db),
             qt_figure_text(arena, 5, trial->figures.cosine),
             qt_percent_text(arena, trial->figures.agreement),
             qt_format(arena, "%s%s", trial->is_met ? "met" : "missed",
@@ -121,7 +140,7 @@ qt_status qt_write_tuned_qconfig(const qt_search *search, const qt_tuning *tunin
                   qt_yaml_remark(arena, qt_tuning_text(arena, tuning)));
     qt_text_print(text, "# With the same model and data it gives %s at %s, with no search.\n%s",
                   qt_size_text(arena, tuning->after.bytes),
-                  qt_decibel_text(arena, tuning->after.sqnr_db),
+                  level_text(arena, &tuning->budget, &tuning->after),
                   qt_qconfig_file(arena, qconfig, &remarks));
     return QT_OK;
 }

@@ -62,6 +62,7 @@ static qt_status run_batch(void *context, size_t index, qt_arena *scratch, qt_er
     qt_tap hook = {.see = see, .context = &job, .interest = interest};
     qt_hooked_variant hooked = {request->variant, &hook};
     qt_tap tap = qt_variant_tap(&hooked);
+    tap.is_noiseless = request->is_noiseless;
     QT_TRY(qt_program_run(all->program, inputs, outputs, &tap, error));
     QT_TRY(request->finish ? request->finish(request->context, &job.run, outputs, error) : QT_OK);
     for (size_t input = 0; input < count; input++) {
@@ -87,4 +88,28 @@ qt_status qt_run_batches(const qt_run_request *request, qt_error *error) {
     bool takes_turns = request->is_in_order || qt_program_runs_alone(request->program);
     return (takes_turns ? qt_serial_try : qt_parallel_try)(request->batch_count, run_batch, &job,
                                                            error);
+}
+
+static qt_status keep_outputs(void *context, const qt_batch_run *run, const qt_tensor *outputs,
+                              qt_error *error) {
+    (void)error;
+    const qt_batch *batch = (const qt_batch *)context + run->index;
+    for (size_t index = 0; index < batch->output_count; index++) {
+        qt_tensor *kept = (qt_tensor *)&batch->outputs[index];
+        *kept = qt_tensor_share(&outputs[index]);
+        qt_tensor_hold(kept);
+    }
+    return QT_OK;
+}
+
+qt_status qt_run_for_outputs(qt_arena *arena, qt_run_request request, const qt_batch **batches,
+                             qt_error *error) {
+    qt_batch *copies = qt_arena_copy(arena, request.batches, request.batch_count, sizeof *copies);
+    for (size_t index = 0; index < request.batch_count; index++) {
+        copies[index].output_count = request.model->graph->outputs.count;
+        copies[index].outputs = qt_arena_tensors(arena, copies[index].output_count);
+    }
+    *batches = request.context = copies;
+    request.finish = keep_outputs;
+    return qt_run_batches(&request, error);
 }

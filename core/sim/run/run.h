@@ -37,11 +37,17 @@ typedef struct {
     qt_tap hook;     /* with `see`, `context` and `interest` only */
     qt_status (*finish)(void *context, const qt_batch_run *run, const qt_tensor *outputs,
                         qt_error *error);
-    void *context;    /* of `finish` */
-    bool is_in_order; /* one batch at a time */
-    double share;     /* of the stage that is under way */
+    void *context;     /* of `finish` */
+    bool is_noiseless; /* as in a qt_tap */
+    bool is_in_order;  /* one batch at a time */
+    double share;      /* of the stage that is under way */
 } qt_run_request;
 
 qt_status qt_run_batches(const qt_run_request *request, qt_error *error);
+
+/* Runs the request, which has no `finish`, and gives a copy of its batches with their outputs, held
+ * or spilled. The arena owns them. */
+qt_status qt_run_for_outputs(qt_arena *arena, qt_run_request request, const qt_batch **batches,
+                             qt_error *error);
 
 #endif
