@@ -9,7 +9,8 @@ from support.tool import ROOT
 
 ANYWHERE = "--config=minmax --threads=1 --max-memory=64GiB --quiet --verbose"
 BOUNDS = "--min-sqnr=20 --min-cosine=0.9 --min-agreement=0.9 --max-size=1MB"
-REPORTING = f"{BOUNDS} --report=r.json --baseline=b.json --tolerance=1"
+BOUNDS += " --min-fidelity=0.9 --max-kl=1"
+REPORTING = f"{BOUNDS} --strict --report=r.json --baseline=b.json --tolerance=1"
 CONVERTING = f"{REPORTING} --output=out --eval=d --debug --skip-bad"
 SHAPE = "--input-shape=x=1x3"
 COMMANDS = {

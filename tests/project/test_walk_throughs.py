@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import wave
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +14,9 @@ import onnx
 import pytest
 from PIL import Image
 from support import oracle
-from support.builder import Builder
+from support.builder import Builder, declare
 from support.networks import conv, linear
+from support.results import speech
 from support.tool import ROOT
 from support.transformers import VOCABULARY, encoder, language_model
 
@@ -64,6 +66,43 @@ def lay_out_text(folder):
         (folder / name).write_text("\n".join(lines))
 
 
+def lay_out_detection(folder):
+    """A YOLOv8 head on 20 x 20 cells, with boxes in pixels."""
+    lay_out_vision(folder)
+    net = Builder()
+    x = net.Relu(conv(net, net.input("images", [1, 3, 640, 640]), 3, 16, "stem", strides=[32, 32]))
+    boxes = net.Mul(net.Sigmoid(conv(net, x, 16, 4, "boxes")), np.float32(640))
+    head = net.Concat(boxes, net.Sigmoid(conv(net, x, 16, 3, "scores")), axis=1)
+    net.output(net.Reshape(head, np.array([1, 7, 400]), outputs=["output0"]), 3)
+    onnx.save(net.model(), folder / "detector.onnx")
+    (folder / "map.py").write_text("print('mAP: 0.4')")
+
+
+def lay_out_audio(folder):
+    net = Builder()
+    before = net.input("state_in", [1, 32])
+    net.inputs.insert(0, declare("frame", np.float32, [1, 256]))
+    hidden = net.Add(linear(net, "frame", 256, 32, "in"), linear(net, before, 32, 32, "loop"))
+    after = net.Tanh(hidden, outputs=["state_out"])
+    gains = net.Sigmoid(linear(net, after, 32, 256, "out"))
+    net.output(net.Mul("frame", gains, outputs=["clean"]), 2)
+    net.output(after, 2)
+    onnx.save(net.model(), folder / "denoiser.onnx")
+    voice = Builder()
+    ids = voice.input("input", [1, 20], np.int64)
+    sounds = voice.MatMul(voice.Gather(voice.normal(30, 32), ids), voice.weight(32, 256))
+    voice.output(voice.Reshape(sounds, np.array([1, 1, -1]), outputs=["output"]), 3)
+    onnx.save(voice.model(), folder / "voice.onnx")
+    np.savez(folder / "sentences.npz", input=net.random.integers(30, size=(32, 20)))
+    (folder / "accuracy.py").write_text("print(96.5)")
+    for name in ("noisy", "other-noisy"):
+        (folder / name).mkdir()
+        for index in range(4):
+            with wave.open(str(folder / name / f"{index}.wav"), "wb") as clip:
+                clip.setparams((1, 2, 16000, 0, "NONE", ""))
+                clip.writeframes(np.int16(20000 * speech(net.random, 4096)).tobytes())
+
+
 class Shell:
     """Where `qtool` is the binary under test, and `sudo make` installs it under the folder."""
 
@@ -74,8 +113,9 @@ class Shell:
         self.functions = f"""
             sudo() {{ "$@" -C '{ROOT}' BUILD='{qtool.binary.parent}' -o '{qtool.binary}'; }}
             man() {{ mandoc "$PREFIX"/share/man/man?/"$1".?; }}
-            python3() {{ '{sys.executable}' "$@"; }}
         """
+        (prefix / "bin/python3").write_text(f"#!/bin/sh\nexec '{sys.executable}' \"$@\"\n")
+        (prefix / "bin/python3").chmod(0o755)
         path = os.pathsep.join(map(str, [prefix / "bin", qtool.binary.parent, os.environ["PATH"]]))
         self.environment = {"PATH": path, "PREFIX": str(prefix)}
 
@@ -109,6 +149,8 @@ class Shell:
         ("docs/vision.md", lay_out_vision, ["model.int8.onnx", "cautious.onnx"]),
         ("docs/ci.md", lay_out_vision, ["out/model.onnx"]),
         ("docs/poor-accuracy.md", lay_out_vision, ["try.onnx"]),
+        ("docs/detection.md", lay_out_detection, ["detector.int8.onnx"]),
+        ("docs/audio.md", lay_out_audio, ["denoiser.int8.onnx", "voice.int8.onnx"]),
         ("docs/text.md", lay_out_text, ["encoder.small.onnx", "language.w4.onnx"]),
     ],
 )

@@ -7,6 +7,7 @@ import shutil
 import unicodedata
 import xml.etree.ElementTree as ElementTree
 
+import numpy as np
 import pytest
 import yaml
 from support.browser import Browser
@@ -20,6 +21,7 @@ from support.reports import (
     rotations,
     small_cnn,
 )
+from support.results import confident_logits, judge, scene, speech
 
 FORMS = ["json", "html", "md", "csv", "xml"]
 COARSE = "{activation: {observer: fixed, min: -200, max: 200}}"
@@ -185,6 +187,45 @@ def test_names_stay_text_on_the_page(qtool, page):
     assert len(browser.texts("script")) == 4 and browser.texts("img, b, a") == []
     assert HOSTILE_NAMES[0] in browser.texts(".failed li")[0]
     assert browser.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def test_the_page_opens_with_the_verdict_and_draws_the_worst_boxes(qtool, page):
+    random = np.random.default_rng(0)
+    scenes = [np.c_[scene(random)].T[None] for _ in range(8)]
+    spoilt = [one.copy() for one in scenes]
+    spoilt[5][:, 4:] = 0
+    photos = [{"photo": random.random((1, 3, 64, 64), np.float32)} for _ in scenes]
+    report = judge(qtool, scenes, spoilt, "--report", "report.html", inputs=photos)
+    browser = page()
+    assert browser.texts("main h2")[0] == f"Verdict: {report['verdict']}"
+    (caption,) = browser.texts("#samples article > p")
+    assert caption.endswith("0005.npz: 'y' has a fidelity of 0.0000")
+    assert (len(browser.texts("rect.float")), browser.texts("rect.quantized")) == (3, [])
+
+
+@pytest.mark.parametrize(
+    "make, captions",
+    [
+        (lambda random: speech(random, 6000), ["float", "quantized"]),
+        (
+            lambda random: (random.random((1, 1, 16, 16)) > 0.7) * 1.0,
+            ["float", "quantized", "difference"],
+        ),
+        (
+            lambda random: random.standard_normal((1, 30)),
+            ["the first numbers; float in blue, quantized in red"],
+        ),
+        (lambda random: confident_logits(random, 1, 5, 30), []),
+    ],
+    ids=["spectra", "masks", "values", "tokens"],
+)
+def test_the_page_shows_the_worst_samples_of_each_kind(qtool, page, make, captions):
+    random = np.random.default_rng(0)
+    expected, actual = ([make(random) for _ in range(6)] for _ in range(2))
+    judge(qtool, expected, actual, "--report", "report.html")
+    browser = page()
+    assert browser.texts("#samples figcaption") == captions * 4
+    assert captions or "of 5 changed" in browser.texts(".views p")[0]
 
 
 def test_a_page_without_measurements(qtool, page):

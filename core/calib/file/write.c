@@ -65,7 +65,9 @@ static void put_batches(stats_writer *out, const qt_stats *stats) {
     put_number(out, stats->batches.count);
     for (size_t index = 0; index < stats->batches.count; index++) {
         const qt_batch_record *batch = &stats->batches.items[index];
-        put_identity(out, batch->place.position, batch->hash, batch->origin);
+        /* A file that is to hold no samples names as few as it can. */
+        bool is_named = stats->reservoir.max_batches || batch->failed_checks;
+        put_identity(out, batch->place.position, batch->hash, is_named ? batch->origin : "");
         put_number(out, batch->failed_checks);
     }
 }

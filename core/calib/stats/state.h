@@ -15,7 +15,7 @@ typedef struct {
     qt_place place;
     uint64_t hash;
     unsigned failed_checks;
-    const char *origin; /* "" where a file of the first release does not say */
+    const char *origin; /* "" where a statistics file does not say */
 } qt_batch_record;
 
 struct qt_stats {

@@ -191,24 +191,28 @@ static column_traits traits_of_all(const qt_recognition *work, size_t output) {
     return all;
 }
 
-/* DETR and SSD give one class to the rows that hold nothing. */
-static void read_class_scores(const qt_recognition *work, const output_table *table,
-                              qt_detection_layout *layout) {
+/* DETR and SSD give their first or last class to the rows that hold nothing. QT_NO_INDEX if no such
+ * column wins in most rows. */
+static int64_t background_of(const output_table *table) {
     qt_row_sample rows = table->rows;
-    int64_t *winners = QT_NEW_ARRAY(work->scratch, int64_t, (size_t)rows.count);
+    int64_t wins[2] = {0, 0};
     for (int64_t index = 0; index < rows.count; index++) {
-        winners[index] = qt_top_of(&rows.values[index * rows.width], rows.width);
+        int64_t top = qt_top_of(&rows.values[index * rows.width], rows.width);
+        wins[0] += !top;
+        wins[1] += top == rows.width - 1;
     }
-    bool are_logits = rows.min < 0 || rows.max > 1;
-    int64_t winner = 0;
-    bool has_background = qt_majority_of(winners, rows.count, &winner) &&
-                          (!winner || winner == rows.width - 1) &&
-                          table->columns[winner].mean > (are_logits ? 0 : 0.5);
+    int64_t winner = wins[0] > wins[1] ? 0 : rows.width - 1;
+    bool is_high = table->columns[winner].mean > (rows.min < 0 || rows.max > 1 ? 0 : 0.5);
+    return is_high && 4 * QT_MAX(wins[0], wins[1]) > 3 * rows.count ? winner : QT_NO_INDEX;
+}
+
+static void read_class_scores(const output_table *table, qt_detection_layout *layout) {
+    bool are_logits = table->rows.min < 0 || table->rows.max > 1;
     layout->scores = table->all;
-    layout->background = has_background ? winner : QT_NO_INDEX;
-    layout->activation = !are_logits      ? QT_SCORES_AS_THEY_ARE
-                         : has_background ? QT_SCORES_BY_SOFTMAX
-                                          : QT_SCORES_BY_SIGMOID;
+    layout->background = background_of(table);
+    layout->activation = !are_logits                         ? QT_SCORES_AS_THEY_ARE
+                         : layout->background != QT_NO_INDEX ? QT_SCORES_BY_SOFTMAX
+                                                             : QT_SCORES_BY_SIGMOID;
 }
 
 /* Takes the scores and labels that the layout lacks from the other outputs. */
@@ -226,7 +230,7 @@ static void read_other_outputs(const qt_recognition *work, qt_detection_layout *
             int axis = shape->dims[shape->rank - 1] == width ? shape->rank - 1 : shape->rank - 2;
             output_table table = table_of(work, output, axis);
             if (table.rows.count && table.rows.width == width) {
-                read_class_scores(work, &table, layout);
+                read_class_scores(&table, layout);
             }
         }
     }
@@ -238,6 +242,11 @@ static bool read_separate(const qt_recognition *work, const output_table *table,
     layout->boxes = table->all;
     layout->form = form_of(work, table, 0);
     read_other_outputs(work, layout);
+    /* Four classes have the shape of boxes, and are the ones with a background. */
+    if (!asked && layout->scores.count == 4 && layout->background == QT_NO_INDEX &&
+        background_of(table) != QT_NO_INDEX) {
+        return false;
+    }
     bool has_queries = layout->activation && table->rows.min >= 0 && table->rows.max <= 1;
     layout->format = asked ? asked : (has_queries ? QT_BOXES_DETR : QT_BOXES_SEPARATE);
     layout->is_list = has_queries || (layout->scores.count == 1 && !layout->keeps_order);
@@ -264,12 +273,15 @@ static bool read_layout(const qt_recognition *work, size_t output, qt_detection_
                      shape->dims[1] < shape->dims[2] && shape->dims[2] >= LEAST_ROWS;
     bool has_rows =
         is_picked || rule->kind || (last > 1 && qt_shape_product(shape, 1, last) >= LEAST_ROWS);
-    for (int axis = is_across ? 1 : last; axis <= last && (axis < last || has_rows); axis++) {
+    for (int axis = is_across ? 1 : last;
+         axis <= last && (axis < last || has_rows || shape->dims[last] <= MAX_LIST_WIDTH); axis++) {
+        bool is_dense = axis < last || has_rows;
         output_table table = table_of(work, output, axis);
         qt_box_format asked = rule->format;
         bool is_separate = asked == QT_BOXES_SEPARATE || asked == QT_BOXES_DETR;
         if (table.rows.count && table.rows.width == 4) {
-            return (!asked || is_separate) && read_separate(work, &table, asked, layout);
+            return is_dense && (!asked || is_separate) &&
+                   read_separate(work, &table, asked, layout);
         }
         bool may_be_list = asked ? asked == QT_BOXES_ROWS : axis == last;
         qt_detection_layout list = *layout;
@@ -280,7 +292,8 @@ static bool read_layout(const qt_recognition *work, size_t output, qt_detection_
             read_other_outputs(work, layout);
             return true;
         }
-        if (!is_separate && asked != QT_BOXES_ROWS && read_anchors(work, &table, asked, layout)) {
+        if (is_dense && !is_separate && asked != QT_BOXES_ROWS &&
+            read_anchors(work, &table, asked, layout)) {
             return true;
         }
     }

@@ -230,9 +230,14 @@ qt_facts qt_report_facts(qt_arena *arena, const qt_report *report) {
                       qt_counted(arena, report->measurement->accuracy.samples, "sample"));
         QT_PUSH(arena, facts, (qt_fact){"Accuracy", text});
     }
+    const qt_output_row *worst = qt_worst_output(report);
     if (report->measurement->predictions.tokens) {
         QT_PUSH(arena, facts,
                 (qt_fact){"Tokens", perplexity_fact(arena, &report->measurement->predictions)});
+    } else if (worst && !isnan(worst->perplexity)) {
+        QT_PUSH(arena, facts,
+                (qt_fact){"Tokens", qt_format(arena, "perplexity %.5g quantized, %.5g float",
+                                              worst->perplexity, worst->float_perplexity)});
     }
     return facts;
 }
