@@ -17,6 +17,7 @@ dependencies:
       - onnxruntime==1.32.0
       - onnxruntime-genai==0.18.0
       - onnxscript==0.7.2
+      - piper-tts==1.8.0
       - timm==1.0.32
       - tokenizers==0.23.3
       - transformers==5.27.1

@@ -9,9 +9,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 import deployed
+import detr
 import language
 import speech
 import vision
+import voices
 
 Recipe = Callable[[Path, Path], None]  # reads the data folder and fills the model's folder
 
@@ -23,6 +25,7 @@ RECIPES: dict[str, Recipe] = {
     "efficientnet-lite0": vision.efficientnet_lite0,
     "vit": vision.vit,
     "dinov2-small": vision.dinov2_small,
+    "detr": detr.resnet50,
     "minilm": language.minilm,
     "distilbert": language.distilbert,
     "distilgpt2": language.distilgpt2,
@@ -34,6 +37,8 @@ RECIPES: dict[str, Recipe] = {
     "whisper-encoder": speech.whisper_encoder,
     "whisper-decoder": speech.whisper_decoder,
     "wav2vec2": speech.wav2vec2,
+    "piper-ljspeech": voices.piper_ljspeech,
+    "piper-john": voices.piper_john,
 }
 
 
