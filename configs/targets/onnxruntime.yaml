@@ -23,6 +23,7 @@ quantizes_float_layers: true
 dynamic: true
 blocks: true
 qoperator: true
+folds_constants: true
 microsoft_ops: true
 
 # Version 1.32 loads opset 28, but has no QuantizeLinear or DequantizeLinear for it.

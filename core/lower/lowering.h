@@ -12,7 +12,7 @@ typedef struct {
     qt_value *codes;
     qt_value *scale;
     qt_value *zero_point;
-    qt_value *dequantized; /* an activation's, in float32 */
+    qt_value *dequantized; /* in float32 */
 } qt_coded;
 
 typedef struct {
@@ -92,6 +92,11 @@ qt_status qt_store_weight(qt_lowering *work, qt_node *reader, const qt_weight *w
                           const qt_coded **coded);
 /* Feeds an input from a DequantizeLinear, and whatever restores the weight's own shape. */
 qt_status qt_read_weight(qt_lowering *work, qt_node *reader, size_t index, const qt_weight *weight);
+/* The same from Cast and Mul, which a runtime folds where it would not fold a DequantizeLinear. */
+qt_status qt_unpack_weight(qt_lowering *work, qt_node *reader, size_t index,
+                           const qt_weight *weight);
+/* False if they are all 0 as stored. */
+bool qt_has_zero_points(const qt_weight *weight);
 
 /* gemm.c */
 

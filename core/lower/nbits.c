@@ -57,8 +57,7 @@ qt_status qt_lower_nbits(qt_lowering *work, const qt_layer *layer, qt_node *node
     qt_attribute_set_int(node, "N", shape->dims[layer->channel_axis]);
     qt_attribute_set_int(node, "bits", qt_traits(encoding->dtype)->bits);
     qt_attribute_set_int(node, "block_size", encoding->block);
-    /* Beside 8-bit weights, rounding the input would be most of the error. */
-    if (work->plan->qconfig->integer_nbits && qt_traits(encoding->dtype)->bits == 4) {
+    if (layer->unpacking == QT_UNPACK_NEVER) {
         qt_attribute_set_int(node, "accuracy_level", INT8_ACCURACY_LEVEL);
     }
     return QT_OK;

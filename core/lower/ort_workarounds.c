@@ -1,6 +1,7 @@
 /* ONNX Runtime quantizes any layer that it finds after a DQ, by its own lights. Where the plan
  * wants otherwise, that DQ is spelled out as arithmetic, which gives the same numbers. */
 #include "core/lower/lowering.h"
+#include "core/ops/traits.h"
 
 /* It also carries a DQ forward through operators that only move values. */
 static bool lets_through(const qt_lowering *work, const qt_node *node) {
@@ -108,6 +109,32 @@ static void block_nbits_fusion(qt_node *matmul) {
     }
 }
 
+/* Only a layer whose result goes on to a Q is quantized, and the runtime carries a Q backward. */
+static bool reaches_quantizer(const qt_lowering *work, const qt_node *node) {
+    const qt_value *result = qt_node_output(node, 0);
+    const qt_node *reader = result ? qt_value_only_reader(result) : NULL;
+    while (lets_through(work, reader) || qt_node_does(reader, QT_CLAMPS)) {
+        result = qt_node_output(reader, 0);
+        reader = result ? qt_value_only_reader(result) : NULL;
+    }
+    for (size_t index = 0; result && index < result->uses.count; index++) {
+        const qt_node *user = result->uses.items[index].node;
+        if (qt_node_is(user, "QuantizeLinear") || lets_through(work, user)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The arithmetic is slower than a DQ, so the form that is chosen for speed has it only if it must.
+ */
+static bool must_stay_float(const qt_lowering *work, const qt_layer *layer, const qt_node *node) {
+    if (layer->unpacking == QT_UNPACK_AT_LOAD) {
+        return reaches_quantizer(work, layer->bias_node ? work->nodes[layer->bias_node->id] : node);
+    }
+    return layer->mode != QT_MODE_STATIC || layer->weight->encoding.block;
+}
+
 void qt_block_runtime_fusions(qt_lowering *work) {
     bool *is_blocked = QT_NEW_ARRAY(work->arena, bool, work->model->node_count);
     for (size_t position = 0; position < work->plan->nodes.count; position++) {
@@ -123,7 +150,7 @@ void qt_block_runtime_fusions(qt_lowering *work) {
         qt_node *node = work->nodes[layer->node->id];
         /* Asked of the node, which lowering may have made another operator. */
         bool would_fuse = qt_layer_kind_of(node) & (QT_CONVOLUTION | QT_LINEAR);
-        if (would_fuse && (layer->mode != QT_MODE_STATIC || layer->weight->encoding.block)) {
+        if (would_fuse && must_stay_float(work, layer, node)) {
             block_fusion(work, is_blocked, node, layer->data_index);
         }
         if (would_fuse && !layer->has_integer_kernel) {

@@ -2,9 +2,11 @@
 #include "core/lower/lowering.h"
 #include "core/passes/rewrite.h"
 
-static qt_status read_in_float(qt_lowering *work, qt_node *node, size_t index,
+static qt_status read_in_float(qt_lowering *work, const qt_layer *layer, size_t index,
                                const qt_weight *weight) {
-    QT_TRY(qt_read_weight(work, node, index, weight));
+    qt_node *node = work->nodes[layer->node->id];
+    bool unpacks = layer->unpacking == QT_UNPACK_AT_LOAD && !work->debug;
+    QT_TRY((unpacks ? qt_unpack_weight : qt_read_weight)(work, node, index, weight));
     qt_node_set_input(
         node, index,
         qt_emit_cast(qt_before(node), node->inputs.items[index], weight->value->constant.dtype));
@@ -37,8 +39,7 @@ static qt_status lower_row_lookup(qt_lowering *work, const qt_layer *layer, qt_n
     qt_node *first =
         qt_emit_after(node, "Mul", gather_parameter(work, node, table->scale), "codes");
     qt_value *rows = qt_emit_cast(qt_before(first), node->outputs.items[0], QT_FLOAT32);
-    if (!layer->weight->grid.symmetric || layer->weight->grid.lowest >= 0 ||
-        layer->weight->stored_unsigned) {
+    if (qt_has_zero_points(layer->weight)) {
         rows = qt_emit(qt_before(first), "Sub", rows->name, "centred",
                        QT_VALUES(rows, gather_parameter(work, node, table->zero_point)));
     }
@@ -74,15 +75,12 @@ qt_status qt_lower_weight_only(qt_lowering *work, const qt_layer *layer) {
     const qt_encoding *encoding = &layer->weight->encoding;
     bool is_plain = work->debug || layer->weight->is_from_qat || qt_is_float(encoding->dtype);
     int bits = qt_traits(encoding->dtype)->bits;
-    /* Kernels take blocks of 16 to 256, in powers of two. Larger ones load, and compute wrongly. */
-    int64_t block = encoding->block;
-    bool has_kernel = work->target->microsoft_ops && bits <= 8 && block >= 16 && block <= 256 &&
-                      (block & (block - 1)) == 0;
+    bool has_kernel = qt_layer_reads_blocks(layer);
     if (!is_plain && qt_layer_is(layer, QT_EMBEDDING)) {
-        if (!block && bits >= 8) {
+        if (!encoding->block && bits >= 8) {
             return lower_row_lookup(work, layer, node);
         }
-        if (has_kernel && (layer->tied ? layer->tied->mode == QT_MODE_WEIGHT_ONLY : bits == 8)) {
+        if (has_kernel && (layer->tied ? qt_layer_reads_blocks(layer->tied) : bits == 8)) {
             return qt_lower_packed_lookup(work, layer, node);
         }
         if (has_kernel && bits == 4) {
@@ -95,6 +93,6 @@ qt_status qt_lower_weight_only(qt_lowering *work, const qt_layer *layer) {
     if (!is_plain && layer->weight->is_transposed) {
         return lower_transposed(work, layer, node);
     }
-    QT_TRY(read_in_float(work, node, layer->weight_index, layer->weight));
-    return layer->recurrent_weight ? read_in_float(work, node, 2, layer->recurrent_weight) : QT_OK;
+    QT_TRY(read_in_float(work, layer, layer->weight_index, layer->weight));
+    return layer->recurrent_weight ? read_in_float(work, layer, 2, layer->recurrent_weight) : QT_OK;
 }

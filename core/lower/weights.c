@@ -91,18 +91,75 @@ static qt_value *restore_shape(qt_insertion_point at, const qt_weight *weight, q
     return qt_emit_reshape(at, rows, *shape);
 }
 
+static void feed(qt_node *reader, size_t index, const qt_weight *weight, qt_value *floats) {
+    if (weight->arrangement == QT_ROW_PER_OUTPUT) {
+        floats = restore_shape(qt_before(reader), weight, floats);
+    }
+    floats->type.dtype = QT_FLOAT32;
+    qt_node_set_input(reader, index, floats);
+}
+
 qt_status qt_read_weight(qt_lowering *work, qt_node *reader, size_t index,
                          const qt_weight *weight) {
     const qt_coded *coded = NULL;
     QT_TRY(qt_store_weight(work, reader, weight, &coded));
-    qt_insertion_point at = qt_before(reader);
-    qt_value *value = qt_emit(at, "DequantizeLinear", weight->value->name, "dequantized",
-                              QT_VALUES(coded->codes, coded->scale, coded->zero_point));
+    qt_value *value =
+        qt_emit(qt_before(reader), "DequantizeLinear", weight->value->name, "dequantized",
+                QT_VALUES(coded->codes, coded->scale, coded->zero_point));
     set_axis(value->producer, &weight->encoding);
-    if (weight->arrangement == QT_ROW_PER_OUTPUT) {
-        value = restore_shape(at, weight, value);
+    feed(reader, index, weight, value);
+    return QT_OK;
+}
+
+bool qt_has_zero_points(const qt_weight *weight) {
+    return !weight->grid.symmetric || weight->grid.lowest >= 0 || weight->stored_unsigned ||
+           weight->is_from_qat;
+}
+
+/* Scales or zero points in float32, ready to broadcast over the codes. */
+static qt_status spread(qt_insertion_point at, const qt_encoding *encoding, const qt_coded *coded,
+                        qt_value *parameter, qt_value **floats, qt_error *error) {
+    const qt_shape *codes = &coded->codes->constant.shape;
+    *floats = qt_emit_cast(at, parameter, QT_FLOAT32);
+    qt_tensor tensor = {0};
+    if (encoding->block) {
+        QT_TRY(qt_tensor_zeros(&tensor, QT_INT32, QT_SHAPE(codes->dims[encoding->axis]), error));
+        for (int64_t place = 0; place < qt_tensor_count(&tensor); place++) {
+            ((int32_t *)tensor.data)[place] = (int32_t)(place / encoding->block);
+        }
+        qt_value *blocks = qt_constant_derive(at.graph, parameter->name, "blocks", tensor);
+        *floats = qt_emit(at, "Gather", parameter->name, "spread", QT_VALUES(*floats, blocks));
+        qt_attribute_set_int((*floats)->producer, "axis", encoding->axis);
+    } else if (encoding->axis != QT_NO_AXIS && encoding->axis < codes->rank - 1) {
+        tensor = qt_tensor_share(&(*floats)->constant);
+        while (tensor.shape.rank < codes->rank - encoding->axis) {
+            tensor.shape.dims[tensor.shape.rank++] = 1;
+        }
+        *floats = qt_constant_derive(at.graph, parameter->name, "column", tensor);
     }
-    value->type.dtype = QT_FLOAT32;
-    qt_node_set_input(reader, index, value);
+    return QT_OK;
+}
+
+qt_status qt_unpack_weight(qt_lowering *work, qt_node *reader, size_t index,
+                           const qt_weight *weight) {
+    const qt_coded *coded = NULL;
+    QT_TRY(qt_store_weight(work, reader, weight, &coded));
+    /* Once for all readers in a graph, or the runtime would hold a copy for each. */
+    qt_value **floats = &qt_coded_in(work, reader->graph, coded)->dequantized;
+    if (!*floats) {
+        qt_insertion_point at = qt_before(reader);
+        const char *name = weight->value->name;
+        qt_value *operand = NULL;
+        *floats = qt_value_derive(at.graph, name, "codes");
+        (*floats)->type.dtype = QT_FLOAT32;
+        qt_emit_cast_into(at, coded->codes, *floats);
+        if (qt_has_zero_points(weight)) {
+            QT_TRY(spread(at, &weight->encoding, coded, coded->zero_point, &operand, work->error));
+            *floats = qt_emit(at, "Sub", name, "centred", QT_VALUES(*floats, operand));
+        }
+        QT_TRY(spread(at, &weight->encoding, coded, coded->scale, &operand, work->error));
+        *floats = qt_emit(at, "Mul", name, "unpacked", QT_VALUES(*floats, operand));
+    }
+    feed(reader, index, weight, *floats);
     return QT_OK;
 }

@@ -92,6 +92,14 @@ typedef enum {
 /* "float", "static", "dynamic" or "weight_only". */
 const char *qt_mode_name(qt_mode mode);
 
+/* Where a weights-only layer's codes become floats. */
+typedef enum {
+    QT_UNPACK_EACH_RUN,  /* behind a DequantizeLinear, or row by row for a table */
+    QT_UNPACK_AT_LOAD,   /* behind Cast and Mul, which the runtime folds */
+    QT_UNPACK_IN_KERNEL, /* of MatMulNBits or GatherBlockQuantized */
+    QT_UNPACK_NEVER,     /* MatMulNBits rounds its input in blocks, and multiplies integers */
+} qt_unpacking;
+
 /* Bits, so that a test may name several. */
 typedef enum {
     QT_CONV = 1 << 0,
@@ -137,6 +145,7 @@ typedef struct qt_layer {
     qt_tensor new_bias;              /* float32: an algorithm's, in place of `bias`; or no tensor */
     qt_weight *integer_bias;         /* NULL if the bias stays float */
     bool is_uncalibrated;            /* static by its rule, but no batch reached it */
+    qt_unpacking unpacking;          /* of weights that meet a float input */
     bool scales_result;      /* the kernel takes one scale, so the channels' are applied after it */
     bool has_integer_kernel; /* the target will run it on integers */
     const char *kernel_reason; /* why not; "" if it will */
@@ -151,6 +160,11 @@ qt_status qt_check_layers_runnable(const qt_model *model, const qt_layers *layer
 
 static inline bool qt_layer_is(const qt_layer *layer, qt_layer_kind kinds) {
     return layer->kind & kinds;
+}
+
+/* Whether its kernel takes weights in groups as they are stored. */
+static inline bool qt_layer_reads_blocks(const qt_layer *layer) {
+    return layer->unpacking == QT_UNPACK_IN_KERNEL || layer->unpacking == QT_UNPACK_NEVER;
 }
 
 /* A Gemm or MatMul whose weight is a matrix on the right: the case that most kernels want. */

@@ -274,6 +274,12 @@ qt_status qt_resolve_schemes(qt_arena *arena, const qt_model *model, const qt_qc
         QT_TRY(work.status);
         QT_TRY(qt_check_settings(qconfig, &settings, layer != NULL, error));
         qt_complete_settings(qconfig, &settings, &scheme->activation, &scheme->weight);
+        scheme->unpack_at_load = qconfig->target.folds_constants &&
+                                 qt_override_or(settings.unpack_at_load, qconfig->unpack_at_load);
+        /* Beside 8-bit weights, rounding the input would be most of the error. */
+        bool is_narrow = qt_traits(scheme->weight.dtype)->bits == 4;
+        scheme->integer_nbits =
+            qt_override_or(settings.integer_nbits, qconfig->integer_nbits && is_narrow);
     }
     for (size_t index = 0; index < model->folded_modules.count; index++) {
         qt_module_at(&scratch, &work.folded, model->folded_modules.items[index]);

@@ -9,6 +9,8 @@
 typedef struct {
     qt_spec activation;
     qt_spec weight;
+    bool unpack_at_load;
+    bool integer_nbits;
     const char *rule; /* the strongest that applies: "\"\"", "op_types.Conv" or a `modules` key */
     int strength;     /* of that rule: 0 for "", 1 for op_types, more for modules by depth */
 } qt_scheme;

@@ -24,7 +24,7 @@ qt_status qt_plan_activations(qt_plan *plan, qt_error *error);
 /* Why the target has no integer kernel for a layer with this mode and weight; NULL if it has. */
 const char *qt_kernel_obstacle(const qt_plan *plan, const qt_layer *layer);
 
-/* Sets the layers' `has_integer_kernel`, now that their inputs and outputs are known. */
+/* Sets the layers' `has_integer_kernel` and `unpacking`, now that their values are known. */
 void qt_plan_kernels(qt_plan *plan);
 
 /* Adds to the reasons why a layer is not quite what its rule asks. */

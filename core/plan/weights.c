@@ -132,7 +132,7 @@ static bool may_saturate(const qt_plan *plan, const qt_layer *layer) {
     bool has_room = layer->mode == QT_MODE_STATIC && input->dtype == QT_UINT8 &&
                     input->reduce_range == QT_REDUCE_ALWAYS &&
                     !qt_qat_quantizer(qt_node_input(layer->node, layer->data_index));
-    return plan->qconfig->target.saturates && !qt_layer_is_depthwise(layer) && !has_room;
+    return qt_qconfig_saturates(plan->qconfig) && !qt_layer_is_depthwise(layer) && !has_room;
 }
 
 static void fit_codes_to_kernel(const qt_plan *plan, const qt_layer *layer, qt_weight *weight) {
@@ -237,9 +237,9 @@ static qt_weight *borrow(qt_weight *const *by_value, qt_weight *wanted) {
 static bool may_transpose(const qt_plan *plan, const qt_layer *layer) {
     const qt_weight *weight = layer->weight;
     return layer->mode == QT_MODE_WEIGHT_ONLY && plan->qconfig->target.microsoft_ops &&
-           qt_layer_is_dense(layer) && weight->encoding.axis == 1 && !weight->encoding.block &&
-           !weight->is_from_qat && qt_is_integer(weight->grid.dtype) &&
-           qt_traits(weight->grid.dtype)->bits == 8;
+           !layer->scheme->unpack_at_load && qt_layer_is_dense(layer) &&
+           weight->encoding.axis == 1 && !weight->encoding.block && !weight->is_from_qat &&
+           qt_is_integer(weight->grid.dtype) && qt_traits(weight->grid.dtype)->bits == 8;
 }
 
 static void transpose_weights(qt_plan *plan) {

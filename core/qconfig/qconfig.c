@@ -37,6 +37,14 @@ static const qt_kind remark_kind = {pass_over, NULL, ""};
 
 static const qt_word formats[] = {{"qdq", QT_FORMAT_QDQ}, {"qoperator", QT_FORMAT_QOPERATOR}, {0}};
 
+static const qt_word cpus[] = {
+    {"any", QT_CPU_ANY}, {"avx2", QT_CPU_AVX2}, {"vnni", QT_CPU_VNNI}, {"arm", QT_CPU_ARM}, {0},
+};
+
+const char *qt_cpu_name(qt_cpu cpu) {
+    return qt_word_name(cpus, (int)cpu);
+}
+
 static const qt_key calibration_keys[] = {
     {"keep_feeds", &qt_integer_kind, QT_FIELD(qt_calibration_options, keep_batches),
      "How many feeds the statistics keep, to measure errors on.", NULL, 0, 1e6},
@@ -69,12 +77,16 @@ static const qt_key keys[] = {
                  "module_name"},
     {"op_types", &qt_op_types_kind, QT_FIELD(document, rules.op_types), "Rules by operator type.",
      "object_type"},
+    {"cpu", &qt_choice_kind, QT_FIELD(document, qconfig.cpu),
+     "The class of CPU whose costs and weight range to assume.", .words = cpus},
     {"activation_products", &qt_flag_kind, QT_FIELD(document, qconfig.activation_products),
      "Quantize both sides of a MatMul of two computed values, as in attention."},
     {"quantize_embeddings", &qt_flag_kind, QT_FIELD(document, qconfig.quantize_embeddings),
      "Store an embedding table in integers under a static rule too."},
     {"integer_nbits", &qt_flag_kind, QT_FIELD(document, qconfig.integer_nbits),
      "Let a 4-bit MatMulNBits round its input to 8 bits in blocks, for speed."},
+    {"unpack_at_load", &qt_flag_kind, QT_FIELD(document, qconfig.unpack_at_load),
+     "Write weights-only layers in the form that the runtime turns to float when it loads."},
     {"algorithms", &qt_algorithms_kind, QT_FIELD(document, qconfig.algorithms),
      "Accuracy algorithms, each a name or {name: ..., options}."},
     {"tune", &qt_budget_kind, QT_FIELD(document, qconfig.tune),

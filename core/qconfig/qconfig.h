@@ -28,9 +28,11 @@ typedef struct {
     const char *base; /* the preset that it builds on, or is */
     qt_target target;
     qt_output_format format;
+    qt_cpu cpu;
     bool activation_products;
     bool quantize_embeddings;
     bool integer_nbits;
+    bool unpack_at_load;
     const struct qt_rules *rules;
     qt_algorithms algorithms;
     qt_budget tune;
@@ -38,6 +40,13 @@ typedef struct {
     qt_calibration_options calibration;
     qt_data_options data;
 } qt_qconfig;
+
+const char *qt_cpu_name(qt_cpu cpu);
+
+/* Whether full-range int8 weights could overflow the kernels of its target on its CPU. */
+static inline bool qt_qconfig_saturates(const qt_qconfig *qconfig) {
+    return qconfig->target.saturates && qconfig->cpu != QT_CPU_VNNI && qconfig->cpu != QT_CPU_ARM;
+}
 
 /* `source` is a file, the name of a preset, or NULL for the default one. */
 qt_status qt_qconfig_load(qt_arena *arena, const char *source, const qt_qconfig **qconfig,

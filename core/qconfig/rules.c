@@ -19,11 +19,29 @@ static void write_enabled(qt_text *out, const qt_key *key, const void *field) {
 
 static const qt_kind enabled_kind = {read_enabled, write_enabled, "\"type\": \"boolean\""};
 
+static qt_status read_override(const qt_reader *reader, const qt_key *key, const qt_yaml *node,
+                               void *field) {
+    bool is_on = false;
+    QT_TRY(qt_flag_kind.read(reader, key, node, &is_on));
+    *(qt_override *)field = is_on ? QT_ON : QT_OFF;
+    return QT_OK;
+}
+
+static void write_override(qt_text *out, const qt_key *key, const void *field) {
+    qt_flag_kind.write(out, key, &(bool){*(const qt_override *)field == QT_ON});
+}
+
+static const qt_kind override_kind = {read_override, write_override, "\"type\": \"boolean\""};
+
 static const qt_key keys[] = {
     {"activation", &qt_request_kind, QT_FIELD(qt_settings, activation),
      "How inputs are quantized; null for weights only.", "activations"},
     {"weight", &qt_request_kind, QT_FIELD(qt_settings, weight),
      "How weights are quantized; null leaves the layer in float.", "weights"},
+    {"unpack_at_load", &override_kind, QT_FIELD(qt_settings, unpack_at_load),
+     "As the qconfig's own key, for these layers."},
+    {"integer_nbits", &override_kind, QT_FIELD(qt_settings, integer_nbits),
+     "As the qconfig's own key, for these layers, and for 8-bit groups too."},
     {"enabled", &enabled_kind, QT_FIELD(qt_settings, disabled),
      "false is like null, but keeps the other fields for stronger rules."},
     {0},
@@ -33,6 +51,12 @@ void qt_settings_overlay(qt_settings *settings, const qt_settings *stronger) {
     settings->disabled = stronger->disabled;
     qt_request_overlay(&settings->activation, &stronger->activation);
     qt_request_overlay(&settings->weight, &stronger->weight);
+    if (stronger->unpack_at_load) {
+        settings->unpack_at_load = stronger->unpack_at_load;
+    }
+    if (stronger->integer_nbits) {
+        settings->integer_nbits = stronger->integer_nbits;
+    }
 }
 
 static qt_status read_rule(const qt_reader *reader, qt_yaml_entry entry, qt_rule *rule) {

@@ -7,11 +7,24 @@
 #include "core/qconfig/qconfig.h"
 #include "core/qconfig/request.h"
 
+/* A flag that a rule may leave to weaker rules, and those to the key of the same name. */
+typedef enum {
+    QT_INHERIT,
+    QT_ON,
+    QT_OFF,
+} qt_override;
+
+static inline bool qt_override_or(qt_override override, bool inherited) {
+    return override ? override == QT_ON : inherited;
+}
+
 /* What one rule asks for, or several laid over one another. */
 typedef struct {
     bool disabled;
     qt_request activation;
     qt_request weight;
+    qt_override unpack_at_load;
+    qt_override integer_nbits;
 } qt_settings;
 
 typedef struct {

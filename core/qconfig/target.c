@@ -54,6 +54,7 @@ const qt_key qt_target_keys[] = {
     FLAG(dynamic, "It runs DynamicQuantizeLinear and MatMulInteger."),
     FLAG(blocks, "It runs blocked DequantizeLinear."),
     FLAG(qoperator, "It runs the QLinear operators."),
+    FLAG(folds_constants, "It turns weights behind Cast and Mul to float once, when it loads."),
     FLAG(microsoft_ops, "It runs MatMulNBits and other com.microsoft operators."),
     {"min_range", &qt_number_kind, QT_FIELD(qt_target, min_range),
      "The narrowest range of an activation.", NULL, 0, 1},

@@ -11,6 +11,14 @@ typedef enum {
     QT_PLACE_EVERYWHERE, /* every operator */
 } qt_placement;
 
+typedef enum {
+    QT_CPU_ANY,
+    QT_CPU_AVX2,
+    QT_CPU_VNNI,
+    QT_CPU_ARM,
+    QT_CPU_COUNT,
+} qt_cpu;
+
 enum {
     QT_LOWEST_NEWEST_OPSET = 21 /* the newest that a plan may need */
 };
@@ -39,7 +47,8 @@ typedef struct {
     bool dynamic; /* DynamicQuantizeLinear and MatMulInteger */
     bool blocks;  /* blocked DequantizeLinear */
     bool qoperator;
-    bool microsoft_ops; /* MatMulNBits, GatherBlockQuantized, DynamicQuantizeLSTM */
+    bool folds_constants; /* it computes what depends on stored values alone when it loads */
+    bool microsoft_ops;   /* MatMulNBits, GatherBlockQuantized, DynamicQuantizeLSTM */
     double min_range;
     int64_t newest_opset;
     int64_t newest_ir_version;

@@ -6,7 +6,7 @@
 #include "core/plan/qat.h"
 
 enum {
-    LONGEST_UNPACKING = 5
+    LONGEST_UNPACKING = 7
 };
 
 /* What quantizers put into an epilogue. */
@@ -26,7 +26,7 @@ static const char *const FINISHERS[] = {"QuantizeLinear",
 
 /* What may stand between stored constants and the node that uses them. */
 static const char *const UNPACKERS[] = {
-    "DequantizeLinear", "QuantizeLinear", "Cast", "Mul",     "Reshape",
+    "DequantizeLinear", "QuantizeLinear", "Cast", "Mul",     "Sub", "Reshape",
     "Transpose",        "Gather",         "Pad",  "Flatten", NULL};
 
 bool qt_is_compute_node(const qt_node *node) {
@@ -141,10 +141,14 @@ static qt_value *before_rearranging(qt_layer_match *match, qt_value *weight) {
 static void read_float_operands(qt_arena *arena, qt_layer_match *match, qt_value *data,
                                 qt_value *weight) {
     weight = before_rearranging(match, weight);
-    match->weight = qt_codes_behind(arena, weight);
+    bool is_unpacked = weight && qt_node_is(weight->producer, "Mul");
+    match->weight =
+        is_unpacked ? qt_codes_unpacked(arena, weight->producer) : qt_codes_behind(arena, weight);
     const qt_tensor *stored = qt_value_constant(weight);
     if (match->weight.value) {
-        match->input.quantized = qt_codes_behind(arena, data);
+        if (!is_unpacked) {
+            match->input.quantized = qt_codes_behind(arena, data);
+        }
         match->mode = match->input.quantized.value ? QT_MODE_STATIC : QT_MODE_WEIGHT_ONLY;
     } else {
         match->weight.value = weight;

@@ -112,6 +112,53 @@ qt_quantized_value qt_codes_behind(qt_arena *arena, qt_value *value) {
     return (qt_quantized_value){0};
 }
 
+/* A Gather gives each code the scale of its block. */
+static const qt_value *before_spreading(const qt_value *parameter, int64_t *axis, int64_t *block) {
+    const qt_node *gather = parameter ? parameter->producer : NULL;
+    if (!qt_node_is(gather, "Gather")) {
+        return parameter;
+    }
+    const qt_tensor *blocks = qt_value_constant(qt_node_input(gather, 1));
+    int64_t count = blocks && qt_is_integer(blocks->dtype) ? qt_tensor_count(blocks) : 0;
+    for (*block = 0; *block < count && !qt_tensor_integer(blocks, *block);) {
+        ++*block;
+    }
+    *axis = qt_attribute_int(gather, "axis", 0);
+    return *block ? qt_node_input(gather, 0) : NULL;
+}
+
+qt_quantized_value qt_codes_unpacked(qt_arena *arena, const qt_node *scaling) {
+    const qt_node *centring = qt_node_source(scaling, 0);
+    bool is_centred = qt_node_is(centring, "Sub");
+    const qt_node *cast = is_centred ? qt_node_source(centring, 0) : centring;
+    qt_value *codes = qt_node_is(cast, "Cast") ? qt_node_input(cast, 0) : NULL;
+    int64_t axis = 0;
+    int64_t block = 0;
+    const qt_value *scale = before_spreading(qt_node_input(scaling, 1), &axis, &block);
+    if (!qt_value_constant(codes) || !qt_value_constant(scale)) {
+        return (qt_quantized_value){0};
+    }
+    axis = block ? axis : -scale->constant.shape.rank;
+    qt_quantized_value unpacked = qt_quantized_value_of(arena, codes, scale, NULL, axis, block);
+    qt_encoding *encoding = &unpacked.encoding;
+    if (!block && encoding->scales.shape.rank) {
+        encoding->scales.shape = QT_SHAPE(qt_tensor_count(&encoding->scales));
+    }
+    if (!unpacked.value || !is_centred) {
+        return unpacked;
+    }
+    const qt_tensor *zeros =
+        qt_value_constant(before_spreading(qt_node_input(centring, 1), &axis, &block));
+    qt_tensor *owned = qt_arena_tensors(arena, 1);
+    if (!zeros || qt_tensor_count(zeros) != qt_tensor_count(&encoding->scales) ||
+        qt_tensor_cast(zeros, encoding->dtype, owned, &(qt_error){0}) != QT_OK) {
+        return (qt_quantized_value){0};
+    }
+    owned->shape = encoding->scales.shape;
+    encoding->zero_points = *owned;
+    return unpacked;
+}
+
 static qt_value *output_of_reader(const qt_value *value, const char *op_type) {
     for (size_t index = 0; value && index < value->uses.count; index++) {
         const qt_use *use = &value->uses.items[index];

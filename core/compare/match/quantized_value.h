@@ -31,6 +31,8 @@ qt_quantized_value qt_quantized_value_of(qt_arena *arena, qt_value *codes, const
 
 /* The codes that a value is, or was dequantized from; else empty. */
 qt_quantized_value qt_codes_behind(qt_arena *arena, qt_value *value);
+/* The stored codes that this Mul scales, after a Cast and perhaps a Sub; else empty. */
+qt_quantized_value qt_codes_unpacked(qt_arena *arena, const qt_node *scaling);
 /* The codes that a value is quantized to next; else empty. */
 qt_quantized_value qt_codes_ahead(qt_arena *arena, const qt_value *value);
 

@@ -180,8 +180,9 @@ static const char *find_non_finite_input(qt_finding_draft *found) {
 static bool would_saturate(const qt_report *report, const qt_layer_row *row) {
     const qt_qconfig *qconfig = report->qconfig;
     const qt_layer *layer = row->match->layer;
-    if (qconfig && (qconfig->target.saturates || !qconfig->target.microsoft_ops ||
-                    !layer->has_integer_kernel)) {
+    if (qconfig &&
+        (qconfig->target.saturates || qconfig->cpu == QT_CPU_VNNI || qconfig->cpu == QT_CPU_ARM ||
+         !qconfig->target.microsoft_ops || !layer->has_integer_kernel)) {
         return false;
     }
     if (layer->input && layer->input->spec.dtype == QT_UINT8 &&
