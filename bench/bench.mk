@@ -15,7 +15,7 @@ BENCH_TABLE_OPTIONS = --nncf $(BENCH_NNCF) --torch $(BENCH_ENV) $(BENCH_OPTIONS)
 bench_models = $(patsubst %,$(BENCH_CACHE)/%/model.onnx,$(1))
 
 .PHONY: bench $(addprefix bench-,resnet models deployed memory vision transformers presets \
-	large bounded tuner convolutions shapes damage export)
+	large bounded tuner convolutions shapes damage export costs auto)
 
 bench: $(BUILD)/qtool $(BUILD)/peak $(VENV)/ready $(call bench_models,resnet18 mobilenetv2 minilm)
 	$(VENV)/bin/python bench/speed.py --peak $(BUILD)/peak $(addprefix --zoo ,$(BENCH_ZOO)) \
@@ -24,6 +24,13 @@ bench: $(BUILD)/qtool $(BUILD)/peak $(VENV)/ready $(call bench_models,resnet18 m
 $(BUILD)/peak: bench/peak.c
 	@mkdir -p $(@D)
 	$(CC) -O2 -march=native -ffp-contract=fast $< -o $@
+
+$(BUILD)/cost_terms: $(BUILD)/bench/cost_terms.o $(BUILD)/libqtool.a
+	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(QT_LIBS) -o $@
+-include $(BUILD)/bench/cost_terms.d
+
+bench-costs: $(BUILD)/qtool $(BUILD)/cost_terms $(VENV)/ready
+	$(VENV)/bin/python bench/fit_costs.py --terms $(BUILD)/cost_terms $(BENCH_OPTIONS)
 
 bench-resnet: $(BUILD)/qtool $(VENV)/ready $(BENCH_CACHE)/resnet18/model.onnx
 	$(VENV)/bin/python bench/versus.py $(BENCH_OPTIONS)

@@ -52,6 +52,12 @@ def limit_threads(threads: int) -> None:
     ort.InferenceSession.__init__ = limited
 
 
+def cpu_class() -> str:
+    """As the qconfig key `cpu` names it."""
+    flags = Path("/proc/cpuinfo").read_text()
+    return "vnni" if "vnni" in flags else "avx2" if "avx2" in flags else "arm"
+
+
 def feed_files(folder: Path) -> list[Path]:
     files = sorted(folder.glob("*.npz"))
     if not files:

@@ -3,3 +3,4 @@
 # On an x86 CPU without VNNI such a model loads and gives wrong answers.
 extends: onnxruntime
 saturates: false
+costs: {avx2: null}

@@ -10,6 +10,7 @@
 #include <math.h>
 
 typedef struct {
+    qt_arena *arena;
     const qt_plan *plan;
     const qt_target *target;
     qt_role *roles;
@@ -79,7 +80,13 @@ static void set_result(role_finder *work, qt_node *node, qt_value *result) {
     bool is_clamp = qt_node_does(reader, QT_CLAMPS) && qt_clamp_range(result).min == 0;
     role->clamp = is_clamp && !role->keeps_scale ? reader : NULL;
     role->result = role->clamp ? qt_node_output(reader, 0) : result;
-    work->producer[role->result->id] = node;
+}
+
+static void note_results(role_finder *work, qt_node *node) {
+    work->producer[work->roles[node->id].result->id] = node;
+    for (size_t index = 1; index < node->outputs.count; index++) {
+        work->producer[node->outputs.items[index]->id] = node;
+    }
 }
 
 static bool only_moves_values(const role_finder *work, const qt_node *node) {
@@ -132,9 +139,7 @@ static void propose_operator(role_finder *work, qt_node *node) {
     if (role->reads) {
         role->writes = true;
         set_result(work, node, node->outputs.items[0]);
-        for (size_t index = 1; index < node->outputs.count; index++) {
-            work->producer[node->outputs.items[index]->id] = node;
-        }
+        note_results(work, node);
     }
 }
 
@@ -153,6 +158,7 @@ static void propose_layer(role_finder *work, const qt_layer *layer) {
     qt_role *role = &work->roles[layer->node->id];
     role->reads = input_bit(layer->data_index);
     set_result(work, layer->node, layer->result);
+    note_results(work, layer->node);
     qt_placement placement = work->target->placement;
     role->writes = placement == QT_PLACE_EVERYWHERE ||
                    (placement == QT_PLACE_REGIONS && !qt_kernel_obstacle(work->plan, layer) &&
@@ -252,7 +258,7 @@ static void push_readers(qt_arena *arena, const qt_value *value, qt_nodes *pendi
 
 /* Those that may have to give up too, now that this node has. A layer keeps reading as it did. */
 static void push_neighbours(const role_finder *work, const qt_node *node, qt_nodes *pending) {
-    qt_arena *arena = work->plan->arena;
+    qt_arena *arena = work->arena;
     push_readers(arena, work->roles[node->id].result, pending);
     if (work->plan->steps[node->id].layer) {
         return;
@@ -273,7 +279,7 @@ static void push_neighbours(const role_finder *work, const qt_node *node, qt_nod
 static void prune(role_finder *work) {
     qt_nodes pending = {0};
     for (size_t position = 0; position < work->plan->nodes.count; position++) {
-        QT_PUSH(work->plan->arena, pending, work->plan->nodes.items[position]);
+        QT_PUSH(work->arena, pending, work->plan->nodes.items[position]);
         while (pending.count) {
             const qt_node *node = pending.items[--pending.count];
             if (prune_node(work, node)) {
@@ -307,6 +313,7 @@ static void add_residual_branches(role_finder *work) {
 
 qt_role *qt_find_roles(const qt_plan *plan) {
     role_finder work = {
+        .arena = plan->arena,
         .plan = plan,
         .target = &plan->qconfig->target,
         .roles = QT_NEW_ARRAY(plan->arena, qt_role, plan->model->node_count),
@@ -317,6 +324,28 @@ qt_role *qt_find_roles(const qt_plan *plan) {
         prune(&work);
     } else if (work.target->placement == QT_PLACE_INPUTS) {
         add_residual_branches(&work);
+    }
+    return work.roles;
+}
+
+qt_role *qt_narrow_roles(qt_arena *arena, const qt_plan *plan, const qt_role *widest,
+                         const bool *is_float) {
+    role_finder work = {
+        .arena = arena,
+        .plan = plan,
+        .target = &plan->qconfig->target,
+        .roles = QT_NEW_ARRAY(arena, qt_role, plan->model->node_count),
+        .producer = QT_NEW_ARRAY(arena, qt_node *, plan->model->values.count),
+    };
+    for (size_t position = 0; position < plan->nodes.count; position++) {
+        qt_node *node = plan->nodes.items[position];
+        work.roles[node->id] = is_float[node->id] ? (qt_role){0} : widest[node->id];
+        if (work.roles[node->id].writes) {
+            note_results(&work, node);
+        }
+    }
+    if (work.target->placement == QT_PLACE_REGIONS) {
+        prune(&work);
     }
     return work.roles;
 }

@@ -18,6 +18,11 @@ typedef struct {
 /* By node id. */
 qt_role *qt_find_roles(const qt_plan *plan);
 
+/* The roles that are left of `widest`, which qt_find_roles gave, once the nodes that are marked by
+ * id compute in float. Much cheaper than a new plan. */
+qt_role *qt_narrow_roles(qt_arena *arena, const qt_plan *plan, const qt_role *widest,
+                         const bool *is_float);
+
 bool qt_role_reads(const qt_role *role, size_t input);
 
 /* Of a Relu or Clip; NaN for a bound that is computed. */

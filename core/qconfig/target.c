@@ -1,6 +1,7 @@
 #include "core/qconfig/target.h"
 
 #include "core/ops/registry.h"
+#include "core/qconfig/costs.h"
 #include "core/qconfig/request.h"
 #include "core/qconfig/sections.h"
 #include "core/qconfig/source.h"
@@ -65,6 +66,8 @@ const qt_key qt_target_keys[] = {
      "Likewise for the IR version.", NULL, 3, NEWEST_IR_VERSION},
     FLAG(int8_opset_20, "A model with int8 activations is written in opset 20 where it can be."),
     OPERATORS(opset_21_ops, "Operators that have no kernel past opset 21."),
+    {"costs", &qt_section_kind, QT_FIELD(qt_target, costs),
+     "The nanoseconds of each term of the cost model, by class of CPU.", .keys = qt_costs_keys},
     {0},
 };
 

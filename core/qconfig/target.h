@@ -52,8 +52,9 @@ typedef struct {
     double min_range;
     int64_t newest_opset;
     int64_t newest_ir_version;
-    bool int8_opset_20;      /* int8 activations may not load in a later one */
-    qt_strings opset_21_ops; /* have no kernel in a later one */
+    bool int8_opset_20;                         /* int8 activations may not load in a later one */
+    qt_strings opset_21_ops;                    /* have no kernel in a later one */
+    const struct qt_costs *costs[QT_CPU_COUNT]; /* NULL where they are not known */
 } qt_target;
 
 static inline bool qt_type_in(uint32_t types, qt_dtype dtype) {

@@ -34,6 +34,10 @@ static void record(qt_shapes *shapes, const qt_value *value, qt_inferred inferre
     shapes->by_id.items[value->id] = qt_arena_copy(shapes->arena, &inferred, 1, sizeof inferred);
 }
 
+void qt_assume_shape(qt_shapes *shapes, const qt_value *input, qt_shape shape) {
+    record(shapes, input, (qt_inferred){with_symbols(shapes, shape)});
+}
+
 static qt_inferred of_constant(const qt_tensor *tensor) {
     static const int64_t all_known[QT_MAX_LIST];
     qt_inferred inferred = {tensor->shape};

@@ -28,6 +28,9 @@ typedef struct {
     int64_t symbol_count;
 } qt_shapes;
 
+/* Takes an input to have this shape, whatever it declares. */
+void qt_assume_shape(qt_shapes *shapes, const qt_value *input, qt_shape shape);
+
 /* Infers the node's outputs. Call it on nodes in order, and on those of subgraphs first. */
 void qt_infer_shapes(qt_shapes *shapes, const qt_node *node);
 
