@@ -32,6 +32,12 @@ $(BUILD)/cost_terms: $(BUILD)/bench/cost_terms.o $(BUILD)/libqtool.a
 bench-costs: $(BUILD)/qtool $(BUILD)/cost_terms $(VENV)/ready
 	$(VENV)/bin/python bench/fit_costs.py --terms $(BUILD)/cost_terms $(BENCH_OPTIONS)
 
+BENCH_AUTO ?= resnet18 resnet50 mobilenetv2 dinov2-small distilbert minilm minilm-optimized \
+	smollm2 smollm2-genai t5-decoder-merged
+bench-auto: $(BUILD)/qtool $(VENV)/ready $(call bench_models,$(BENCH_AUTO)) | $(BENCH_ENV)/ready
+	$(VENV)/bin/python bench/auto.py $(addprefix $(BENCH_CACHE)/,$(BENCH_AUTO)) \
+		$(dir $(wildcard $(BENCH_ZOO)/*/model.onnx)) --torch $(BENCH_ENV) $(BENCH_OPTIONS)
+
 bench-resnet: $(BUILD)/qtool $(VENV)/ready $(BENCH_CACHE)/resnet18/model.onnx
 	$(VENV)/bin/python bench/versus.py $(BENCH_OPTIONS)
 

@@ -131,6 +131,24 @@ def stem(net: Net) -> None:
         net.op("GlobalAveragePool")
 
 
+def narrow_conv(net: Net) -> None:
+    side = net.pick(SIDES[5:])
+    net.start(1, net.pick([1, 2, 4, 6, 12, 16, 24, 40]), side, side)
+    net.conv(net.pick([1, 1, 2, 4, 6, 12]), net.pick([3, 5, 9, (1, 15), (5, 21), (1, 101)]))
+
+
+def large_image(net: Net) -> None:
+    """Values past the caches."""
+    side = net.pick([128, 192, 288])
+    net.start(1, net.pick([1, 3]), side, side)
+    net.multiply_adds = -4 * MOST_MULTIPLY_ADDS
+    net.conv(net.pick([16, 32, 48]), 3)
+    activate(net, net.pick(["Relu", "Relu", "HardSwish", "SiLU"]))
+    net.conv(net.pick([16, 32]))
+    net.op("Relu")
+    net.conv(16, 1, 2)
+
+
 def grouped_convs(net: Net) -> None:
     start_image(net, [*CHANNELS, 88, 384, 960])
     channels, size = net.shape[1], net.pick([3, 3, 5])
@@ -339,6 +357,8 @@ FAMILIES: list[tuple[Callable[[Net], None], int, list[str]]] = [
     (attention, 30, ["static", "dynamic"]),
     (recurrent, 50, ["dynamic"]),
     (operators, 130, []),
+    (narrow_conv, 70, ["static"]),
+    (large_image, 30, ["static", "mixed"]),
 ]
 
 

@@ -58,6 +58,8 @@ const cli_option cli_options[] = {
      "likewise for top-1 agreement, from 0 to 1"},
     {"max-size", 0, "BYTES", JOB(size, limits.max_size), BOUNDED, 0,
      "exit 1 if the model is larger"},
+    {"min-speed-up", 0, "X", JOB(number, limits.min_speed_up), CONVERTING, 0,
+     "exit 1 if the estimated speed-up is below it"},
     {"baseline", 0, "REPORT", JOB(text, report.baseline), REPORTING, 0,
      "exit 1 if worse than an earlier JSON report"},
     {"tolerance", 0, "DB", JOB(number, report.tolerance), REPORTING, 0,

@@ -93,6 +93,7 @@ static void tally_blocked(const qt_tally *tally, const geometry *g) {
         return;
     }
     QT_CHARGE(tally, form, BLOCKED_EDGE_MAC, macs * g->edge);
+    QT_CHARGE(tally, form, BLOCKED_EDGE_LOAD, loads * g->edge);
     QT_CHARGE(tally, form, BLOCKED_ROW, rows * sets * (is_stem ? inputs : inputs / block));
     if (is_stem) {
         QT_CHARGE(tally, form, BLOCKED_STEM_MAC, macs);
@@ -147,7 +148,7 @@ static void tally_integer(const qt_tally *tally, const geometry *g) {
     double depth = qt_padded(g->inputs * g->taps, INPUT_ALIGNMENT);
     double macs = rows * depth * qt_padded(g->outputs, VECTOR);
     QT_CHARGE(tally, form, QCONV_CALL, 1);
-    if (g->is_depthwise) {
+    if (g->inputs == 1 && g->outputs == 1) { /* also a lone filter */
         tally_integer_depthwise(tally, g);
     } else if (g->groups == 1 && g->outputs >= VECTOR && divides(INPUT_ALIGNMENT, g->inputs) &&
                divides((double)QT_MAX(tally->costs->alignment, 1), g->outputs)) {
@@ -160,8 +161,10 @@ static void tally_integer(const qt_tally *tally, const geometry *g) {
     } else {
         QT_CHARGE(tally, form, QCONV_GEMM_MAC, macs);
         QT_CHARGE(tally, form, QCONV_GEMM_INPUT, rows * depth);
+        QT_CHARGE(tally, form, QCONV_GEMM_NARROW_INPUT, g->outputs < VECTOR ? rows * depth : 0);
         QT_CHARGE(tally, form, QCONV_GEMM_ROW, rows);
         QT_CHARGE(tally, form, QCONV_GEMM_OUTPUT, rows * g->outputs);
+        QT_CHARGE(tally, form, QCONV_GEMM_EDGE_TAP, rows * g->taps * g->edge);
         if (g->groups > 1) {
             QT_CHARGE(tally, form, QCONV_GEMM_GROUP_TAP, g->is_pointwise ? 0 : rows * g->taps);
         } else {

@@ -46,6 +46,7 @@ static void write_value(const walker *walk, const qt_value *value, double elemen
     double bytes = size->elements * element_bytes;
     if (size->runs > 0) { /* an input of the same size is in the cache too */
         walk->counts[QT_TERM_LARGE_VALUE_BYTE] += bytes * missed(2 * bytes / size->runs, L2_BYTES);
+        walk->counts[QT_TERM_HUGE_VALUE_BYTE] += bytes * missed(2 * bytes / size->runs, L3_BYTES);
     }
 }
 

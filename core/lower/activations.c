@@ -1,4 +1,5 @@
 #include "core/lower/lowering.h"
+#include "core/ops/traits.h"
 #include "core/plan/qat.h"
 #include "core/tensor/cast.h"
 
@@ -9,7 +10,8 @@ enum {
 /* The QLinear operators want unsigned activations. Moving the zero point keeps every value. */
 static bool is_stored_unsigned(const qt_lowering *work, const qt_activation_quantizer *activation) {
     return work->plan->qconfig->format == QT_FORMAT_QOPERATOR &&
-           activation->spec.dtype == QT_INT8 && !activation->scale_owner->is_from_qat;
+           activation->spec.dtype == QT_INT8 && !activation->scale_owner->is_from_qat &&
+           !activation->is_of_io;
 }
 
 static void store_scale(const qt_lowering *work, const qt_activation_quantizer *activation,
@@ -35,6 +37,16 @@ static void emit_dequantize(qt_insertion_point at, qt_coded *coded, qt_value *re
                  QT_VALUES(coded->codes, coded->scale, coded->zero_point));
     result->type.dtype = QT_FLOAT32;
     coded->dequantized = result;
+}
+
+/* Has the codes make `value`, which lacks a producer, in the type that it has. */
+static void finish_pair(qt_insertion_point at, qt_coded *coded, qt_value *value) {
+    if (value->type.dtype == QT_FLOAT32) {
+        emit_dequantize(at, coded, value);
+        return;
+    }
+    emit_dequantize(at, coded, qt_value_derive(at.graph, value->name, "dequantized"));
+    qt_emit_cast_into(at, coded->dequantized, value);
 }
 
 static qt_status store_constant_codes(qt_insertion_point at, qt_coded *coded, const qt_value *value,
@@ -89,10 +101,49 @@ void qt_write_activation(qt_lowering *work, qt_node *writer, size_t index,
     qt_coded *coded = qt_coded_in(work, at.graph, activation);
     store_scale(work, activation, coded);
     emit_quantize(at, coded, value->name, writer->outputs.items[index]);
-    if (value->type.dtype == QT_FLOAT32) {
-        emit_dequantize(at, coded, value);
-        return;
+    finish_pair(at, coded, value);
+}
+
+/* Puts a node, and those that make its first input, at the start of the main graph. */
+static void hoist(qt_node *node) {
+    while (node) {
+        if (node != node->graph->first) {
+            qt_node_move(node, node->graph, node->graph->first);
+        }
+        node = qt_node_source(node, 0);
     }
-    emit_dequantize(at, coded, qt_value_derive(at.graph, value->name, "dequantized"));
-    qt_emit_cast_into(at, coded->dequantized, value);
+}
+
+qt_status qt_round_input(qt_lowering *work, const qt_activation_quantizer *activation) {
+    qt_value *input = qt_cloned_value(work, activation->value);
+    qt_graph *graph = input->graph;
+    qt_coded *coded = qt_coded_in(work, graph, activation);
+    if (!coded->dequantized) {
+        QT_TRY(emit_pair(work, qt_before(graph->first), activation, coded));
+    }
+    hoist(coded->dequantized->producer);
+    qt_node *reader = graph->first;
+    qt_value_redirect_readers(input, qt_emit_cast(qt_after(coded->dequantized->producer),
+                                                  coded->dequantized, input->type.dtype));
+    qt_node_set_input(reader, 0, input);
+    return QT_OK;
+}
+
+void qt_round_output(qt_lowering *work, const qt_activation_quantizer *activation) {
+    qt_value *output = qt_cloned_value(work, activation->value);
+    const qt_coded *coded = qt_coded_in(work, output->graph, activation);
+    if (qt_value_behind(output, QT_CASTS) == coded->dequantized) {
+        return; /* its producer writes these codes */
+    }
+    qt_insertion_point at = qt_after(output->producer);
+    qt_node *writer = output->producer;
+    size_t index = output->output_index;
+    qt_detach_output(writer, index, "unrounded");
+    qt_value *unrounded = writer->outputs.items[index];
+    unrounded->type.dtype = output->type.dtype;
+    qt_value_redirect_readers(output, unrounded);
+    qt_coded own = {0};
+    store_scale(work, activation, &own);
+    emit_quantize(at, &own, output->name, qt_emit_cast(at, unrounded, QT_FLOAT32));
+    finish_pair(at, &own, output);
 }

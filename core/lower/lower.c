@@ -101,10 +101,12 @@ static void expose_results(const qt_lowering *work) {
     }
 }
 
-/* A dynamic LSTM's kernel takes its scales as they are, but a Q before it takes them as blocks. */
+/* A dynamic LSTM's kernel takes its scales as they are, but a Q before it takes them as blocks.
+ * Likewise a Cast takes 16 bits in any opset. */
 static int opset_for(const qt_plan *plan, bool debug) {
     for (size_t index = 0; debug && index < plan->weights.count; index++) {
-        if (plan->weights.items[index]->encoding.block) {
+        const qt_weight *weight = plan->weights.items[index];
+        if (weight->encoding.block || qt_traits(weight->grid.dtype)->bits == 16) {
             return QT_BLOCKS_OPSET;
         }
     }
@@ -131,6 +133,12 @@ qt_status qt_lower(qt_arena *arena, const qt_plan *plan, bool debug, qt_model **
     for (size_t index = 0; index < plan->nodes.count; index++) {
         QT_TRY(lower_node(&work, plan->nodes.items[index]));
     }
+    for (size_t index = 0; index < plan->coded_inputs.count; index++) {
+        QT_TRY(qt_round_input(&work, plan->coded_inputs.items[index]));
+    }
+    for (size_t index = 0; index < plan->coded_outputs.count; index++) {
+        qt_round_output(&work, plan->coded_outputs.items[index]);
+    }
     if (work.target->quantizes_float_layers) {
         qt_block_runtime_fusions(&work);
     }
@@ -142,6 +150,12 @@ qt_status qt_lower(qt_arena *arena, const qt_plan *plan, bool debug, qt_model **
     if (work.target->placement == QT_PLACE_REGIONS) {
         qt_drop_idle_clamps(&work);
     }
+    if (plan->qconfig->float_type) {
+        QT_TRY(qt_narrow_floats(&work));
+    }
     qt_remove_unused(model);
+    if (plan->qconfig->short_names) {
+        qt_shorten_names(&work);
+    }
     return qt_model_verify(model, error);
 }

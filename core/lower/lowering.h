@@ -84,6 +84,9 @@ qt_status qt_read_activation(qt_lowering *work, qt_node *reader, size_t index,
 /* Quantizes an output at its producer, for all readers. */
 void qt_write_activation(qt_lowering *work, qt_node *writer, size_t index,
                          const qt_activation_quantizer *activation);
+/* Put a Q and a DQ at an end of the model, once all nodes are lowered; see io.h. */
+qt_status qt_round_input(qt_lowering *work, const qt_activation_quantizer *activation);
+void qt_round_output(qt_lowering *work, const qt_activation_quantizer *activation);
 
 /* weights.c */
 
@@ -121,6 +124,11 @@ void qt_block_runtime_fusions(qt_lowering *work);
 
 /* Bypasses each Relu or Clip that the Q after it makes pointless. */
 void qt_drop_idle_clamps(qt_lowering *work);
+
+/* Has the graph compute in float16 where it can. Its inputs and outputs keep their types. */
+qt_status qt_narrow_floats(qt_lowering *work);
+
+void qt_shorten_names(qt_lowering *work);
 
 /* Fuses DQ, operator and Q into the QLinear operators. */
 void qt_fuse_qoperators(qt_lowering *work);

@@ -151,6 +151,9 @@ void qt_fuse_qoperators(qt_lowering *work) {
             continue;
         }
         fusion fusing = {work->arena, node, quantizer_of(node->outputs.items[0])};
+        if (!step->outputs[0] && work->plan->qconfig->io.outputs == QT_INT8) {
+            fusing.quantizer = NULL; /* it may be the model's last, and no kernel changes sign */
+        }
         if (step->layer) {
             fuse_layer(&fusing, step->layer);
         } else if (qt_lists_node(&work->target->same_scale_ops, node)) {

@@ -1,6 +1,7 @@
 /* Measuring a model that may have been quantized elsewhere. */
 #include "core/base/progress.h"
 #include "core/fidelity/recognize/recognize.h"
+#include "core/lower/io.h"
 #include "core/ops/registry.h"
 #include "core/passes/tail.h"
 #include "core/pipeline/load.h"
@@ -33,6 +34,7 @@ qt_status qt_compare_job(qt_arena *arena, const qt_job_options *options, const q
     QT_TRY(qt_onnx_load(arena, input->models.items[0], &reference, error));
     QT_TRY(qt_onnx_load(arena, input->models.items[1], &quantized, error));
     QT_TRY(qt_prepare_graph(reference, &(qt_input_shapes){0}, &(qt_changes){0}, error));
+    QT_TRY(qt_wrap_codes(quantized, reference, error));
     QT_TRY(qt_normalize(quantized, error));
     qt_set_tail_aside(quantized);
     QT_TRY(check_runnable(arena, reference, quantized, error));

@@ -3,6 +3,7 @@
 #include "core/pipeline/load.h"
 #include "core/pipeline/pipeline.h"
 #include "core/plan/qat.h"
+#include "core/tune/choose_modes.h"
 
 qt_status qt_inspect_job(qt_arena *arena, const qt_input_options *input, qt_outline *outline,
                          qt_error *error) {
@@ -17,6 +18,7 @@ qt_status qt_inspect_job(qt_arena *arena, const qt_input_options *input, qt_outl
     qt_plan *plan = NULL;
     if (qt_check_not_converted(arena, model, &layers, error) == QT_OK) {
         QT_TRY(qt_plan_create(arena, model, qconfig, &plan, error));
+        QT_TRY(qt_choose_modes(&plan, true, NULL, error));
     }
     *outline = qt_outline_create(arena, model, plan);
     return QT_OK;

@@ -29,6 +29,7 @@ typedef struct {
     qt_optional_number min_cosine;
     qt_optional_number min_agreement;
     uint64_t max_size;
+    qt_optional_number min_speed_up;
     qt_optional_number min_fidelity;
     qt_optional_number max_kl;
     qt_optional_number max_drop;

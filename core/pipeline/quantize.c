@@ -2,6 +2,7 @@
 #include "core/base/log.h"
 #include "core/base/progress.h"
 #include "core/calib/stats/hold_out.h"
+#include "core/lower/io.h"
 #include "core/pipeline/convert.h"
 #include "core/pipeline/load.h"
 #include "core/pipeline/metadata.h"
@@ -9,6 +10,7 @@
 #include "core/pipeline/pipeline.h"
 #include "core/pipeline/reporting.h"
 #include "core/pipeline/runnable.h"
+#include "core/tune/choose_modes.h"
 #include "onnx/onnx.h"
 #include <math.h>
 
@@ -101,6 +103,7 @@ static qt_status load_stats(conversion_job *job, qt_error *error) {
     if (paths->count) {
         return qt_stats_load(job->arena, job->plan->model, paths, &job->stats, error);
     }
+    QT_TRY(qt_choose_modes(&job->plan, false, NULL, error));
     if (qt_plan_needs_data(job->plan)) {
         return QT_FAIL(error, QT_BAD_USAGE,
                        "the qconfig %s is static and needs statistics; run 'qtool calibrate' and "
@@ -112,6 +115,9 @@ static qt_status load_stats(conversion_job *job, qt_error *error) {
 
 static qt_status calibrate(conversion_job *job, qt_error *error) {
     const qt_input_options *input = &job->options->input;
+    if (!input->data.count || qt_check_runnable(job->plan, error) != QT_OK) {
+        QT_TRY(qt_choose_modes(&job->plan, false, NULL, error));
+    }
     const qt_plan *plan = job->plan;
     if (!input->data.count && qt_plan_needs_data(plan)) {
         const char *presets = qt_presets_without_data(plan);
@@ -126,7 +132,7 @@ static qt_status calibrate(conversion_job *job, qt_error *error) {
     qt_dataset *dataset = NULL;
     QT_TRY(qt_open_data(job->arena, input, plan->model, plan->qconfig, &dataset, error));
     if (qt_check_runnable(plan, error) != QT_OK) {
-        /* The plan needs no data, or it would have been refused. */
+        QT_TRY(qt_plan_needs_data(plan) ? qt_require_runnable(plan, error) : QT_OK);
         qt_note("the samples are not used: qtool %s", error->message);
         return QT_OK;
     }
@@ -140,6 +146,7 @@ static qt_status calibrate(conversion_job *job, qt_error *error) {
 static qt_status convert(conversion_job *job, qt_error *error) {
     if (job->stats) {
         QT_TRY(qt_stats_hold_out(job->arena, job->plan, job->stats, &job->stats, error));
+        QT_TRY(qt_choose_modes(&job->plan, true, job->stats, error));
     }
     size_t retained = 0;
     qt_stats_retained(job->stats, &retained);
@@ -174,6 +181,7 @@ static qt_status measure(const conversion_job *job, qt_error *error) {
     qt_split split = job->stats ? qt_split_create(job->arena, job->stats) : (qt_split){0};
     size_t count = split.count;
     const qt_batch *retained = split.batches;
+    subject.speed = qt_estimate_speed(job->arena, plan, split.batches, split.count);
     if (!subject.batches && count) {
         subject.evaluation =
             job->converted.evaluator && !job->options->debug ? &job->converted.evaluation : NULL;
@@ -195,7 +203,8 @@ static qt_status save(const conversion_job *job, const qt_report **report, qt_er
     const char *path = job->options->output;
     uint64_t bytes = 0;
     qt_output_set outputs = {.arena = job->arena};
-    QT_TRY(qt_onnx_stage(&outputs, job->quantized, path, &bytes, error));
+    const qt_model *model = qt_expose_codes(job->arena, job->converted.plan, job->quantized);
+    QT_TRY(qt_onnx_stage(&outputs, model, path, &bytes, error));
     return qt_reporting_finish(job->reporting, &outputs, path, bytes, report, error);
 }
 

@@ -66,7 +66,8 @@ static bool has_gates(const qt_job_options *options) {
     const qt_limit_options *limits = &options->limits;
     return limits->min_sqnr.given || limits->min_cosine.given || limits->min_agreement.given ||
            limits->max_size || limits->min_fidelity.given || limits->max_kl.given ||
-           limits->max_drop.given || limits->is_strict || options->report.baseline;
+           limits->max_drop.given || limits->is_strict || limits->min_speed_up.given ||
+           options->report.baseline;
 }
 
 static qt_status check_gates(const qt_job_options *options, qt_error *error) {
@@ -82,6 +83,7 @@ static qt_status check_gates(const qt_job_options *options, qt_error *error) {
     }
     QT_TRY(check_range("min-cosine", options->limits.min_cosine, -1, 1, error));
     QT_TRY(check_range("min-fidelity", options->limits.min_fidelity, 0, 1, error));
+    QT_TRY(check_range("min-speed-up", options->limits.min_speed_up, 0.01, 1000, error));
     QT_TRY(check_range("max-kl", options->limits.max_kl, 0, 100, error));
     QT_TRY(check_range("min-agreement", options->limits.min_agreement, 0, 1, error));
     return check_range("tolerance", options->report.tolerance, 0, 1000, error);
@@ -166,6 +168,7 @@ qt_status qt_reporting_measure(qt_reporting *reporting, const qt_report_subject 
     }
     qt_report *report = reporting->report = qt_report_create(arena, measurement);
     report->float_bytes = subject->reference->file_bytes;
+    report->speed = subject->speed;
     report->unmeasured = unmeasured;
     report->source = unmeasured                      ? QT_NO_DATA
                      : subject->batches_are_retained ? QT_KEPT_BATCHES
@@ -190,6 +193,7 @@ static void apply_gates(const qt_reporting *reporting) {
                         .max_size = given->max_size ? (double)given->max_size : NAN,
                         .min_fidelity = or_else(given->min_fidelity, NAN),
                         .max_kl = or_else(given->max_kl, NAN),
+                        .min_speed_up = or_else(given->min_speed_up, NAN),
                         .is_strict = given->is_strict};
     qt_apply_limits(reporting->report, &limits);
     if (reporting->baseline) {

@@ -25,6 +25,7 @@ typedef struct {
     bool is_fitted_data;       /* those that are measured also set ranges or weights */
     uint64_t calibration_batches;
     const qt_qconfig *qconfig;
+    const qt_speed *speed; /* or NULL */
 } qt_report_subject;
 
 /* Writes nothing, so bad data leaves no output. */

@@ -93,12 +93,13 @@ qt_status qt_plan_checked(qt_arena *arena, const qt_model *model, const qt_qconf
                           qt_plan **plan, qt_error *error) {
     QT_TRY(qt_check_output_rules(model, qconfig, error));
     QT_TRY(qt_plan_for_target(arena, model, qconfig, plan, error));
-    bool must_run = qt_plan_needs_data(*plan) || !(*plan)->layers.count ||
+    bool must_run = (qt_plan_needs_data(*plan) && !qconfig->choose_modes) ||
+                    !(*plan)->layers.count ||
                     ((*plan)->weights.count && qt_algorithms_are_required(qconfig));
     return must_run ? qt_require_runnable(*plan, error) : QT_OK;
 }
 
 bool qt_algorithms_are_required(const qt_qconfig *qconfig) {
     return (qconfig->algorithms.count || qt_has_budget(&qconfig->tune)) &&
-           !qt_equal(qconfig->base, "int8");
+           !qt_equal(qconfig->base, "int8") && !qconfig->choose_modes;
 }

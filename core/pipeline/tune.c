@@ -15,6 +15,7 @@
 #include "core/pipeline/runnable.h"
 #include "core/pipeline/user_metric.h"
 #include "core/report/formats/tuning.h"
+#include "core/tune/choose_modes.h"
 #include "core/tune/strategies.h"
 #include "core/tune/trial_log.h"
 #include "onnx/onnx.h"
@@ -83,6 +84,9 @@ static qt_status choose_budget(qt_arena *arena, const qt_limit_options *limits,
 static uint64_t hash_qconfig(qt_arena *arena, const qt_qconfig *qconfig) {
     qt_qconfig nameless = *qconfig;
     nameless.name = NULL;
+    if (!qconfig->choose_modes) { /* no trial then depends on them */
+        memset(nameless.target.costs, 0, sizeof nameless.target.costs);
+    }
     return qt_hash_text(0, qt_qconfig_store(arena, &nameless));
 }
 
@@ -131,6 +135,7 @@ static qt_status set_up(const qt_job_options *options, qt_search *search, qt_tri
     qt_dataset *dataset = NULL;
     QT_TRY(qt_open_data(arena, &options->input, model, qconfig, &dataset, error));
     QT_TRY(calibrate(arena, dataset, start, error));
+    QT_TRY(qt_choose_modes(&start->plan, true, start->stats, error));
     if (options->tune.log) {
         subject.model = qt_model_fingerprint(model);
         subject.data = hash_data(dataset, start->stats);

@@ -90,7 +90,7 @@ static decision decide_static(const qt_plan *plan, qt_layer *layer) {
     return (decision){QT_MODE_STATIC, NULL};
 }
 
-static bool has_dynamic_kernel(const qt_plan *plan, const qt_layer *layer) {
+bool qt_has_dynamic_kernel(const qt_plan *plan, const qt_layer *layer) {
     if (qt_layer_is(layer, QT_LSTM)) {
         return plan->qconfig->target.microsoft_ops && !qt_attribute_int(layer->node, "layout", 0);
     }
@@ -111,7 +111,7 @@ static decision decide_dynamic(const qt_plan *plan, const qt_layer *layer) {
     if (qt_layer_is(layer, QT_EMBEDDING)) {
         return (decision){QT_MODE_WEIGHT_ONLY, NO_ACTIVATION};
     }
-    if (!has_dynamic_kernel(plan, layer)) {
+    if (!qt_has_dynamic_kernel(plan, layer)) {
         return (decision){QT_MODE_WEIGHT_ONLY, "the target has no dynamic kernel for this layer"};
     }
     if (qt_qat_quantizer(qt_node_input(layer->node, layer->weight_index))) {
@@ -151,7 +151,10 @@ void qt_plan_modes(qt_plan *plan) {
         qt_layer *layer = &plan->layers.items[index];
         decision decided = decide(plan, layer);
         layer->mode = decided.mode;
-        if (decided.reason) {
+        if (layer->scheme->choice) {
+            qt_layer_explain(plan, layer, layer->scheme->choice);
+        }
+        if (decided.reason && !(layer->scheme->choice && decided.mode == QT_MODE_FLOAT)) {
             qt_layer_explain(plan, layer, decided.reason);
         }
     }

@@ -6,7 +6,8 @@
 #include <math.h>
 
 enum {
-    FLOAT8_OPSET = 19
+    FLOAT8_OPSET = 19,
+    HALF_SCALES_OPSET = 19,
 };
 
 qt_grid qt_grid_of(const qt_spec *spec) {
@@ -51,12 +52,16 @@ static int opset_for(qt_dtype dtype) {
 }
 
 static int lowest_opset(const qt_plan *plan) {
-    int opset = QT_PER_AXIS_OPSET;
+    int opset = plan->qconfig->float_type ? HALF_SCALES_OPSET : QT_PER_AXIS_OPSET;
     for (size_t index = 0; index < plan->activations.count; index++) {
         opset = QT_MAX(opset, opset_for(plan->activations.items[index]->spec.dtype));
     }
     for (size_t index = 0; index < plan->layers.count; index++) {
         const qt_layer *layer = &plan->layers.items[index];
+        if (layer->unpacking == QT_UNPACK_AT_LOAD &&
+            qt_traits(layer->weight->grid.dtype)->bits == 16) {
+            continue; /* a Cast takes those in any opset */
+        }
         if (layer->weight && layer->weight->spec.granularity == QT_PER_GROUP) {
             opset = QT_BLOCKS_OPSET;
         } else if (layer->weight) {
@@ -104,6 +109,8 @@ static void start_afresh(qt_plan *plan) {
     plan->layers = qt_find_layers(plan->arena, plan->model);
     plan->steps = QT_NEW_ARRAY(plan->arena, qt_step, plan->model->node_count);
     plan->activations.count = 0;
+    plan->coded_inputs.count = 0;
+    plan->coded_outputs.count = 0;
     plan->weights.count = 0;
     for (size_t index = 0; index < plan->nodes.count; index++) {
         const qt_node *node = plan->nodes.items[index];
@@ -126,6 +133,7 @@ qt_status qt_plan_revise(qt_plan *plan, qt_error *error) {
     qt_find_ties(plan);
     QT_TRY(qt_plan_weights(plan, error));
     QT_TRY(qt_plan_activations(plan, error));
+    QT_TRY(qt_plan_io(plan, error));
     qt_plan_kernels(plan);
     plan->opset = lowest_opset(plan);
     return QT_OK;

@@ -45,7 +45,9 @@ typedef struct qt_activation_quantizer {
     float scale;                                 /* 0 until chosen */
     int32_t zero_point;
     bool is_from_qat; /* the scale came from quantization-aware training */
+    bool is_of_io;    /* only `io` asked for it */
 } qt_activation_quantizer;
+typedef QT_VEC(qt_activation_quantizer *) qt_activation_quantizers;
 
 /* How a weight is arranged before it is encoded, where its own axes will not do. */
 typedef enum {
@@ -254,7 +256,9 @@ typedef struct {
     const qt_scheme *schemes; /* by node id */
     qt_step *steps;           /* by node id */
     qt_layers layers;
-    QT_VEC(qt_activation_quantizer *) activations;
+    qt_activation_quantizers activations;
+    qt_activation_quantizers coded_inputs; /* among those: of the model's own, as `io` asks */
+    qt_activation_quantizers coded_outputs;
     QT_VEC(qt_weight *) weights;
     qt_nodes nodes;            /* all of the model's, in order */
     bool *is_shape_arithmetic; /* by value id: arithmetic on shapes or positions */
@@ -277,6 +281,8 @@ qt_status qt_plan_revise(qt_plan *plan, qt_error *error);
 void qt_plan_share_scales(qt_plan *plan);
 /* Frees the weights' and biases' tensors ahead of the arena. */
 void qt_plan_release_numbers(qt_plan *plan);
+
+bool qt_has_dynamic_kernel(const qt_plan *plan, const qt_layer *layer);
 
 /* Whether any scale has to come from data. */
 bool qt_plan_needs_data(const qt_plan *plan);

@@ -274,6 +274,8 @@ qt_status qt_resolve_schemes(qt_arena *arena, const qt_model *model, const qt_qc
         QT_TRY(work.status);
         QT_TRY(qt_check_settings(qconfig, &settings, layer != NULL, error));
         qt_complete_settings(qconfig, &settings, &scheme->activation, &scheme->weight);
+        scheme->choice = qt_map_get(&qconfig->choices, node->name);
+        scheme->rule = scheme->choice ? QT_CHOSEN_RULE : scheme->rule;
         scheme->unpack_at_load = qconfig->target.folds_constants &&
                                  qt_override_or(settings.unpack_at_load, qconfig->unpack_at_load);
         /* Beside 8-bit weights, rounding the input would be most of the error. */

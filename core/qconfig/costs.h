@@ -14,6 +14,7 @@
     TERM(BRANCH_CALL)  /* one that runs a subgraph */                                              \
     /* Bytes that do not stay in a cache */                                                        \
     TERM(LARGE_VALUE_BYTE) /* of a value past the second level */                                  \
+    TERM(HUGE_VALUE_BYTE)  /* and past the third */                                                \
     TERM(WEIGHT_BYTE_L3)   /* of weights, past the second level */                                 \
     TERM(WEIGHT_BYTE_RAM)  /* and past the third */                                                \
     /* Conversions, for each element */                                                            \
@@ -36,6 +37,7 @@
     TERM(BLOCKED_STEM_LOAD)                                                                        \
     TERM(BLOCKED_STEM_PASS) /* over an output, for each input channel */                           \
     TERM(BLOCKED_EDGE_MAC)  /* more, where the window meets the padding */                         \
+    TERM(BLOCKED_EDGE_LOAD)                                                                        \
     TERM(BLOCKED_DEPTHWISE_EDGE_MAC)                                                               \
     TERM(BLOCKED_ROW)                                                                              \
     TERM(BLOCKED_OUTPUT)                                                                           \
@@ -58,7 +60,9 @@
     TERM(QCONV_OUTPUT)                                                                             \
     TERM(QCONV_GEMM_MAC) /* where the channels do not suit that kernel */                          \
     TERM(QCONV_GEMM_INPUT)                                                                         \
+    TERM(QCONV_GEMM_NARROW_INPUT) /* more, with fewer than 16 filters */                           \
     TERM(QCONV_GEMM_TAP)                                                                           \
+    TERM(QCONV_GEMM_EDGE_TAP)                                                                      \
     TERM(QCONV_GEMM_GROUP_TAP)                                                                     \
     TERM(QCONV_GEMM_ROW)                                                                           \
     TERM(QCONV_GEMM_OUTPUT)                                                                        \

@@ -45,6 +45,19 @@ const char *qt_cpu_name(qt_cpu cpu) {
     return qt_word_name(cpus, (int)cpu);
 }
 
+static const qt_word io_types[] = {
+    {"float", QT_UNDEFINED}, {"uint8", QT_UINT8}, {"int8", QT_INT8}, {0}};
+static const qt_word float_types[] = {
+    {"float", QT_UNDEFINED, "float32"}, {"float16", QT_FLOAT16}, {0}};
+
+static const qt_key io_keys[] = {
+    {"inputs", &qt_choice_kind, QT_FIELD(qt_io_types, inputs), "The type of its float inputs.",
+     .words = io_types},
+    {"outputs", &qt_choice_kind, QT_FIELD(qt_io_types, outputs), "The type of its float outputs.",
+     .words = io_types},
+    {0},
+};
+
 static const qt_key calibration_keys[] = {
     {"keep_feeds", &qt_integer_kind, QT_FIELD(qt_calibration_options, keep_batches),
      "How many feeds the statistics keep, to measure errors on.", NULL, 0, 1e6},
@@ -64,6 +77,9 @@ enum {
     TARGET,
     FORMAT,
     MODULES,
+    OP_TYPES,
+    CPU,
+    IO,
 };
 
 static const qt_key keys[] = {
@@ -75,10 +91,14 @@ static const qt_key keys[] = {
     [MODULES] = {"modules", &qt_modules_kind, QT_FIELD(document, rules.modules),
                  "Rules by module name, node name, glob or re:expression; \"\" is the whole model.",
                  "module_name"},
-    {"op_types", &qt_op_types_kind, QT_FIELD(document, rules.op_types), "Rules by operator type.",
-     "object_type"},
-    {"cpu", &qt_choice_kind, QT_FIELD(document, qconfig.cpu),
-     "The class of CPU whose costs and weight range to assume.", .words = cpus},
+    [OP_TYPES] = {"op_types", &qt_op_types_kind, QT_FIELD(document, rules.op_types),
+                  "Rules by operator type.", "object_type"},
+    [CPU] = {"cpu", &qt_choice_kind, QT_FIELD(document, qconfig.cpu),
+             "The class of CPU whose costs and weight range to assume.", .words = cpus},
+    [IO] = {"io", &qt_section_kind, QT_FIELD(document, qconfig.io),
+            "Have the model take or give codes in place of floats.", .keys = io_keys},
+    {"float_type", &qt_choice_kind, QT_FIELD(document, qconfig.float_type),
+     "The type of what is not quantized, and of scales.", .words = float_types},
     {"activation_products", &qt_flag_kind, QT_FIELD(document, qconfig.activation_products),
      "Quantize both sides of a MatMul of two computed values, as in attention."},
     {"quantize_embeddings", &qt_flag_kind, QT_FIELD(document, qconfig.quantize_embeddings),
@@ -87,6 +107,10 @@ static const qt_key keys[] = {
      "Let a 4-bit MatMulNBits round its input to 8 bits in blocks, for speed."},
     {"unpack_at_load", &qt_flag_kind, QT_FIELD(document, qconfig.unpack_at_load),
      "Write weights-only layers in the form that the runtime turns to float when it loads."},
+    {"short_names", &qt_flag_kind, QT_FIELD(document, qconfig.short_names),
+     "Keep only the end of a long name that is made for a node, a scale or codes."},
+    {"choose_modes", &qt_flag_kind, QT_FIELD(document, qconfig.choose_modes),
+     "Give each layer that no rule names the mode that the cost model finds fastest."},
     {"algorithms", &qt_algorithms_kind, QT_FIELD(document, qconfig.algorithms),
      "Accuracy algorithms, each a name or {name: ..., options}."},
     {"tune", &qt_budget_kind, QT_FIELD(document, qconfig.tune),
@@ -109,6 +133,7 @@ static qt_status read_document(const qt_reader *reader, const qt_yaml *root, doc
     QT_TRY(qt_read_keys(reader, keys, root, result, marks));
     result->rules.target = marks[TARGET].file ? marks[TARGET] : result->rules.target;
     result->rules.format = marks[FORMAT].file ? marks[FORMAT] : result->rules.format;
+    result->rules.io = marks[IO].file ? marks[IO] : result->rules.io;
     return QT_OK;
 }
 
@@ -146,6 +171,13 @@ static qt_status finish(document *result, const qt_qconfig **qconfig, qt_error *
                           target->name);
     }
     result->qconfig.calibration.hold_out |= qt_budget_bounds_fidelity(&result->qconfig.tune);
+    const qt_dtype ends[] = {result->qconfig.io.inputs, result->qconfig.io.outputs};
+    for (size_t index = 0; index < QT_LENGTH(ends); index++) {
+        if (ends[index] && !qt_type_in(target->activation_types, ends[index])) {
+            return QT_FAIL_AT(error, result->rules.io, "the target %s cannot run %s activations",
+                              target->name, qt_dtype_name(ends[index]));
+        }
+    }
     result->qconfig.rules = &result->rules;
     *qconfig = &result->qconfig;
     return QT_OK;
@@ -166,6 +198,24 @@ const char *qt_qconfig_store(qt_arena *arena, const qt_qconfig *qconfig) {
     return qt_text_string(&out);
 }
 
+static bool read_built_in(qt_arena *arena, const char *name, qt_target *target) {
+    qt_error unused;
+    return qt_find_builtin(arena, qt_targets, name) &&
+           qt_target_kind.read(&(qt_reader){arena, &unused}, &keys[TARGET],
+                               &(qt_yaml){QT_YAML_SCALAR, .text = name}, target) == QT_OK;
+}
+
+/* Earlier releases stored none. Without `choose_modes`, which they lacked, costs change no byte. */
+static void supply_costs(qt_arena *arena, qt_qconfig *qconfig) {
+    static const qt_target none = {0};
+    qt_target *target = &qconfig->target;
+    qt_target built_in = {0};
+    if (!qconfig->choose_modes && memcmp(target->costs, none.costs, sizeof none.costs) == 0 &&
+        read_built_in(arena, target->name, &built_in)) {
+        memcpy(target->costs, built_in.costs, sizeof target->costs);
+    }
+}
+
 static qt_status restore(qt_arena *arena, const char *text, const char *origin,
                          const qt_qconfig **qconfig, qt_error *error) {
     document *result = QT_NEW(arena, document);
@@ -178,6 +228,7 @@ static qt_status restore(qt_arena *arena, const char *text, const char *origin,
     if (!read->name || !read->base || !read->target.name || !read->calibration.batch_size) {
         return QT_FAIL(error, QT_BAD_INPUT, "%s: parts are missing", origin);
     }
+    supply_costs(arena, &result->qconfig);
     return finish(result, qconfig, error);
 }
 
@@ -202,11 +253,7 @@ static const char *target_text(qt_arena *arena, const document *source) {
     const char *name = source->qconfig.target.name;
     const char *whole = value_text(arena, &keys[TARGET], source);
     document built_in = {0};
-    qt_error unused;
-    bool is_built_in = qt_find_builtin(arena, qt_targets, name) &&
-                       qt_target_kind.read(&(qt_reader){arena, &unused}, &keys[TARGET],
-                                           &(qt_yaml){QT_YAML_SCALAR, .text = name},
-                                           &built_in.qconfig.target) == QT_OK &&
+    bool is_built_in = read_built_in(arena, name, &built_in.qconfig.target) &&
                        qt_equal(whole, value_text(arena, &keys[TARGET], &built_in));
     return is_built_in ? name : whole;
 }

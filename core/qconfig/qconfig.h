@@ -23,16 +23,27 @@ typedef struct {
     bool hold_out;
 } qt_calibration_options;
 
+/* QT_UNDEFINED leaves them as they are. */
+typedef struct {
+    qt_dtype inputs;
+    qt_dtype outputs;
+} qt_io_types;
+
 typedef struct {
     const char *name; /* the preset, or the file's name without its folder */
     const char *base; /* the preset that it builds on, or is */
     qt_target target;
     qt_output_format format;
     qt_cpu cpu;
+    qt_io_types io;
+    qt_dtype float_type; /* QT_FLOAT16, or QT_UNDEFINED for the model's own */
     bool activation_products;
     bool quantize_embeddings;
     bool integer_nbits;
     bool unpack_at_load;
+    bool short_names;
+    bool choose_modes;
+    qt_map choices; /* once they are chosen: the reason for each node's, by its name; not stored */
     const struct qt_rules *rules;
     qt_algorithms algorithms;
     qt_budget tune;

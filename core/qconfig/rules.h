@@ -46,6 +46,7 @@ struct qt_rules {
     qt_rule_set op_types;
     qt_mark target; /* where these were last named */
     qt_mark format;
+    qt_mark io;
 };
 
 extern const qt_kind qt_modules_kind;

@@ -19,6 +19,7 @@ static const struct {
     [QT_FIGURE_FIDELITY] = {"fidelity", 1, 6, ""},
     [QT_FIGURE_KL] = {"KL divergence", 1, 6, "", true},
     [QT_FIGURE_DROP] = {"drop of the score", 1, 6, "", true},
+    [QT_FIGURE_SPEED_UP] = {"estimated speed-up", 1, 2, ""},
 };
 
 const char *qt_figure_value_text(qt_arena *arena, qt_figure figure, double value) {
@@ -126,6 +127,14 @@ void qt_apply_limits(qt_report *report, const qt_limits *limits) {
     limit_outputs(report, "min-cosine", QT_FIGURE_COSINE, limits->min_cosine, no_floats);
     limit_outputs(report, "min-agreement", QT_FIGURE_TOP1, limits->min_agreement,
                   "no output holds classes or their scores");
+    if (!isnan(limits->min_speed_up)) {
+        const qt_speed *speed = report->speed;
+        qt_add_gate_result(
+            report, "min-speed-up",
+            (qt_check){QT_FIGURE_SPEED_UP, .value = speed ? speed->speed_up : NAN,
+                       .limit = limits->min_speed_up,
+                       .obstacle = speed ? NULL : "the target has no costs for this CPU"});
+    }
     if (!isnan(limits->max_size)) {
         qt_add_gate_result(report, "max-size",
                            (qt_check){QT_FIGURE_SIZE, .value = (double)report->quantized_bytes,

@@ -13,6 +13,7 @@ typedef struct {
     double max_size;
     double min_fidelity;
     double max_kl;
+    double min_speed_up;
     bool is_strict;
 } qt_limits;
 
@@ -28,6 +29,7 @@ typedef enum {
     QT_FIGURE_ACCURACY,
     QT_FIGURE_SIZE,
     QT_FIGURE_DROP,
+    QT_FIGURE_SPEED_UP,
 } qt_figure;
 
 typedef struct {

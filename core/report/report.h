@@ -5,6 +5,7 @@
 #define QT_REPORT_REPORT_H
 
 #include "core/compare/compare.h"
+#include "core/report/speed.h"
 
 enum {
     QT_REPORT_FORMAT = 1,
@@ -141,6 +142,7 @@ typedef struct {
     const char *title;         /* the quantized file's name */
     uint64_t float_bytes;
     uint64_t quantized_bytes;
+    const qt_speed *speed; /* NULL without a plan, or without costs */
     qt_data_source source;
     const char *unmeasured; /* why nothing was run, and what to do; NULL if something was */
     uint64_t calibration_batches;

@@ -8,10 +8,11 @@
 static double weight_factor(const qt_weight *weight, qt_precision precision) {
     double codes = weight->grid.highest - weight->grid.lowest;
     double raised = codes;
-    if (precision == QT_PRECISION_FLOAT) {
+    if (precision >= QT_PRECISION_WEIGHTS_16) {
         return 0;
     }
-    if (precision == QT_PRECISION_WEIGHTS_ONLY && weight->spec.reduce_range != QT_REDUCE_ALWAYS) {
+    if ((precision == QT_PRECISION_WEIGHTS_ONLY || precision == QT_PRECISION_GROUPS) &&
+        weight->spec.reduce_range != QT_REDUCE_ALWAYS) {
         raised = QT_MAX(codes, 254);
     } else if (precision >= QT_PRECISION_WEIGHTS_8) {
         raised = QT_MAX(codes, 128);

@@ -24,8 +24,10 @@ static const struct {
     [QT_PRECISION_OBSERVER] = {"observer"},
     [QT_PRECISION_WEIGHTS_8] = {"weights_8", "8-bit weights"},
     [QT_PRECISION_DYNAMIC] = {"dynamic", "dynamic activations", "dynamic", 0.1},
+    [QT_PRECISION_GROUPS] = {"groups", "weights and activations in groups", "null"},
     [QT_PRECISION_ACTIVATIONS_16] = {"activations_16", "16-bit activations", "{bits: 16}", 0.4},
     [QT_PRECISION_WEIGHTS_ONLY] = {"weights_only", "weights only", "null", 1},
+    [QT_PRECISION_WEIGHTS_16] = {"weights_16", "16-bit weights only", "null", 1},
     [QT_PRECISION_FLOAT] = {"float", "float", NULL, 1},
 };
 
@@ -59,13 +61,22 @@ static const char *write_rule(qt_arena *arena, const qt_precision_space *space,
     if (activation) {
         QT_PUSH(arena, parts, qt_format(arena, "activation: %s", activation));
     }
-    if (precision >= QT_PRECISION_WEIGHTS_8 && bits_of(&scheme->weight) < 8) {
+    if (precision == QT_PRECISION_GROUPS) {
+        QT_PUSH(arena, parts, "weight: {bits: 8, group_size: 128}");
+        QT_PUSH(arena, parts, "integer_nbits: true, unpack_at_load: false");
+    } else if (precision == QT_PRECISION_WEIGHTS_16) {
+        QT_PUSH(arena, parts, "weight: {bits: 16, granularity: per_channel}");
+    } else if (precision >= QT_PRECISION_WEIGHTS_8 && bits_of(&scheme->weight) < 8) {
         QT_PUSH(arena, parts, "weight: {bits: 8, granularity: per_channel}");
+    }
+    if (precision >= QT_PRECISION_WEIGHTS_ONLY && space->unpacks) {
+        QT_PUSH(arena, parts, "unpack_at_load: true");
     }
     return qt_format(arena, "{%s}", qt_join(arena, &parts, ", "));
 }
 
-/* The layers that may change have no rule but that of the whole model, so one check serves all. */
+/* The layers that may change have no rule of the user's but that of the whole model, so one check
+ * serves all. */
 static bool target_runs(qt_arena *arena, const qt_qconfig *base, const char *rule) {
     qt_error refusal;
     qt_qconfig *amended = NULL;
@@ -77,7 +88,31 @@ static bool target_runs(qt_arena *arena, const qt_qconfig *base, const char *rul
     return qt_check_settings(amended, &whole->settings, true, &refusal) == QT_OK;
 }
 
-static bool is_a_step_up(const qt_target *target, const qt_layer *layer, qt_precision precision) {
+bool qt_precision_saves_bytes(const qt_layer *layer, int bits) {
+    enum {
+        UNPACKING_BYTES = 500 /* of the Cast, the Mul and their names */
+    };
+    const qt_tensor *weight = &layer->stored->constant;
+    return (double)qt_tensor_count(weight) * (qt_traits(weight->dtype)->bits - bits) / 8 >
+           UNPACKING_BYTES + sizeof(float) * (double)qt_layer_channels(layer);
+}
+
+/* A static rule leaves it in float only because it has no static form. */
+static bool awaits_a_mode(const qt_plan *plan, const qt_layer *layer) {
+    return plan->qconfig->choose_modes && qt_layer_is(layer, QT_RECURRENT) && !layer->weight &&
+           layer->scheme->weight.enabled;
+}
+
+static bool is_a_step_up(const qt_precision_space *space, const qt_layer *layer,
+                         qt_precision precision) {
+    const qt_plan *plan = space->plan;
+    const qt_target *target = &plan->qconfig->target;
+    if (!layer->weight) {
+        return precision == QT_PRECISION_WEIGHTS_ONLY || precision == QT_PRECISION_FLOAT ||
+               (precision == QT_PRECISION_DYNAMIC && qt_has_dynamic_kernel(plan, layer));
+    }
+    bool is_timed = plan->qconfig->choose_modes;
+    bool rounds_groups = is_timed && qt_form_of(layer) == QT_FORM_QNBITS8;
     const qt_spec *activation = &layer->scheme->activation;
     bool is_static = layer->mode == QT_MODE_STATIC;
     bool is_coarse = is_static && bits_of(activation) < 16;
@@ -87,8 +122,14 @@ static bool is_a_step_up(const qt_target *target, const qt_layer *layer, qt_prec
         [QT_PRECISION_OBSERVER] = is_static && activation->observer != QT_OBSERVER_FIXED,
         [QT_PRECISION_WEIGHTS_8] = bits_of(&layer->weight->spec) < 8,
         [QT_PRECISION_DYNAMIC] = is_coarse && is_product && layer->weight_index == 1,
+        [QT_PRECISION_GROUPS] = is_timed && target->microsoft_ops && qt_layer_is_dense(layer) &&
+                                layer->mode != QT_MODE_WEIGHT_ONLY,
         [QT_PRECISION_ACTIVATIONS_16] = is_coarse && target->kernel_activation_types & wide_types,
-        [QT_PRECISION_WEIGHTS_ONLY] = layer->mode != QT_MODE_WEIGHT_ONLY,
+        [QT_PRECISION_WEIGHTS_ONLY] =
+            layer->mode != QT_MODE_WEIGHT_ONLY || (rounds_groups && space->unpacks),
+        [QT_PRECISION_WEIGHTS_16] = is_timed && space->unpacks && !layer->tied &&
+                                    !qt_layer_is(layer, QT_EMBEDDING) &&
+                                    qt_precision_saves_bytes(layer, 16),
         [QT_PRECISION_FLOAT] = true,
     };
     return answers[precision];
@@ -109,11 +150,17 @@ static qt_map map_modules(qt_arena *arena, const qt_plan *plan, void *ambiguous)
     return layer_by_module;
 }
 
-static bool names_it_alone(qt_arena *arena, const qt_map *layer_by_module, const qt_layer *layer) {
-    const char *name = layer->node->name;
-    const void *only =
-        qt_map_get(layer_by_module, strchr(name, '/') ? qt_module_of_scope(arena, name) : name);
-    return !only || only == layer;
+static bool names_it_alone(qt_arena *arena, const qt_precision_space *space, const qt_node *node) {
+    const char *name = node->name;
+    const void *only = qt_map_get(&space->layer_by_module,
+                                  strchr(name, '/') ? qt_module_of_scope(arena, name) : name);
+    return !only || only == space->plan->steps[node->id].layer;
+}
+
+const char *qt_precision_operator_key(qt_arena *arena, const qt_precision_space *space,
+                                      const qt_node *node) {
+    bool is_free = !space->plan->schemes[node->id].strength && names_it_alone(arena, space, node);
+    return is_free && qt_key_for_name(arena, node->name) == node->name ? node->name : NULL;
 }
 
 static void choose_rules(qt_arena *arena, qt_precision_space *space, const qt_scheme *scheme) {
@@ -130,19 +177,23 @@ qt_precision_space *qt_precision_space_create(qt_arena *arena, const qt_plan *pl
     qt_precision_space *space = QT_NEW(arena, qt_precision_space);
     *space = (qt_precision_space){plan, QT_NEW_ARRAY(arena, qt_layer_options, plan->layers.count),
                                   plan->layers.count};
-    qt_map layer_by_module = map_modules(arena, plan, space);
+    const qt_qconfig *qconfig = plan->qconfig;
+    space->layer_by_module = map_modules(arena, plan, space);
+    space->unpacks =
+        qconfig->target.folds_constants && (qconfig->unpack_at_load || !qconfig->choose_modes);
     size_t patterns = 0;
     for (size_t index = 0; index < space->count; index++) {
         const qt_layer *layer = &plan->layers.items[index];
         qt_layer_options *options = &space->layers[index];
         options->precisions = 1U << QT_PRECISION_NONE;
-        if (!layer->weight) {
+        if (!layer->weight && !awaits_a_mode(plan, layer)) {
             continue;
         }
         options->weights = (double)layer->parameters;
         space->weights += options->weights;
-        if (layer->scheme->strength || layer->weight->is_from_qat ||
-            !names_it_alone(arena, &layer_by_module, layer)) {
+        if ((layer->scheme->strength && !layer->scheme->choice) ||
+            (layer->weight && layer->weight->is_from_qat) ||
+            !names_it_alone(arena, space, layer->node)) {
             continue;
         }
         if (!space->rules[QT_PRECISION_FLOAT]) {
@@ -152,7 +203,7 @@ qt_precision_space *qt_precision_space_create(qt_arena *arena, const qt_plan *pl
         options->key = key == layer->node->name || ++patterns <= MAX_PATTERNS ? key : NULL;
         for (qt_precision precision = QT_PRECISION_OBSERVER;
              options->key && precision < QT_PRECISION_COUNT; precision++) {
-            if (space->rules[precision] && is_a_step_up(&plan->qconfig->target, layer, precision)) {
+            if (space->rules[precision] && is_a_step_up(space, layer, precision)) {
                 options->precisions |= 1U << precision;
             }
         }
@@ -183,10 +234,11 @@ double qt_precision_bytes(const qt_precision_space *space, size_t layer, qt_prec
     if (precision < QT_PRECISION_WEIGHTS_8) {
         return 0;
     }
-    const qt_weight *weight = space->plan->layers.items[layer].weight;
-    int bits = bits_of(&weight->spec);
-    int raised = precision == QT_PRECISION_FLOAT ? qt_traits(weight->value->constant.dtype)->bits
-                                                 : QT_MAX(bits, 8);
+    const qt_layer *planned = &space->plan->layers.items[layer];
+    int bits = bits_of(planned->weight ? &planned->weight->spec : &planned->scheme->weight);
+    int raised = precision == QT_PRECISION_FLOAT
+                     ? qt_traits(planned->stored->constant.dtype)->bits
+                     : QT_MAX(bits, precision == QT_PRECISION_WEIGHTS_16 ? 16 : 8);
     return space->layers[layer].weights * (raised - bits) / 8;
 }
 
@@ -199,8 +251,9 @@ double qt_precision_cost(const qt_precision_space *space, size_t layer, qt_preci
     double share =
         (options->weights / weights + options->multiply_adds / QT_MAX(space->multiply_adds, 1)) / 2;
     bool is_integer = space->plan->layers.items[layer].mode != QT_MODE_WEIGHT_ONLY;
+    double slowdown = is_integer ? share * PRECISIONS[precision].slowness : 0;
     return CHANGE_COST / (double)QT_MAX(space->count, 100) +
-           (is_integer ? share * PRECISIONS[precision].slowness : 0) +
+           (space->costs ? options->slowdowns[precision] : slowdown) +
            qt_precision_bytes(space, layer, precision) /
                (weights * (weights > LARGE_MODEL ? 3 : 6));
 }
@@ -220,5 +273,6 @@ qt_status qt_precision_qconfig(qt_arena *arena, const qt_precision_space *space,
     qt_text_print(&rules, "}");
     QT_TRY(qt_qconfig_amend(arena, base, rules.data, qconfig, error));
     (*qconfig)->tune = (qt_budget){0};
+    (*qconfig)->choose_modes = false;
     return QT_OK;
 }

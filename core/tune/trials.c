@@ -2,9 +2,11 @@
 
 #include "core/base/checked.h"
 #include "core/base/log.h"
+#include "core/lower/io.h"
 #include "core/lower/lower.h"
 #include "core/tune/allocate.h"
 #include "core/tune/budget.h"
+#include "core/tune/fastest.h"
 
 #include "core/algorithms/apply.h"
 #include "core/algorithms/inherit.h"
@@ -42,9 +44,15 @@ bool qt_search_is_same(const qt_search *search, const qt_choice *a, const qt_cho
 }
 
 double qt_search_cost(const qt_search *search, const qt_choice *choice) {
+    const qt_precision_space *space = search->space;
     double cost = 0;
-    for (size_t layer = 0; layer < search->space->count; layer++) {
-        cost += qt_precision_cost(search->space, layer, choice->precisions[layer]);
+    double slowdown = 0;
+    for (size_t layer = 0; layer < space->count; layer++) {
+        cost += qt_precision_cost(space, layer, choice->precisions[layer]);
+        slowdown += space->layers[layer].slowdowns[choice->precisions[layer]];
+    }
+    if (space->costs) { /* neighbours share their conversions, which no sum can tell */
+        cost += fmax(qt_precision_time(space, choice->precisions) / space->time - 1, 0) - slowdown;
     }
     return cost;
 }
@@ -94,7 +102,9 @@ static qt_status measure(const qt_search *search, qt_sim_state *sim, qt_trial *t
     trial->unmeasured = qt_evaluation_unmeasured(&sim->evaluation);
     trial->integer_share = integer_share(sim->plan);
     const qt_user_score *score = &search->user_score;
-    return score->of ? score->of(score->context, lowered, &trial->figures.score, error) : QT_OK;
+    return score->of ? score->of(score->context, qt_expose_codes(&scratch, sim->plan, lowered),
+                                 &trial->figures.score, error)
+                     : QT_OK;
 }
 
 static bool is_better(const qt_search *search, const qt_trial *trial, const qt_trial *other) {
@@ -189,6 +199,13 @@ qt_status qt_search_begin(qt_search *search, qt_error *error) {
 qt_status qt_search_sensitivity(qt_search *search, qt_error *error) {
     if (search->sources.by_layer) {
         return QT_OK;
+    }
+    if (search->base.plan->qconfig->choose_modes) {
+        const qt_split *split = &search->base.evaluator->split;
+        qt_attach_costs(
+            search->arena, search->space,
+            qt_cost_model_create(search->arena, search->base.plan, split->batches, split->count));
+        qt_find_slowdowns(search->space);
     }
     search->sources = qt_find_noise_sources(search->arena, search->base.plan);
     double excess = qt_budget_bounds_accuracy(search->budget)

@@ -4,6 +4,7 @@
 #include "core/base/log.h"
 #include "core/tune/allocate.h"
 #include "core/tune/budget.h"
+#include "core/tune/fastest.h"
 
 #include "core/algorithms/apply.h"
 #include <math.h>
@@ -153,6 +154,12 @@ qt_status qt_tune_by_prediction(qt_search *search, uint32_t skipped, const doubl
         if (!(next.price < price - SMALL_COST)) {
             break;
         }
+        if (search->space->costs) { /* what is left of a region may no longer pay */
+            qt_raise_for_speed(search->space, next.choice.precisions, NULL);
+        }
+        if (qt_search_find(search, &next.choice)) {
+            break;
+        }
         const qt_trial *trial = NULL;
         QT_TRY(qt_search_try(search, next.choice, &trial, error));
         if (!shrinks_room(search, trial, attempt, &target) && next.noise > next.wanted &&
@@ -185,6 +192,9 @@ static qt_precision_change describe_raise(const qt_search *search, size_t layer,
                   weights > 4 * activations   ? "its weights"
                   : activations > 4 * weights ? "rounding the values beside it"
                                               : "its weights and the values beside it");
+    if (search->space->costs && share < 0.001 && precision < QT_PRECISION_WEIGHTS_16) {
+        why = "it is faster so, once the layers around it are raised";
+    }
     return (qt_precision_change){search->base.plan->layers.items[layer].node->name,
                                  search->space->layers[layer].key,
                                  qt_precision_name(precision),

@@ -51,3 +51,22 @@ def branching():
     condition = net.input("condition", [], bool)
     net.output(net.If(condition, then_branch=taken.graph(), else_branch=other.graph()), 2)
     return net
+
+
+def wide_cnn():
+    """Large enough for integer kernels to pay."""
+    net = Builder()
+    x = net.input("x", [1, 64, 14, 14])
+    for index in range(3):
+        x = conv(net, net.Relu(x) if index else x, 64, 64, f"conv{index}")
+    net.output(x, 4)
+    return net
+
+
+def recurrent(kind):
+    net = Builder()
+    gates = {"LSTM": 4, "GRU": 3}[kind]
+    weights = [net.weight(1, gates * 128, width) * 16 for width in (64, 128)]
+    x = net.node(kind, net.input("x", [8, 1, 64]), *weights, hidden_size=128, name="cell")
+    net.output(linear(net, net.Reshape(x, np.array([8, 128])), 128, 8, "head"), 2)
+    return net

@@ -14,7 +14,7 @@ typedef struct {
 /* `{0}` is none. */
 typedef struct {
     const char *target; /* or NULL */
-    const char *recipe; /* whole lines for `algorithms` and `tune`, or NULL */
+    const char *recipe; /* whole lines for keys other than rules, or NULL */
     QT_VEC(qt_advised_rule *) rules;
     qt_map advised; /* the rules, by layer */
 } qt_advice;

@@ -26,6 +26,8 @@ typedef const char *qt_finder(qt_finding_draft *found);
 qt_finder qt_find_worst_layers;
 qt_finder qt_find_error_between_layers;
 qt_finder qt_find_slowness;
+qt_finder qt_find_gain_from_auto;
+qt_finder qt_find_gain_from_unpacking;
 
 /* False if there is none. */
 bool qt_pick_where(qt_finding_draft *found,

@@ -135,7 +135,7 @@ static const char *find_split_regions(qt_finding_draft *found) {
     for (size_t index = 0; index < pair->count; index++) {
         const qt_layer_match *match = &pair->matches[index];
         const qt_scheme *scheme = match->layer->scheme;
-        bool is_needed = scheme && qt_equal(scheme->rule, QT_TUNED_RULE);
+        bool is_needed = scheme && (scheme->choice || qt_equal(scheme->rule, QT_TUNED_RULE));
         if (match->node && !is_needed &&
             (match->mode == QT_MODE_FLOAT || match->mode == QT_MODE_WEIGHT_ONLY) &&
             follows[match->input.reference->id] && precedes[match->layer->result->id]) {
@@ -248,6 +248,8 @@ static const struct {
     {"never_calibrated", find_uncalibrated, false},
     {"split_region", find_split_regions, false},
     {"slower_than_float", qt_find_slowness, false},
+    {"better_with_auto", qt_find_gain_from_auto, false},
+    {"faster_unpacked", qt_find_gain_from_unpacking, false},
     {"saturation", find_saturation, false},
 };
 

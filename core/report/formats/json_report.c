@@ -1,4 +1,6 @@
 /* docs/report.schema.json describes what this writes. */
+#include "core/lower/io.h"
+#include "core/qconfig/costs.h"
 #include "core/report/fields.h"
 #include "core/report/formats/formats.h"
 #include "core/report/formats/tuning.h"
@@ -113,6 +115,31 @@ static void add_perplexity(cJSON *root, const qt_predictions *predictions) {
     }
 }
 
+static void add_speed(cJSON *root, const qt_report *report) {
+    enum {
+        DIGITS = 3
+    };
+    const qt_speed *speed = report->speed;
+    cJSON *object = qt_json_add_optional(root, "speed", speed);
+    if (!speed) {
+        return;
+    }
+    qt_json_add_real(object, "estimated_speed_up", DIGITS, speed->speed_up);
+    qt_json_add_text(object, "cpu", qt_cpu_name(report->qconfig->cpu));
+    cJSON *by_cpu = cJSON_AddObjectToObject(object, "by_cpu");
+    cJSON *measured = cJSON_AddArrayToObject(object, "measured_cpus");
+    for (qt_cpu cpu = 0; cpu < QT_CPU_COUNT; cpu++) {
+        if (isnan(speed->by_cpu[cpu])) {
+            continue;
+        }
+        qt_json_add_real(by_cpu, qt_cpu_name(cpu), DIGITS, speed->by_cpu[cpu]);
+        if (report->qconfig->target.costs[cpu]->measured) {
+            qt_json_add_text(measured, NULL, qt_cpu_name(cpu));
+        }
+    }
+    cJSON_AddBoolToObject(object, "assumes_sizes", speed->is_assumed);
+}
+
 static void add_effect(cJSON *object, const void *row) {
     const qt_effect *effect = row;
     qt_json_add_text(object, "name", effect->algorithm);
@@ -180,6 +207,9 @@ void qt_write_json_report(const qt_report *report, qt_text *text) {
     cJSON *size = cJSON_AddObjectToObject(root, "size");
     qt_json_add_integer(size, "float_bytes", (int64_t)report->float_bytes);
     qt_json_add_integer(size, "quantized_bytes", (int64_t)report->quantized_bytes);
+    add_speed(root, report);
+    cJSON *io = plan ? qt_describe_io(plan) : NULL;
+    qt_json_add(root, "io", io ? io : cJSON_CreateNull());
     qt_json_add_qconfig(root, report->qconfig);
     add_data(root, report);
     add_perplexity(root, &report->measurement->predictions);

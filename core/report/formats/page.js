@@ -85,6 +85,8 @@ function showTiles() {
   const integer = report.layers.filter((layer) => layer.has_integer_kernel).length;
   fill(find("#tiles"), {}, [
     tile("Size", bytes(after), `from ${bytes(before)}`),
+    report.speed && tile("Speed", `${report.speed.estimated_speed_up.toFixed(1)} times`,
+      `float's, estimated for ${report.speed.cpu === "any" ? "any CPU" : report.speed.cpu}`),
     output && tile(judged.length > 1 ? "Lowest fidelity" : "Fidelity", fidelity(output.fidelity),
       `${output.kind}, for ${output.name}`),
     agreeing && tile("Agreement", percent(agreeing.agreement), "with the float model"),

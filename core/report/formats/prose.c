@@ -191,6 +191,9 @@ qt_facts qt_report_facts(qt_arena *arena, const qt_report *report) {
             (qt_fact){"Verdict", qt_format(arena, "%s: %s", qt_verdict_name(report->verdict),
                                            report->verdict_reason)});
     QT_PUSH(arena, facts, (qt_fact){"Size", size_fact(arena, report)});
+    if (report->speed) {
+        QT_PUSH(arena, facts, (qt_fact){"Speed", qt_speed_text(arena, report->speed)});
+    }
     if (report->qconfig) {
         QT_PUSH(arena, facts, (qt_fact){"Qconfig", qt_qconfig_text(arena, report->qconfig)});
     }

@@ -1,6 +1,7 @@
 #include "core/report/formats/tuning.h"
 
 #include "core/base/checked.h"
+#include "core/qconfig/pattern.h"
 #include "core/report/formats/prose.h"
 #include "core/text/yaml.h"
 
@@ -130,6 +131,14 @@ qt_status qt_write_tuned_qconfig(const qt_search *search, const qt_tuning *tunin
     qt_qconfig *qconfig = NULL;
     QT_TRY(qt_search_qconfig(arena, search, &search->best->choice, &qconfig, error));
     qt_map remarks = {0};
+    const qt_plan *plan = search->base.plan;
+    for (size_t index = 0; index < plan->nodes.count; index++) {
+        const qt_node *node = plan->nodes.items[index];
+        if (plan->schemes[node->id].choice) {
+            qt_map_put(&remarks, arena, qt_key_for_name(arena, node->name),
+                       (void *)plan->schemes[node->id].choice);
+        }
+    }
     for (size_t index = 0; index < tuning->raises.count; index++) {
         const qt_precision_change *raise = &tuning->raises.items[index];
         qt_map_put(&remarks, arena, raise->key,
