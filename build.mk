@@ -23,7 +23,7 @@ endif
 LIBRARIES := libprotobuf-c yaml-0.1 libcjson libpcre2-8 zlib libjpeg libpng \
 	$(if $(filter 1,$(AUDIO)),sndfile)
 # libunistring has no file for pkg-config.
-OTHER_LIBS := -lunistring -lm -pthread
+OTHER_LIBS := -lunistring -lm -ldl -pthread
 
 GOALS_WITHOUT_COMPILER := clean dist uninstall $(if $(wildcard $(BUILD)/qtool),install)
 ifneq ($(filter-out $(GOALS_WITHOUT_COMPILER),$(or $(MAKECMDGOALS),all)),)

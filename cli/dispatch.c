@@ -36,7 +36,8 @@ static const command commands[] = {
     {"inspect", CLI_INSPECT, cli_inspect, 0, 1, "MODEL [-c QCONFIG] [--json]",
      "show a model's modules and the rule for each layer"},
     {"run", CLI_RUN, cli_run, 1, 1, "MODEL -d DATA -o OUT.npz", "run a model and save its outputs"},
-    {"bench", CLI_BENCH, cli_bench, 0, 1, "[MODEL [-d DATA]] [--filter TEXT] [--json]",
+    {"bench", CLI_BENCH, cli_bench, 0, 2,
+     "[MODEL [QUANTIZED] [-d DATA]] [--runtime LIBRARY] [--json]",
      "time a model and its layers, or a set of convolutions"},
 };
 

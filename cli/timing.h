@@ -1,8 +1,9 @@
-/* What the two forms of `qtool bench` share. */
+/* What the forms of `qtool bench` share. */
 #ifndef QT_CLI_TIMING_H
 #define QT_CLI_TIMING_H
 
 #include "cli/commands.h"
+#include "core/data/dataset.h"
 #include "core/interp/program.h"
 #include "core/text/json_write.h"
 
@@ -23,6 +24,11 @@ cJSON *cli_setup_json(void);
 /* Deletes the tree. */
 void cli_print_json(qt_arena *arena, cJSON *tree);
 
+/* Of -d, whole; NULL without it. */
+qt_status cli_open_first_batch(qt_arena *arena, const qt_input_options *input,
+                               const qt_model *model, qt_dataset **dataset, qt_error *error);
+
 cli_handler cli_bench_convolutions;
+cli_handler cli_bench_in_runtime;
 
 #endif

@@ -25,14 +25,15 @@ deb: $(BUILD)/qtool
 
 static: $(STATIC)/qtool $(STATIC)/LICENSES
 
-# The ordinary objects serve, but for those that call libsndfile.
-STATIC_OBJECTS := $(CLI_OBJECTS) $(filter-out $(AUDIO_SOURCES:%.c=$(BUILD)/%.o),$(LIBRARY_OBJECTS)) \
-	$(AUDIO_SOURCES:%.c=$(BUILD)/no-audio/%.o) $(BUILD)/cjson/cJSON.o
+# The ordinary objects serve, but for those that call libsndfile or load a library.
+STATIC_SOURCES := $(AUDIO_SOURCES) core/runtime/library.c
+STATIC_OBJECTS := $(CLI_OBJECTS) $(filter-out $(STATIC_SOURCES:%.c=$(BUILD)/%.o),$(LIBRARY_OBJECTS)) \
+	$(STATIC_SOURCES:%.c=$(BUILD)/for-static/%.o) $(BUILD)/cjson/cJSON.o
 
-$(BUILD)/no-audio/%.o: %.c $(COMMON_SETTINGS) | $(GENERATED_HEADERS)
+$(BUILD)/for-static/%.o: %.c $(COMMON_SETTINGS) | $(GENERATED_HEADERS)
 	@mkdir -p $(@D)
-	$(COMPILE) -UQT_AUDIO -DQT_AUDIO=0 -c $< -o $@
--include $(AUDIO_SOURCES:%.c=$(BUILD)/no-audio/%.d)
+	$(COMPILE) -UQT_AUDIO -DQT_AUDIO=0 -DQT_STATIC -c $< -o $@
+-include $(STATIC_SOURCES:%.c=$(BUILD)/for-static/%.d)
 
 # Debian and Ubuntu ship no libcjson.a, so it is compiled from their source package.
 $(BUILD)/cjson/source/cJSON.c:

@@ -2,7 +2,7 @@
 #include "cli/timing.h"
 #include "core/base/clock.h"
 #include "core/base/log.h"
-#include "core/inspect/macs.h"
+#include "core/pipeline/in_runtime.h"
 #include "core/pipeline/load.h"
 
 enum {
@@ -12,7 +12,6 @@ enum {
 typedef struct {
     qt_arena *arena;
     const qt_program *program;
-    qt_tensor *inputs;
     qt_nodes order;  /* of the nodes' first runs */
     double *seconds; /* by node id, over all runs */
     bool *has_run;   /* by node id */
@@ -20,38 +19,17 @@ typedef struct {
     double last; /* when the previous node ended */
 } profile;
 
-static qt_status retain_batch(void *context, const qt_batch *batch, qt_tensor *outputs, int worker,
-                              qt_error *error) {
-    (void)worker;
-    profile *self = context;
-    for (size_t index = 0; index < batch->input_count; index++) {
-        qt_tensor_replace(&self->inputs[index], qt_tensor_share(&batch->inputs[index]));
-    }
-    return qt_program_run(self->program, batch->inputs, outputs, NULL, error);
-}
-
-static qt_status find_inputs(profile *self, const qt_input_options *input, const qt_model *model,
-                             qt_error *error) {
-    qt_values inputs = qt_program_inputs(self->program);
-    self->inputs = qt_arena_tensors(self->arena, inputs.count);
+qt_status cli_open_first_batch(qt_arena *arena, const qt_input_options *input,
+                               const qt_model *model, qt_dataset **dataset, qt_error *error) {
     if (!input->data.count) {
-        bool took_ones = false;
-        for (size_t index = 0; index < inputs.count; index++) {
-            QT_TRY(qt_zeros_for(inputs.items[index], &self->inputs[index], &took_ones, error));
-        }
-        if (took_ones) {
-            qt_note("dynamic dimensions are taken as 1; give -d for real sizes");
-        }
         return QT_OK;
     }
     const qt_qconfig *qconfig = NULL;
-    QT_TRY(qt_qconfig_load(self->arena, input->qconfig, &qconfig, error));
+    QT_TRY(qt_qconfig_load(arena, input->qconfig, &qconfig, error));
     qt_data_request request = qt_request_data(input, qconfig);
     request.batch_size = 0;
     request.max_batches = 1;
-    qt_dataset *dataset = NULL;
-    QT_TRY(qt_dataset_open(self->arena, model->graph, &request, &dataset, error));
-    return qt_dataset_visit(dataset, &(qt_visitor){self, retain_batch}, error);
+    return qt_dataset_open(arena, model->graph, &request, dataset, error);
 }
 
 static qt_interest inputs_alone(void *context, const qt_value *value) {
@@ -127,6 +105,12 @@ static void print_profile(const profile *self, const cli_arguments *arguments,
 
 qt_status cli_bench(qt_arena *arena, const cli_arguments *arguments, qt_error *error) {
     const qt_input_options *input = &arguments->job.input;
+    if (arguments->job.runtime) {
+        return cli_bench_in_runtime(arena, arguments, error);
+    }
+    if (input->models.count > 1) {
+        return QT_FAIL(error, QT_BAD_USAGE, "bench takes a second model only with --runtime");
+    }
     if (!input->models.count) {
         return input->data.count || input->qconfig
                    ? QT_FAIL(error, QT_BAD_USAGE, "--data and --config need a MODEL")
@@ -137,11 +121,14 @@ qt_status cli_bench(qt_arena *arena, const cli_arguments *arguments, qt_error *e
     profile self = {arena, .seconds = QT_NEW_ARRAY(arena, double, model->node_count),
                     .has_run = QT_NEW_ARRAY(arena, bool, model->node_count)};
     QT_TRY(qt_program_create_fused(arena, model, (qt_values){0}, &self.program, error));
-    QT_TRY(find_inputs(&self, input, model, error));
+    qt_dataset *dataset = NULL;
+    qt_runtime_feed feed;
+    QT_TRY(cli_open_first_batch(arena, input, model, &dataset, error));
+    QT_TRY(qt_feed_for_timing(arena, model->graph, dataset, &feed, error));
     cli_timing timing;
     qt_tap clock = {start_clock, &self, charge_node, inputs_alone};
     qt_status status =
-        cli_time_program(self.program, self.inputs, &clock, MILLISECONDS, &timing, error);
+        cli_time_program(self.program, feed.inputs, &clock, MILLISECONDS, &timing, error);
     if (status == QT_OK) {
         print_profile(&self, arguments, &timing);
     } else if (!input->data.count) {

@@ -32,6 +32,12 @@ newest_ir_version: 14
 opset_21_ops: [Bernoulli, GlobalLpPool, MaxRoiPool, Multinomial, RandomNormal, RandomNormalLike,
                RandomUniform, RandomUniformLike, RoiAlign]
 
+# The versions that qtool is tested with. One between two of them is taken for the older.
+releases:
+  - {version: "1.17", newest_opset: 20, newest_ir_version: 9, nbits_4_only: true, no_block_gather: true}
+  - {version: "1.24", newest_opset: 25, newest_ir_version: 13}
+  - {version: "1.32"}
+
 # From opset 21 on, the Q nodes that it adds beside a Reshape state their type, and its own change of
 # int8 to uint8 then leaves a graph that it refuses.
 int8_opset_20: true

@@ -7,10 +7,14 @@ weight_only_types: [int8, uint8, int4, uint4]
 kernel_activation_types: [uint8, int8]
 kernel_weight_types: [int8, uint8]
 kernel_layers: [Conv, ConvTranspose, Gemm, MatMul]
+ungrouped_layers: [ConvTranspose]
 
 # Its x86 kernels, too, add neighbouring products in 16 bits where the CPU has no VNNI.
 saturates: true
 dynamic: true
+dynamic_in_float: true
 blocks: true
+whole_blocks: true
+half_scales: true
 newest_opset: 26
 newest_ir_version: 13

@@ -3,7 +3,9 @@
 #include "core/base/threads.h"
 #include "core/compare/state.h"
 
+#include "core/base/log.h"
 #include "core/calib/stats/data_checks.h"
+#include "core/tensor/cast.h"
 #include <math.h>
 
 static void start_layer(void *context, size_t index, int worker) {
@@ -65,6 +67,39 @@ static qt_status connect(qt_session *session, qt_error *error) {
     return QT_OK;
 }
 
+/* The interpreter has run too, for the layers' figures. */
+static qt_status take_from_runtime(qt_arena *arena, const qt_session *session,
+                                   const qt_tensor *inputs, qt_tensor *results, qt_error *error) {
+    size_t count = qt_program_outputs(session->quantized).count;
+    qt_tensor *theirs = qt_arena_tensors(arena, count);
+    qt_runtime_feed feed = {session->measurement->pair->reference->graph, inputs};
+    QT_TRY(qt_runtime_run(session->request->runtime, feed, theirs, error));
+    for (size_t index = 0; index < count; index++) {
+        qt_dtype dtype = results[index].dtype;
+        qt_tensor_release(&results[index]);
+        QT_TRY(qt_tensor_cast(&theirs[index], dtype, &results[index], error));
+    }
+    return QT_OK;
+}
+
+/* NULL if the runtime's outputs can stand for the interpreter's. */
+static const char *runtime_obstacle(const qt_session *session) {
+    if (session->measurement->pair->quantized->interface) {
+        return "values ahead of the model's outputs are measured";
+    }
+    if (session->measurement->task->is_noiseless) {
+        return "the runtime draws its own random numbers";
+    }
+    qt_values outputs = qt_program_outputs(session->quantized);
+    for (size_t index = 0; index < outputs.count; index++) {
+        qt_dtype dtype = outputs.items[index]->type.dtype;
+        if (dtype == QT_SEQUENCE || dtype == QT_STRING || !dtype) {
+            return "an output is no tensor of numbers";
+        }
+    }
+    return NULL;
+}
+
 qt_status qt_run_quantized(qt_arena *arena, const qt_session *session, const qt_tensor *inputs,
                            const qt_tap *tap, const qt_tensor **outputs, qt_error *error) {
     size_t input_count = qt_program_inputs(session->quantized).count;
@@ -75,6 +110,9 @@ qt_status qt_run_quantized(qt_arena *arena, const qt_session *session, const qt_
     qt_tensor *results = qt_arena_tensors(arena, qt_program_outputs(session->quantized).count);
     QT_TRY_IN(qt_program_run(session->quantized, given, results, tap, error), error,
               "in the quantized model");
+    if (session->measurement->is_from_runtime) {
+        QT_TRY(take_from_runtime(arena, session, inputs, results, error));
+    }
     qt_tensor *ordered = QT_NEW_ARRAY(arena, qt_tensor, session->output_count);
     for (size_t index = 0; index < session->output_count; index++) {
         ordered[index] = results[session->output_order[index]];
@@ -131,6 +169,11 @@ qt_status qt_measure_batches(qt_arena *arena, qt_measurement *measurement,
     }
     QT_TRY(connect(&session, error));
     QT_TRY(find_task(arena, &session, error));
+    measurement->is_from_runtime = request->runtime && !runtime_obstacle(&session);
+    if (request->runtime && !measurement->is_from_runtime) {
+        qt_warn("the verdict comes from qtool's interpreter, not from --runtime, because %s",
+                runtime_obstacle(&session));
+    }
     QT_TRY(qt_compare_batches(arena, &session, error));
     measurement->layer_batches = measurement->batches;
     if (request->evaluation) {

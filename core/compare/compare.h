@@ -8,6 +8,7 @@
 #include "core/data/dataset.h"
 #include "core/metrics/labels.h"
 #include "core/metrics/perplexity.h"
+#include "core/runtime/runtime.h"
 #include "core/sim/evaluate.h"
 
 typedef struct {
@@ -59,6 +60,7 @@ typedef struct {
     uint64_t batches;
     uint64_t layer_batches;  /* those of them behind the layers' figures */
     uint64_t traced_batches; /* those of them behind `local_error` and `sensitivity` */
+    bool is_from_runtime;    /* the outputs of the quantized model */
     qt_accuracy accuracy;
     qt_predictions predictions;
     QT_VEC(qt_worst_sample) worst_samples; /* if they were asked for */
@@ -79,6 +81,8 @@ typedef struct {
     const qt_model *original;
     /* Or NULL. It gives the outputs' figures, and the batches are some of its own. */
     const qt_evaluation *evaluation;
+    /* Or NULL. The quantized model's outputs come from it, if they can be compared at all. */
+    const qt_runtime_session *runtime;
 } qt_measure_request;
 
 /* The rest. Both models can be run, but for their tails. */

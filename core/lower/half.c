@@ -84,6 +84,11 @@ static bool has_known_types(const qt_values *values) {
 static bool can_narrow(const narrowing *work, const qt_node *node) {
     const qt_plan *plan = work->lowering->plan;
     const qt_value *result = qt_first_output(node);
+    if (!plan->qconfig->float_type && node->id < plan->model->node_count &&
+        !qt_node_does(node, QT_QUANTIZES) && !plan->steps[node->id].layer &&
+        !plan->steps[node->id].is_integer && !plan->steps[node->id].is_absorbed) {
+        return false; /* what a float16 model computes in float32 stays so */
+    }
     bool has_wide_codes = qt_node_does(node, QT_CASTS | QT_QUANTIZES) &&
                           (is_wide_integer(qt_node_input(node, 0)) || is_wide_integer(result));
     if (!result || has_wide_codes || !has_known_types(&node->inputs) ||

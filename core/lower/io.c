@@ -154,3 +154,45 @@ qt_status qt_wrap_codes(qt_model *model, const qt_model *reference, qt_error *er
                           "%s: the metadata '%s' is damaged, or does not fit the float model",
                           model->path, KEY);
 }
+
+/* False if the metadata gives that end no codes. */
+static bool find_encoding(qt_arena *arena, const qt_model *model, const char *end, const char *name,
+                          qt_encoding *encoding) {
+    const char *text = qt_property_get(&model->metadata, KEY);
+    cJSON *io = text ? cJSON_Parse(text) : NULL;
+    const cJSON *entry = qt_json_at(qt_json_at(io, end), name);
+    const char *type = cJSON_GetStringValue(qt_json_at(entry, "dtype"));
+    if (type) {
+        *encoding = qt_unit_encoding(qt_equal(type, "int8") ? QT_INT8 : QT_UINT8);
+        encoding->scales.data = qt_arena_copy(
+            arena, &(float){(float)qt_json_number_at(entry, "scale")}, 1, sizeof(float));
+        encoding->zero_points = (qt_tensor){encoding->dtype, QT_SCALAR, QT_NEW(arena, int32_t)};
+        qt_store_doubles(&encoding->zero_points, 0, 1,
+                         &(double){qt_json_number_at(entry, "zero_point")});
+    }
+    cJSON_Delete(io);
+    return type != NULL;
+}
+
+qt_status qt_encode_input(const qt_model *model, const char *name, const qt_tensor *floats,
+                          qt_tensor *codes, qt_error *error) {
+    QT_SCRATCH(scratch);
+    qt_encoding encoding;
+    if (qt_is_float(floats->dtype) && find_encoding(&scratch, model, "inputs", name, &encoding)) {
+        return qt_quantize(floats, &encoding, codes, error);
+    }
+    *codes = qt_tensor_share(floats);
+    return QT_OK;
+}
+
+qt_status qt_decode_output(const qt_model *model, const char *name, const qt_tensor *codes,
+                           qt_tensor *floats, qt_error *error) {
+    QT_SCRATCH(scratch);
+    qt_encoding encoding;
+    if (find_encoding(&scratch, model, "outputs", name, &encoding) &&
+        encoding.dtype == codes->dtype) {
+        return qt_dequantize(codes, &encoding, floats, error);
+    }
+    *floats = qt_tensor_share(codes);
+    return QT_OK;
+}

@@ -17,4 +17,11 @@ qt_model *qt_expose_codes(qt_arena *arena, const qt_plan *plan, qt_model *lowere
 /* The reverse, for a model that was loaded: it gets the float types of the ends of `reference`. */
 qt_status qt_wrap_codes(qt_model *model, const qt_model *reference, qt_error *error);
 
+/* Between floats and what the file of such a model takes or gives under that name. Other tensors
+ * are shared as they are. */
+qt_status qt_encode_input(const qt_model *model, const char *name, const qt_tensor *floats,
+                          qt_tensor *codes, qt_error *error);
+qt_status qt_decode_output(const qt_model *model, const char *name, const qt_tensor *codes,
+                           qt_tensor *floats, qt_error *error);
+
 #endif

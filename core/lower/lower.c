@@ -150,7 +150,7 @@ qt_status qt_lower(qt_arena *arena, const qt_plan *plan, bool debug, qt_model **
     if (work.target->placement == QT_PLACE_REGIONS) {
         qt_drop_idle_clamps(&work);
     }
-    if (plan->qconfig->float_type) {
+    if (plan->has_half_scales) {
         QT_TRY(qt_narrow_floats(&work));
     }
     qt_remove_unused(model);

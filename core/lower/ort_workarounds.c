@@ -89,8 +89,9 @@ static void resize_all_axes(qt_node *node) {
     qt_attribute_remove(node, "axes");
 }
 
-/* ONNX Runtime 1.32 turns a DQ and a float product into MatMulNBits, and then fails to load if the
- * codes lie in an outer graph. A Flatten between the two, which copies nothing, prevents that. */
+/* ONNX Runtime 1.32 turns a DQ and a float product into MatMulNBits, which rounds the input to 8
+ * bits, and fails to load if the codes lie in an outer graph. A Flatten between the two, which
+ * copies nothing, prevents that. */
 static void block_nbits_fusion(qt_node *matmul) {
     qt_node *reader = matmul;
     size_t index = 1;
@@ -100,8 +101,8 @@ static void block_nbits_fusion(qt_node *matmul) {
     }
     const qt_node *source = qt_node_source(reader, index);
     const qt_value *codes = qt_node_is(source, "DequantizeLinear") ? source->inputs.items[0] : NULL;
-    if (codes && qt_value_constant(codes) && codes->graph != matmul->graph &&
-        codes->type.rank == 2 && !qt_attribute_int(matmul, "transB", 0)) {
+    if (codes && qt_value_constant(codes) && codes->type.rank == 2 &&
+        !qt_attribute_int(matmul, "transB", 0)) {
         qt_value *weight = reader->inputs.items[index];
         qt_node_set_input(
             reader, index,

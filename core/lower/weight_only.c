@@ -80,7 +80,7 @@ qt_status qt_lower_weight_only(qt_lowering *work, const qt_layer *layer) {
         if (!encoding->block && bits >= 8) {
             return lower_row_lookup(work, layer, node);
         }
-        if (has_kernel && (layer->tied ? qt_layer_reads_blocks(layer->tied) : bits == 8)) {
+        if (qt_layer_is_packed(layer)) {
             return qt_lower_packed_lookup(work, layer, node);
         }
         if (has_kernel && bits == 4) {

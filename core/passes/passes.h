@@ -38,6 +38,18 @@ qt_status qt_expand_gemms(qt_model *model, qt_changes *changes, qt_error *error)
 /* Folds and fuses a normalized model, and adds lines that live in the model's arena. */
 qt_status qt_simplify(qt_model *model, qt_changes *changes, qt_error *error);
 
+/* Gives an operator the form that an NPU takes, in a simplified model: Gelu and LayerNormalization
+ * whole, the latter with a bias; BatchNormalization as a depthwise Conv; Clip above zero as Max and
+ * Min; Add with a flat bias. Any other name changes nothing. */
+qt_status qt_rewrite_operator(qt_model *model, const char *op_type, qt_changes *changes,
+                              qt_error *error);
+
+/* Whether that would change anything. */
+bool qt_needs_rewrite(const qt_model *model, const char *op_type);
+
+/* Lowers the IR version to what the opset and the types need. */
+void qt_lower_ir_version(qt_model *model);
+
 /* Removes nodes and constants that no output depends on. */
 void qt_remove_unused(qt_model *model);
 

@@ -89,3 +89,39 @@ void qt_replace_constant(qt_node *node, size_t index, const qt_tensor *tensor) {
             qt_constant_derive(node->graph, value->name, "folded", qt_tensor_share(tensor)));
     }
 }
+
+double *qt_by_channel(qt_arena *arena, const qt_value *value, int rank, int64_t channels) {
+    const qt_tensor *tensor = qt_float_constant(value);
+    if (!tensor || tensor->shape.rank > rank) {
+        return NULL;
+    }
+    int64_t count = qt_tensor_count(tensor);
+    int axis = 1 - (rank - tensor->shape.rank);
+    if (count != 1 && (count != channels || axis < 0 || tensor->shape.dims[axis] != channels)) {
+        return NULL;
+    }
+    double *elements = QT_NEW_ARRAY(arena, double, (size_t)channels);
+    for (int64_t channel = 0; channel < channels; channel++) {
+        elements[channel] = qt_tensor_double(tensor, channel % count);
+    }
+    return elements;
+}
+
+bool qt_read_normalization(qt_arena *arena, const qt_node *node, int64_t channels, qt_affine *map) {
+    double *parts[4];
+    for (size_t index = 0; index < QT_LENGTH(parts); index++) {
+        parts[index] = qt_by_channel(arena, qt_node_input(node, index + 1), 2, channels);
+        if (!parts[index]) {
+            return false;
+        }
+    }
+    *map = (qt_affine){parts[0], parts[1]};
+    const double *means = parts[2];
+    const double *variances = parts[3];
+    double epsilon = qt_attribute_float(node, "epsilon", 1e-5F);
+    for (int64_t channel = 0; channel < channels; channel++) {
+        map->scales[channel] /= sqrt(variances[channel] + epsilon);
+        map->shifts[channel] -= means[channel] * map->scales[channel];
+    }
+    return !qt_normalizes_in_training(node);
+}

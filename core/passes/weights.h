@@ -31,6 +31,18 @@ const qt_tensor *qt_scaled_evenly(qt_arena *arena, const qt_tensor *tensor, doub
 /* A list of the values in that type, or NULL if one would not be finite. */
 const qt_tensor *qt_rounded(qt_arena *arena, qt_dtype dtype, const double *values, int64_t count);
 
+/* The elements of a constant that, broadcast to `rank` axes, varies along axis 1 at most. */
+double *qt_by_channel(qt_arena *arena, const qt_value *value, int rank, int64_t channels);
+
+/* For each channel. */
+typedef struct {
+    double *scales;
+    double *shifts;
+} qt_affine;
+
+/* What a BatchNormalization does; false unless that is fixed. */
+bool qt_read_normalization(qt_arena *arena, const qt_node *node, int64_t channels, qt_affine *map);
+
 /* Gives the node a share of the tensor as that input, in place of a constant. Other readers of the
  * constant keep it as it is. */
 void qt_replace_constant(qt_node *node, size_t index, const qt_tensor *tensor);

@@ -39,8 +39,10 @@ qt_status qt_compare_job(qt_arena *arena, const qt_job_options *options, const q
     qt_set_tail_aside(quantized);
     QT_TRY(check_runnable(arena, reference, quantized, error));
 
-    qt_report_subject subject = {
-        .reference = reference, .quantized = quantized, .qconfig = qconfig};
+    qt_report_subject subject = {.reference = reference,
+                                 .quantized = quantized,
+                                 .qconfig = qconfig,
+                                 .file = {input->models.items[1], quantized}};
     QT_TRY(qt_check_output_rules(reference, qconfig, error));
     QT_TRY(qt_open_data(arena, input, reference, qconfig, &subject.batches, error));
     QT_TRY(qt_reporting_measure(reporting, &subject, error));

@@ -98,5 +98,6 @@ qt_status qt_convert(qt_sim_state *sim, const qt_job_options *options, qt_model 
     warn_if_idle(sim->plan);
     QT_TRY(qt_lower(sim->plan->arena, sim->plan, options->debug, quantized, error));
     lower_opset_for_int8(sim->plan, *quantized);
+    qt_lower_ir_version(*quantized);
     return QT_OK;
 }

@@ -11,7 +11,8 @@ qt_status qt_inspect_job(qt_arena *arena, const qt_input_options *input, qt_outl
     const qt_qconfig *qconfig = NULL;
     QT_TRY(qt_load_with_qconfig(arena, input, &model, &qconfig, error));
     QT_TRY(qt_prepare_graph(model, &input->shapes, &(qt_changes){0}, error));
-    if (qt_fit_to_target(model, &qconfig->target, &(qt_changes){0}, error) != QT_OK) {
+    if (qt_rewrite_for_target(model, &qconfig->target, &(qt_changes){0}, error) != QT_OK ||
+        qt_fit_to_target(model, qconfig, &(qt_changes){0}, error) != QT_OK) {
         qt_warn("%s", error->message);
     }
     qt_layers layers = qt_find_layers(arena, model);

@@ -39,7 +39,8 @@ qt_status qt_load_and_prepare(qt_arena *arena, const qt_input_options *input, qt
     const qt_qconfig *qconfig = NULL;
     QT_TRY(qt_load_with_qconfig(arena, input, model, &qconfig, error));
     QT_TRY(qt_prepare_graph(*model, &input->shapes, changes, error));
-    QT_TRY(qt_fit_to_target(*model, &qconfig->target, changes, error));
+    QT_TRY(qt_rewrite_for_target(*model, &qconfig->target, changes, error));
+    QT_TRY(qt_fit_to_target(*model, qconfig, changes, error));
     return qt_plan_checked(arena, *model, qconfig, plan, error);
 }
 
@@ -47,7 +48,7 @@ qt_status qt_load_prepared(qt_arena *arena, const qt_input_options *input, qt_mo
                            const qt_qconfig **qconfig, qt_error *error) {
     QT_TRY(qt_load_with_qconfig(arena, input, model, qconfig, error));
     QT_TRY(qt_reopen_prepared(*model, error));
-    return qt_fit_to_target(*model, &(*qconfig)->target, &(qt_changes){0}, error);
+    return qt_fit_to_target(*model, *qconfig, &(qt_changes){0}, error);
 }
 
 qt_status qt_load_runnable(qt_arena *arena, const qt_input_options *input, qt_model **model,

@@ -57,6 +57,7 @@ typedef struct {
     bool resume; /* calibration, from its checkpoint */
     bool debug;  /* lower to a model that keeps its float weights and exposes each layer */
     const char *metric_command;
+    const char *runtime; /* a library */
     qt_limit_options limits;
     qt_report_options report;
     qt_tune_options tune;

@@ -1,5 +1,6 @@
 #include "core/pipeline/prepare.h"
 
+#include "core/base/log.h"
 #include "core/graph/edit.h"
 #include "core/ops/infer.h"
 #include "core/ops/registry.h"
@@ -71,6 +72,12 @@ qt_status qt_reopen_prepared(qt_model *model, qt_error *error) {
     return QT_OK;
 }
 
+static const char *runtime_name(qt_arena *arena, const qt_qconfig *qconfig) {
+    const char *version = qconfig->runtime_version;
+    return version ? qt_format(arena, "%s %s", qconfig->target.name, version)
+                   : qconfig->target.name;
+}
+
 /* A node that the target has no kernel for from opset 21 on; NULL if there is none. */
 static const qt_node *find_lagging(const qt_model *model, const qt_target *target) {
     QT_SCRATCH(scratch);
@@ -85,10 +92,13 @@ static const qt_node *find_lagging(const qt_model *model, const qt_target *targe
     return NULL;
 }
 
-static qt_status fit_opset(qt_model *model, const qt_target *target, qt_changes *changes,
+static qt_status fit_opset(qt_model *model, const qt_qconfig *qconfig, qt_changes *changes,
                            qt_error *error) {
+    const qt_target *target = &qconfig->target;
     const qt_node *lagging = find_lagging(model, target);
-    int newest = lagging ? QT_LOWEST_NEWEST_OPSET : (int)target->newest_opset;
+    int newest = (int)qconfig->release.newest_opset;
+    lagging = newest > QT_LOWEST_NEWEST_OPSET ? lagging : NULL;
+    newest = lagging ? QT_LOWEST_NEWEST_OPSET : newest;
     int opset = qt_model_opset(model, "");
     if (opset <= newest) {
         return QT_OK;
@@ -98,7 +108,8 @@ static qt_status fit_opset(qt_model *model, const qt_target *target, qt_changes 
     qt_status status = qt_downgrade_opset(model, newest, error);
     if (status == QT_UNSUPPORTED && opset <= QT_NEWEST_OPSET) {
         qt_error_set(error, "%s; the target %s has no kernels%s%s past opset %d", error->message,
-                     target->name, lagging ? " for " : "", lagging ? lagging->op_type : "", newest);
+                     runtime_name(&model->arena, qconfig), lagging ? " for " : "",
+                     lagging ? lagging->op_type : "", newest);
     }
     QT_TRY(status);
     QT_TRY(qt_simplify(model, changes, error));
@@ -108,11 +119,48 @@ static qt_status fit_opset(qt_model *model, const qt_target *target, qt_changes 
     return QT_OK;
 }
 
-qt_status qt_fit_to_target(qt_model *model, const qt_target *target, qt_changes *changes,
+qt_status qt_fit_to_target(qt_model *model, const qt_qconfig *qconfig, qt_changes *changes,
                            qt_error *error) {
-    QT_TRY(in_model(model, fit_opset(model, target, changes, error), error));
+    QT_TRY(in_model(model, fit_opset(model, qconfig, changes, error), error));
     int64_t needed = qt_ir_version_for(qt_model_opset(model, ""));
-    model->ir_version = QT_MIN(model->ir_version, QT_MAX(target->newest_ir_version, needed));
+    model->ir_version =
+        QT_MIN(model->ir_version, QT_MAX(qconfig->release.newest_ir_version, needed));
+    return QT_OK;
+}
+
+qt_status qt_rewrite_for_target(qt_model *model, const qt_target *target, qt_changes *changes,
+                                qt_error *error) {
+    if (!target->rewrites.count) {
+        return QT_OK;
+    }
+    qt_restore_tail(model);
+    for (size_t index = 0; index < target->rewrites.count; index++) {
+        QT_TRY(in_model(model,
+                        qt_rewrite_operator(model, target->rewrites.items[index], changes, error),
+                        error));
+    }
+    forget_history(model);
+    return QT_OK;
+}
+
+static qt_status check_opset(const qt_plan *plan, qt_error *error) {
+    const qt_qconfig *qconfig = plan->qconfig;
+    for (size_t index = 0; index < plan->layers.count; index++) {
+        const qt_layer *layer = &plan->layers.items[index];
+        if (qt_layer_opset(layer) > qconfig->release.newest_opset) {
+            return QT_FAIL(
+                error, QT_BAD_USAGE,
+                "%s: layer '%s' (%s, rule %s) needs opset %d for its types or groups, which "
+                "%s does not load; give it 8 bits without groups, or raise 'runtime_version'",
+                plan->model->path, layer->node->name, layer->node->op_type, layer->scheme->rule,
+                qt_layer_opset(layer), runtime_name(plan->arena, qconfig));
+        }
+    }
+    if (plan->opset > qconfig->release.newest_opset) {
+        return QT_FAIL(error, QT_BAD_USAGE,
+                       "%s: 16-bit activations need opset %d, which %s does not load",
+                       plan->model->path, plan->opset, runtime_name(plan->arena, qconfig));
+    }
     return QT_OK;
 }
 
@@ -134,12 +182,24 @@ static qt_status check_static_shapes(qt_arena *arena, const qt_plan *plan, qt_er
     return QT_OK;
 }
 
+/* As in a model that was prepared for another target. */
+static void warn_of_missed_rewrites(const qt_model *model, const qt_target *target) {
+    for (size_t index = 0; index < target->rewrites.count; index++) {
+        if (qt_needs_rewrite(model, target->rewrites.items[index])) {
+            qt_warn("%s: the target %s may refuse or miscompute its %s as it stands; prepare and "
+                    "calibrate it with this qconfig",
+                    model->path, target->name, target->rewrites.items[index]);
+        }
+    }
+}
+
 qt_status qt_plan_for_target(qt_arena *arena, const qt_model *model, const qt_qconfig *qconfig,
                              qt_plan **plan, qt_error *error) {
     QT_TRY(qt_plan_create(arena, model, qconfig, plan, error));
     QT_TRY(qt_check_not_converted(arena, model, &(*plan)->layers, error));
+    warn_of_missed_rewrites(model, &qconfig->target);
     if (qconfig->target.static_shapes) {
         QT_TRY(check_static_shapes(arena, *plan, error));
     }
-    return QT_OK;
+    return check_opset(*plan, error);
 }

@@ -18,8 +18,12 @@ qt_status qt_prepare_graph(qt_model *model, const qt_input_shapes *shapes, qt_ch
                            qt_error *error);
 
 /* Lowers the opset and the IR version of a prepared model to ones that the target loads. */
-qt_status qt_fit_to_target(qt_model *model, const qt_target *target, qt_changes *changes,
+qt_status qt_fit_to_target(qt_model *model, const qt_qconfig *qconfig, qt_changes *changes,
                            qt_error *error);
+
+/* Applies the target's `rewrites`, which would outdate any statistics of the model. */
+qt_status qt_rewrite_for_target(qt_model *model, const qt_target *target, qt_changes *changes,
+                                qt_error *error);
 
 /* Brings a model that `qtool prepare` saved back to the state that qt_prepare_graph left it in. */
 qt_status qt_reopen_prepared(qt_model *model, qt_error *error);

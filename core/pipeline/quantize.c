@@ -60,7 +60,9 @@ typedef struct {
     const qt_stats *stats;  /* or NULL */
     qt_sim_state converted;
     qt_model *quantized;
-
+    qt_output_set outputs;
+    qt_model_file file;
+    uint64_t bytes;
 } conversion_job;
 
 static qt_status check_outputs(conversion_job *job, qt_error *error) {
@@ -176,6 +178,7 @@ static qt_status measure(const conversion_job *job, qt_error *error) {
         .plan = plan,
         .qconfig = plan->qconfig,
         .batches = job->evaluation,
+        .file = job->file,
         .calibration_batches = job->stats ? qt_stats_batch_count(job->stats) : 0,
     };
     qt_split split = job->stats ? qt_split_create(job->arena, job->stats) : (qt_split){0};
@@ -187,8 +190,13 @@ static qt_status measure(const conversion_job *job, qt_error *error) {
             job->converted.evaluator && !job->options->debug ? &job->converted.evaluation : NULL;
         subject.is_fitted_data = (qt_plan_needs_data(plan) || job->converted.evaluator) &&
                                  !(subject.evaluation && split.is_held_out);
-        if (subject.evaluation && count > (size_t)2 * LAYER_BATCHES &&
-            !has_layers_in_subgraphs(plan)) {
+        if (subject.evaluation && job->options->runtime) { /* whose results take its place */
+            size_t first = split.is_held_out ? split.train_count : 0;
+            subject.evaluation = NULL;
+            retained += first;
+            count -= first;
+        } else if (subject.evaluation && count > (size_t)2 * LAYER_BATCHES &&
+                   !has_layers_in_subgraphs(plan)) {
             count = LAYER_BATCHES;
             retained = qt_noisiest_batches(job->arena, subject.evaluation, count);
         }
@@ -198,14 +206,27 @@ static qt_status measure(const conversion_job *job, qt_error *error) {
     return qt_reporting_measure(job->reporting, &subject, error);
 }
 
-static qt_status save(const conversion_job *job, const qt_report **report, qt_error *error) {
+static qt_status stage_model(conversion_job *job, qt_error *error) {
+    job->file = (qt_model_file){job->options->output,
+                                qt_expose_codes(job->arena, job->converted.plan, job->quantized)};
+    return qt_onnx_stage(&job->outputs, job->file.model, job->file.path, &job->bytes, error);
+}
+
+/* Bad data should leave no output, so measuring comes first unless a runtime needs the file. */
+static qt_status measure_and_save(conversion_job *job, const qt_report **report, qt_error *error) {
+    job->outputs = (qt_output_set){.arena = job->arena};
+    if (job->options->runtime) {
+        QT_TRY(stage_model(job, error));
+        QT_TRY(qt_output_commit_set(&job->outputs, error));
+        job->outputs = (qt_output_set){.arena = job->arena};
+    }
+    QT_TRY(measure(job, error));
     QT_STAGE("saving", 1);
-    const char *path = job->options->output;
-    uint64_t bytes = 0;
-    qt_output_set outputs = {.arena = job->arena};
-    const qt_model *model = qt_expose_codes(job->arena, job->converted.plan, job->quantized);
-    QT_TRY(qt_onnx_stage(&outputs, model, path, &bytes, error));
-    return qt_reporting_finish(job->reporting, &outputs, path, bytes, report, error);
+    if (!job->options->runtime) {
+        QT_TRY(stage_model(job, error));
+    }
+    return qt_reporting_finish(job->reporting, &job->outputs, job->file.path, job->bytes, report,
+                               error);
 }
 
 qt_status qt_convert_job(qt_arena *arena, const qt_job_options *options, const qt_report **report,
@@ -220,8 +241,7 @@ qt_status qt_convert_job(qt_arena *arena, const qt_job_options *options, const q
     QT_TRY(open_evaluation(&job, error));
     QT_TRY(load_stats(&job, error));
     QT_TRY(convert(&job, error));
-    QT_TRY(measure(&job, error));
-    return save(&job, report, error);
+    return measure_and_save(&job, report, error);
 }
 
 qt_status qt_quantize_job(qt_arena *arena, const qt_job_options *options, const qt_report **report,
@@ -238,6 +258,5 @@ qt_status qt_quantize_job(qt_arena *arena, const qt_job_options *options, const 
     QT_TRY(open_evaluation(&job, error));
     QT_TRY(calibrate(&job, error));
     QT_TRY(convert(&job, error));
-    QT_TRY(measure(&job, error));
-    return save(&job, report, error);
+    return measure_and_save(&job, report, error);
 }

@@ -27,6 +27,7 @@ struct qt_reporting {
     const qt_baseline *baseline;
     const qt_labels *labels;
     qt_user_metric metric;
+    const qt_runtime *runtime; /* or NULL */
     qt_report *report;
 };
 
@@ -67,7 +68,7 @@ static bool has_gates(const qt_job_options *options) {
     return limits->min_sqnr.given || limits->min_cosine.given || limits->min_agreement.given ||
            limits->max_size || limits->min_fidelity.given || limits->max_kl.given ||
            limits->max_drop.given || limits->is_strict || limits->min_speed_up.given ||
-           options->report.baseline;
+           options->report.baseline || options->runtime;
 }
 
 static qt_status check_gates(const qt_job_options *options, qt_error *error) {
@@ -77,6 +78,10 @@ static qt_status check_gates(const qt_job_options *options, qt_error *error) {
                        "%s: the output would replace the float model even if a gate failed; give "
                        "it another name",
                        output);
+    }
+    if (output && options->runtime && qt_path_is_stream(output)) {
+        return QT_FAIL(error, QT_BAD_USAGE,
+                       "--runtime loads the written model, so -o must name a file");
     }
     if (options->report.tolerance.given && !options->report.baseline) {
         return QT_FAIL(error, QT_BAD_USAGE, "--tolerance needs --baseline REPORT");
@@ -113,6 +118,9 @@ qt_status qt_reporting_begin(qt_arena *arena, const qt_job_options *options,
     if (options->report.labels) {
         QT_TRY(qt_labels_read(arena, options->report.labels, &begun->labels, error));
     }
+    if (options->runtime) {
+        QT_TRY(qt_runtime_open(arena, options->runtime, &begun->runtime, error));
+    }
     return qt_user_metric_begin(arena, options, &begun->metric, error);
 }
 
@@ -143,6 +151,13 @@ qt_status qt_reporting_measure(qt_reporting *reporting, const qt_report_subject 
     qt_arena *arena = reporting->arena;
     qt_measurement *measurement = qt_measure_weights(
         arena, qt_model_pair_create(arena, subject->reference, subject->quantized, subject->plan));
+    qt_runtime_trial *trial = reporting->runtime ? QT_NEW(arena, qt_runtime_trial) : NULL;
+    const qt_runtime_session *session = NULL;
+    if (trial) {
+        qt_model_file reference = {reporting->options->input.models.items[0], subject->reference};
+        QT_TRY(qt_try_in_runtime(arena, reporting->runtime, reference, subject->file,
+                                 subject->batches, trial, &session, error));
+    }
     const char *unmeasured = why_unmeasured(arena, subject);
     if (!unmeasured) {
         note_tail(subject->reference);
@@ -151,6 +166,7 @@ qt_status qt_reporting_measure(qt_reporting *reporting, const qt_report_subject 
                                       .labels = reporting->labels,
                                       .original = subject->original,
                                       .evaluation = subject->evaluation,
+                                      .runtime = session,
                                       .is_thorough = !subject->batches_are_retained};
         for (size_t index = 0; index < reporting->files.count; index++) {
             request.wants_worst_samples |=
@@ -169,6 +185,7 @@ qt_status qt_reporting_measure(qt_reporting *reporting, const qt_report_subject 
     qt_report *report = reporting->report = qt_report_create(arena, measurement);
     report->float_bytes = subject->reference->file_bytes;
     report->speed = subject->speed;
+    report->runtime = trial;
     report->unmeasured = unmeasured;
     report->source = unmeasured                      ? QT_NO_DATA
                      : subject->batches_are_retained ? QT_KEPT_BATCHES

@@ -4,6 +4,7 @@
 #define QT_PIPELINE_REPORTING_H
 
 #include "core/base/files/output.h"
+#include "core/pipeline/in_runtime.h"
 #include "core/pipeline/options.h"
 #include "core/report/report.h"
 #include "core/sim/evaluate.h"
@@ -26,6 +27,7 @@ typedef struct {
     uint64_t calibration_batches;
     const qt_qconfig *qconfig;
     const qt_speed *speed; /* or NULL */
+    qt_model_file file;    /* of the quantized model, which --runtime needs in its place by now */
 } qt_report_subject;
 
 /* Writes nothing, so bad data leaves no output. */

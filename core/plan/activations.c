@@ -55,8 +55,14 @@ static spec_request own_request(const placer *work, size_t position) {
 
 static spec_request request_for_result(const placer *work, size_t position,
                                        const qt_value *result) {
-    return work->requests[result->id].scheme ? work->requests[result->id]
-                                             : own_request(work, position);
+    spec_request own = own_request(work, position);
+    spec_request later = work->requests[result->id];
+    bool must_keep_type = own.is_of_layer && work->plan->qconfig->target.uniform_types;
+    if (!later.scheme ||
+        (must_keep_type && later.scheme->activation.dtype != own.scheme->activation.dtype)) {
+        return own;
+    }
+    return later;
 }
 
 /* An operator between layers has one type for its inputs and its output. */

@@ -1,6 +1,8 @@
 /* Whether the target will run a layer on integers. */
 #include "core/plan/stages.h"
 
+#include "core/graph/attribute.h"
+
 bool qt_lists_node(const qt_strings *op_types, const qt_node *node) {
     for (size_t index = 0; index < op_types->count; index++) {
         if (qt_node_is(node, op_types->items[index])) {
@@ -8,6 +10,10 @@ bool qt_lists_node(const qt_strings *op_types, const qt_node *node) {
         }
     }
     return false;
+}
+
+bool qt_may_be_weight_only(const qt_target *target, const qt_node *node) {
+    return !target->weight_only_layers.count || qt_lists_node(&target->weight_only_layers, node);
 }
 
 const char *qt_kernel_obstacle(const qt_plan *plan, const qt_layer *layer) {
@@ -19,10 +25,16 @@ const char *qt_kernel_obstacle(const qt_plan *plan, const qt_layer *layer) {
         return "only its weights are quantized, so it computes in float";
     }
     if (layer->mode == QT_MODE_DYNAMIC) {
-        return NULL;
+        return target->dynamic_in_float ? "the target runs MatMulInteger in float" : NULL;
     }
     if (!qt_lists_node(&target->kernel_layers, layer->node)) {
         return qt_format(plan->arena, "the target runs %s in float", layer->node->op_type);
+    }
+    if (qt_attribute_int(layer->node, "group", 1) > 1 &&
+        (qt_lists_node(&target->ungrouped_layers, layer->node) ||
+         qt_is_float(layer->weight->grid.dtype))) {
+        return qt_format(plan->arena, "the target has no %s kernel for a %s with groups",
+                         qt_dtype_name(layer->weight->grid.dtype), layer->node->op_type);
     }
     if (!qt_type_in(target->kernel_weight_types, layer->weight->grid.dtype)) {
         return qt_format(plan->arena, "the target has no integer kernel for %s weights",
@@ -68,9 +80,22 @@ static const char *static_obstacle(const qt_plan *plan, const qt_layer *layer) {
 static bool has_block_kernel(const qt_plan *plan, const qt_layer *layer) {
     const qt_weight *weight = layer->weight;
     int64_t block = weight->encoding.block;
+    const qt_release *release = &plan->qconfig->release;
+    int bits = qt_traits(weight->grid.dtype)->bits;
+    if (qt_layer_is(layer, QT_EMBEDDING) && release->no_block_gather) {
+        return false;
+    }
     return plan->qconfig->target.microsoft_ops && !weight->is_from_qat &&
-           qt_is_integer(weight->grid.dtype) && qt_traits(weight->grid.dtype)->bits <= 8 &&
+           qt_is_integer(weight->grid.dtype) && bits <= (release->nbits_4_only ? 4 : 8) &&
            block >= 16 && block <= 256 && (block & (block - 1)) == 0;
+}
+
+bool qt_layer_is_packed(const qt_layer *layer) {
+    if (!qt_layer_reads_blocks(layer) || !qt_layer_is(layer, QT_EMBEDDING)) {
+        return qt_layer_reads_blocks(layer);
+    }
+    return layer->tied ? qt_layer_reads_blocks(layer->tied)
+                       : qt_traits(layer->weight->grid.dtype)->bits == 8;
 }
 
 static qt_unpacking choose_unpacking(const qt_plan *plan, const qt_layer *layer) {

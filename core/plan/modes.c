@@ -146,6 +146,22 @@ static decision decide(const qt_plan *plan, qt_layer *layer) {
     return is_dynamic ? decide_dynamic(plan, layer) : decide_static(plan, layer);
 }
 
+/* NULL if the target takes the layer with its weights alone quantized. */
+static const char *weight_only_obstacle(const qt_plan *plan, const qt_layer *layer) {
+    const qt_target *target = &plan->qconfig->target;
+    const qt_spec *weight = &layer->scheme->weight;
+    if (!qt_may_be_weight_only(target, layer->node) ||
+        !qt_type_in(target->weight_only_types, weight->dtype)) {
+        return "the target does not take this layer with its weights alone quantized";
+    }
+    if (target->block_sizes.count &&
+        (!qt_layer_is_dense(layer) ||
+         !qt_whole_block(target, layer, layer->stored, weight->group_size))) {
+        return "none of the target's groups divides its weight";
+    }
+    return NULL;
+}
+
 void qt_plan_modes(qt_plan *plan) {
     for (size_t index = 0; index < plan->layers.count; index++) {
         qt_layer *layer = &plan->layers.items[index];
@@ -156,6 +172,10 @@ void qt_plan_modes(qt_plan *plan) {
         }
         if (decided.reason && !(layer->scheme->choice && decided.mode == QT_MODE_FLOAT)) {
             qt_layer_explain(plan, layer, decided.reason);
+        }
+        if (layer->mode == QT_MODE_WEIGHT_ONLY && weight_only_obstacle(plan, layer)) {
+            layer->mode = QT_MODE_FLOAT;
+            qt_layer_explain(plan, layer, weight_only_obstacle(plan, layer));
         }
     }
 }

@@ -51,23 +51,36 @@ static int opset_for(qt_dtype dtype) {
     return qt_is_float(dtype) ? FLOAT8_OPSET : QT_PER_AXIS_OPSET;
 }
 
+int qt_layer_opset(const qt_layer *layer) {
+    const qt_weight *weight = layer->weight;
+    int opset = layer->input ? opset_for(layer->input->spec.dtype) : QT_PER_AXIS_OPSET;
+    /* Packed codes are bytes to ONNX, and a Cast takes 16 bits in any opset. */
+    if (!weight || qt_layer_is_packed(layer) ||
+        (layer->unpacking == QT_UNPACK_AT_LOAD && qt_traits(weight->grid.dtype)->bits == 16)) {
+        return opset;
+    }
+    if (weight->spec.granularity == QT_PER_GROUP) {
+        return QT_BLOCKS_OPSET;
+    }
+    opset = QT_MAX(opset, opset_for(weight->grid.dtype));
+    return QT_MAX(opset, weight->is_transposed ? QT_ALLOWZERO_OPSET : 0);
+}
+
+static bool keeps_half_model(const qt_plan *plan) {
+    bool is_half = plan->qconfig->target.half_scales && plan->weights.count;
+    for (size_t index = 0; index < plan->weights.count; index++) {
+        is_half &= plan->weights.items[index]->value->constant.dtype == QT_FLOAT16;
+    }
+    return is_half;
+}
+
 static int lowest_opset(const qt_plan *plan) {
-    int opset = plan->qconfig->float_type ? HALF_SCALES_OPSET : QT_PER_AXIS_OPSET;
+    int opset = plan->has_half_scales ? HALF_SCALES_OPSET : QT_PER_AXIS_OPSET;
     for (size_t index = 0; index < plan->activations.count; index++) {
         opset = QT_MAX(opset, opset_for(plan->activations.items[index]->spec.dtype));
     }
     for (size_t index = 0; index < plan->layers.count; index++) {
-        const qt_layer *layer = &plan->layers.items[index];
-        if (layer->unpacking == QT_UNPACK_AT_LOAD &&
-            qt_traits(layer->weight->grid.dtype)->bits == 16) {
-            continue; /* a Cast takes those in any opset */
-        }
-        if (layer->weight && layer->weight->spec.granularity == QT_PER_GROUP) {
-            opset = QT_BLOCKS_OPSET;
-        } else if (layer->weight) {
-            opset = QT_MAX(opset, opset_for(layer->weight->grid.dtype));
-            opset = QT_MAX(opset, layer->weight->is_transposed ? QT_ALLOWZERO_OPSET : 0);
-        }
+        opset = QT_MAX(opset, qt_layer_opset(&plan->layers.items[index]));
     }
     return opset;
 }
@@ -135,6 +148,7 @@ qt_status qt_plan_revise(qt_plan *plan, qt_error *error) {
     QT_TRY(qt_plan_activations(plan, error));
     QT_TRY(qt_plan_io(plan, error));
     qt_plan_kernels(plan);
+    plan->has_half_scales = plan->qconfig->float_type || keeps_half_model(plan);
     plan->opset = lowest_opset(plan);
     return QT_OK;
 }

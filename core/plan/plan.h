@@ -169,6 +169,11 @@ static inline bool qt_layer_reads_blocks(const qt_layer *layer) {
     return layer->unpacking == QT_UNPACK_IN_KERNEL || layer->unpacking == QT_UNPACK_NEVER;
 }
 
+/* Whether its codes are stored as MatMulNBits takes them. */
+bool qt_layer_is_packed(const qt_layer *layer);
+/* The lowest that can express its input and its weight. */
+int qt_layer_opset(const qt_layer *layer);
+
 /* A Gemm or MatMul whose weight is a matrix on the right: the case that most kernels want. */
 bool qt_layer_is_dense(const qt_layer *layer);
 bool qt_layer_is_depthwise(const qt_layer *layer);
@@ -188,6 +193,9 @@ int64_t qt_layer_multiply_adds(const qt_layer *layer, const qt_shape *input,
 
 /* Whether one of a target's lists holds the node's operator. */
 bool qt_lists_node(const qt_strings *op_types, const qt_node *node);
+
+/* Whether the target lets such a layer have quantized weights alone. */
+bool qt_may_be_weight_only(const qt_target *target, const qt_node *node);
 
 /* How one node, a layer or not, meets quantized values. */
 typedef struct {
@@ -268,6 +276,7 @@ typedef struct {
     qt_effects effects;
     const qt_tuning *tuning; /* NULL without a budget */
     int opset;               /* the lowest that can express it */
+    bool has_half_scales;    /* for `float_type`, or for the target of a float16 model */
 } qt_plan;
 
 /* For a prepared model; one that cannot be is refused. The arena owns the plan. */

@@ -1,6 +1,7 @@
 #include "core/plan/scheme.h"
 
 #include "core/base/log.h"
+#include "core/ops/traits.h"
 #include "core/plan/modules.h"
 #include "core/plan/plan.h"
 #include "core/plan/tree.h"
@@ -254,6 +255,38 @@ static rule_matcher create_matcher(qt_arena *arena, const struct qt_rules *rules
     return work;
 }
 
+static bool is_attention(const qt_node *node) {
+    const qt_value *left = qt_node_is(node, "MatMul") ? qt_node_input(node, 0) : NULL;
+    left = qt_value_behind((qt_value *)left, QT_MOVES | QT_CASTS);
+    return qt_node_is(node, "Attention") || (left && qt_node_is(left->producer, "Softmax") &&
+                                             !qt_value_constant(qt_node_input(node, 1)));
+}
+
+/* By node id: in a model with attention, all that depends on that or on a LayerNormalization. */
+static const bool *mark_transformer(qt_arena *arena, const qt_model *model, qt_nodes nodes) {
+    bool *marks = QT_NEW_ARRAY(arena, bool, model->node_count);
+    bool has_attention = false;
+    for (size_t position = 0; position < nodes.count; position++) {
+        has_attention |= is_attention(nodes.items[position]);
+    }
+    for (size_t position = 0; has_attention && position < nodes.count; position++) {
+        const qt_node *node = nodes.items[position];
+        marks[node->id] = is_attention(node) || qt_node_is(node, "LayerNormalization");
+        for (size_t index = 0; index < node->inputs.count; index++) {
+            const qt_node *source = qt_node_source(node, index);
+            marks[node->id] |= source && marks[source->id];
+        }
+    }
+    return marks;
+}
+
+static void give_default_type(qt_request *activation, qt_dtype dtype) {
+    if (dtype && !qt_asks(activation, QT_ASK_DTYPE) && !qt_asks(activation, QT_ASK_BITS)) {
+        activation->spec.dtype = dtype;
+        activation->marks[QT_ASK_DTYPE] = activation->marks[QT_ASK_ENABLED];
+    }
+}
+
 qt_status qt_resolve_schemes(qt_arena *arena, const qt_model *model, const qt_qconfig *qconfig,
                              const qt_scheme **schemes, qt_error *error) {
     qt_scheme *resolved = QT_NEW_ARRAY(arena, qt_scheme, model->node_count);
@@ -266,14 +299,20 @@ qt_status qt_resolve_schemes(qt_arena *arena, const qt_model *model, const qt_qc
         layer_of[layers.items[index].node->id] = &layers.items[index];
     }
     qt_nodes nodes = qt_graph_all_nodes(&scratch, model->graph);
+    const bool *is_in_transformer = mark_transformer(&scratch, model, nodes);
     for (size_t index = 0; index < nodes.count; index++) {
         const qt_node *node = nodes.items[index];
         const qt_layer *layer = layer_of[node->id];
         qt_scheme *scheme = &resolved[node->id];
         qt_settings settings = settle_node(arena, &work, node, layer, scheme);
         QT_TRY(work.status);
-        QT_TRY(qt_check_settings(qconfig, &settings, layer != NULL, error));
+        if (is_in_transformer[node->id]) {
+            give_default_type(&settings.activation, qconfig->target.attention_activation_type);
+        }
         qt_complete_settings(qconfig, &settings, &scheme->activation, &scheme->weight);
+        bool keeps_weight =
+            !scheme->activation.enabled && !qt_may_be_weight_only(&qconfig->target, node);
+        QT_TRY(qt_check_settings(qconfig, &settings, layer && !keeps_weight, error));
         scheme->choice = qt_map_get(&qconfig->choices, node->name);
         scheme->rule = scheme->choice ? QT_CHOSEN_RULE : scheme->rule;
         scheme->unpack_at_load = qconfig->target.folds_constants &&

@@ -15,6 +15,11 @@ void qt_find_ties(qt_plan *plan);
 /* That of the layer's rule, or its table's if that is wider. */
 qt_spec qt_weight_spec(qt_plan *plan, qt_layer *layer);
 
+/* The largest block up to `wanted` that divides what the layer sums over, and that the target
+ * takes; 0 if there is none. */
+int64_t qt_whole_block(const qt_target *target, const qt_layer *layer, const qt_value *weight,
+                       int64_t wanted);
+
 /* Gives each quantized layer its weights, without scales. */
 qt_status qt_plan_weights(qt_plan *plan, qt_error *error);
 

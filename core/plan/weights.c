@@ -1,4 +1,5 @@
 /* For each weight: the axis of its scales, its codes, and who shares it. */
+#include "core/base/checked.h"
 #include "core/graph/attribute.h"
 #include "core/graph/limits.h"
 #include "core/plan/qat.h"
@@ -42,12 +43,60 @@ static void lay_out_dynamic(const qt_layer *layer, qt_weight *weight) {
     }
 }
 
+int64_t qt_whole_block(const qt_target *target, const qt_layer *layer, const qt_value *weight,
+                       int64_t wanted) {
+    enum {
+        SMALLEST = 16 /* below it, the scales outweigh what 4 bits save */
+    };
+    const qt_tensor *tensor = &weight->constant;
+    int64_t length = qt_layer_is(layer, QT_CONVOLUTION)
+                         ? qt_tensor_count(tensor) / QT_MAX(qt_layer_channels(layer), 1)
+                         : tensor->shape.dims[layer->reduction_axis];
+    const qt_numbers *sizes = &target->block_sizes;
+    for (int64_t block = QT_MIN(wanted, length); block >= QT_CLAMP(wanted, 1, SMALLEST); block--) {
+        bool is_taken = !sizes->count;
+        for (int index = 0; index < sizes->count; index++) {
+            is_taken |= sizes->items[index] == (double)block;
+        }
+        if (is_taken && length % block == 0) {
+            return block;
+        }
+    }
+    return 0;
+}
+
+static void make_blocks_whole(qt_plan *plan, qt_layer *layer, qt_weight *weight) {
+    qt_spec *spec = &weight->spec;
+    int64_t block = qt_whole_block(&plan->qconfig->target, layer, weight->value, spec->group_size);
+    if (!block) {
+        spec->granularity = QT_PER_CHANNEL;
+        spec->observer =
+            spec->observer == QT_OBSERVER_GROUPWISE ? QT_OBSERVER_MINMAX : spec->observer;
+        qt_layer_explain(plan, layer, "a scale for each channel, as no group divides its weight");
+    } else if (block != spec->group_size) {
+        spec->group_size = block;
+        qt_layer_explain(plan, layer,
+                         qt_format(plan->arena,
+                                   "groups of %d, which divide its weight as the target needs",
+                                   (int)block));
+    }
+}
+
 static void lay_out(qt_plan *plan, qt_layer *layer, qt_weight *weight) {
+    const qt_target *target = &plan->qconfig->target;
+    if (weight->spec.granularity == QT_PER_GROUP && target->whole_blocks) {
+        make_blocks_whole(plan, layer, weight);
+    }
     if (weight->spec.granularity == QT_PER_CHANNEL && layer->channel_axis == QT_NO_AXIS) {
         use_one_scale(plan, layer, weight, "a vector has no channels");
     } else if (weight->spec.granularity == QT_PER_CHANNEL && qt_layer_is(layer, QT_MATMUL) &&
-               plan->qconfig->target.per_tensor_matmul) {
+               target->per_tensor_matmul) {
         use_one_scale(plan, layer, weight, "the target takes no more for MatMul");
+    } else if (weight->spec.granularity == QT_PER_CHANNEL &&
+               qt_layer_is(layer, QT_CONV_TRANSPOSE) && target->per_tensor_grouped_transpose &&
+               qt_attribute_int(layer->node, "group", 1) > 1) {
+        use_one_scale(plan, layer, weight,
+                      "the target takes no more for a ConvTranspose with groups");
     }
     if (layer->mode == QT_MODE_DYNAMIC && !layer->tied) {
         bool is_matrix = weight->value->constant.shape.rank == 2;
@@ -236,7 +285,7 @@ static qt_weight *borrow(qt_weight *const *by_value, qt_weight *wanted) {
 
 static bool may_transpose(const qt_plan *plan, const qt_layer *layer) {
     const qt_weight *weight = layer->weight;
-    return layer->mode == QT_MODE_WEIGHT_ONLY && plan->qconfig->target.microsoft_ops &&
+    return layer->mode == QT_MODE_WEIGHT_ONLY && plan->qconfig->target.qoperator &&
            !layer->scheme->unpack_at_load && qt_layer_is_dense(layer) &&
            weight->encoding.axis == 1 && !weight->encoding.block && !weight->is_from_qat &&
            qt_is_integer(weight->grid.dtype) && qt_traits(weight->grid.dtype)->bits == 8;

@@ -140,6 +140,12 @@ static qt_status check_dynamic(const side *s) {
 }
 
 static qt_status check_activation(const side *s) {
+    if (!s->qconfig->target.activation_types && !s->qconfig->target.dynamic) {
+        return REFUSE(s, QT_ASK_OBSERVER,
+                      "the target %s takes quantized weights alone; extend w4g128 or w8, or write "
+                      "'activation: null'",
+                      s->qconfig->target.name);
+    }
     if (s->spec.observer == QT_OBSERVER_GROUPWISE) {
         return REFUSE(s, QT_ASK_OBSERVER, "the groupwise observer is for weights, not activations");
     }
@@ -168,6 +174,23 @@ static qt_status check_8_bit(const side *s, const char *user) {
                   qt_dtype_name(s->spec.dtype), is_grouped ? " in groups" : "");
 }
 
+static qt_status check_block_size(const side *s, bool is_alone) {
+    const qt_numbers *sizes = &s->qconfig->target.block_sizes;
+    bool is_grouped = s->spec.granularity == QT_PER_GROUP;
+    bool is_taken = !sizes->count || (!is_alone && !is_grouped);
+    QT_SCRATCH(scratch);
+    qt_strings taken = {0};
+    for (int index = 0; index < sizes->count; index++) {
+        is_taken |= is_alone && is_grouped && sizes->items[index] == (double)s->spec.group_size;
+        QT_PUSH(&scratch, taken, qt_format(&scratch, "%g", sizes->items[index]));
+    }
+    return is_taken ? QT_OK
+                    : REFUSE(s, is_grouped ? QT_ASK_GROUP_SIZE : QT_ASK_GRANULARITY,
+                             "the target %s takes weights beside float activations in groups of "
+                             "%s, and no others in groups",
+                             s->qconfig->target.name, qt_join(&scratch, &taken, " or "));
+}
+
 static qt_status check_weight(const side *s, const side *activation) {
     const qt_target *target = &s->qconfig->target;
     if (s->spec.observer == QT_OBSERVER_DYNAMIC) {
@@ -179,9 +202,11 @@ static qt_status check_weight(const side *s, const side *activation) {
                       "the target %s cannot run weights in groups; use per_channel", target->name);
     }
     if (!activation->spec.enabled) {
-        return check_side(s, target->weight_only_types);
+        QT_TRY(check_side(s, target->weight_only_types));
+        return check_block_size(s, true);
     }
     QT_TRY(check_side(s, target->weight_types));
+    QT_TRY(check_block_size(s, false));
     if (activation->spec.observer == QT_OBSERVER_DYNAMIC) {
         return check_8_bit(s, "dynamic quantization");
     }

@@ -6,6 +6,7 @@
 #include "core/qconfig/source.h"
 #include "core/text/number.h"
 
+#include "core/qconfig/releases.h"
 #include <cJSON.h>
 #include <stdlib.h>
 
@@ -80,6 +81,7 @@ enum {
     OP_TYPES,
     CPU,
     IO,
+    RUNTIME_VERSION,
 };
 
 static const qt_key keys[] = {
@@ -97,6 +99,9 @@ static const qt_key keys[] = {
              "The class of CPU whose costs and weight range to assume.", .words = cpus},
     [IO] = {"io", &qt_section_kind, QT_FIELD(document, qconfig.io),
             "Have the model take or give codes in place of floats.", .keys = io_keys},
+    [RUNTIME_VERSION] = {"runtime_version", &qt_version_kind,
+                         QT_FIELD(document, qconfig.runtime_version),
+                         "The oldest version of the target that must load the file."},
     {"float_type", &qt_choice_kind, QT_FIELD(document, qconfig.float_type),
      "The type of what is not quantized, and of scales.", .words = float_types},
     {"activation_products", &qt_flag_kind, QT_FIELD(document, qconfig.activation_products),
@@ -134,6 +139,9 @@ static qt_status read_document(const qt_reader *reader, const qt_yaml *root, doc
     result->rules.target = marks[TARGET].file ? marks[TARGET] : result->rules.target;
     result->rules.format = marks[FORMAT].file ? marks[FORMAT] : result->rules.format;
     result->rules.io = marks[IO].file ? marks[IO] : result->rules.io;
+    if (marks[RUNTIME_VERSION].file) {
+        result->rules.runtime_version = marks[RUNTIME_VERSION];
+    }
     return QT_OK;
 }
 
@@ -169,6 +177,11 @@ static qt_status finish(document *result, const qt_qconfig **qconfig, qt_error *
         return QT_FAIL_AT(error, result->rules.format,
                           "the target %s cannot run the QLinear operators; use 'format: qdq'",
                           target->name);
+    }
+    if (qt_find_release(target, result->qconfig.runtime_version, &result->qconfig.release, error) !=
+        QT_OK) {
+        qt_error_at_mark(error, result->rules.runtime_version);
+        return QT_BAD_USAGE;
     }
     result->qconfig.calibration.hold_out |= qt_budget_bounds_fidelity(&result->qconfig.tune);
     const qt_dtype ends[] = {result->qconfig.io.inputs, result->qconfig.io.outputs};

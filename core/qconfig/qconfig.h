@@ -33,6 +33,8 @@ typedef struct {
     const char *name; /* the preset, or the file's name without its folder */
     const char *base; /* the preset that it builds on, or is */
     qt_target target;
+    const char *runtime_version; /* or NULL */
+    qt_release release;          /* follows from the last two; not stored */
     qt_output_format format;
     qt_cpu cpu;
     qt_io_types io;

@@ -47,6 +47,7 @@ struct qt_rules {
     qt_mark target; /* where these were last named */
     qt_mark format;
     qt_mark io;
+    qt_mark runtime_version;
 };
 
 extern const qt_kind qt_modules_kind;

@@ -2,13 +2,10 @@
 
 #include "core/ops/registry.h"
 #include "core/qconfig/costs.h"
+#include "core/qconfig/releases.h"
 #include "core/qconfig/request.h"
 #include "core/qconfig/sections.h"
 #include "core/qconfig/source.h"
-
-enum {
-    NEWEST_IR_VERSION = 14
-};
 
 static const qt_word placements[] = {
     {"regions", QT_PLACE_REGIONS},
@@ -36,15 +33,25 @@ const qt_key qt_target_keys[] = {
      .words = placements},
     {"default_activation_type", &qt_choice_kind, QT_FIELD(qt_target, default_activation_type),
      "The type of activations where no rule names one.", .words = qt_dtype_words},
+    {"attention_activation_type", &qt_choice_kind, QT_FIELD(qt_target, attention_activation_type),
+     "Likewise from the first normalization or attention of a transformer on.",
+     .words = qt_dtype_words},
     TYPES(activation_types, "The types that static activations may have."),
     TYPES(weight_types, "The types that weights may have beside quantized activations."),
     TYPES(weight_only_types, "The types that weights may have beside float activations."),
     TYPES(kernel_activation_types, "The activation types that get an integer kernel."),
     TYPES(kernel_weight_types, "The weight types that get an integer kernel."),
     OPERATORS(kernel_layers, "Layer operators that have an integer kernel."),
+    OPERATORS(ungrouped_layers, "Those whose kernel takes no groups of channels."),
     OPERATORS(needs_output, "Those whose kernel needs a quantized output."),
     OPERATORS(any_scale_ops, "Operators that run on integers whatever their scales."),
     OPERATORS(same_scale_ops, "Operators that run on integers if input and output share scales."),
+    OPERATORS(weight_only_layers, "If only some layer operators may have quantized weights alone."),
+    OPERATORS(operators, "If its device runs only some operators, and the CPU the rest."),
+    OPERATORS(rewrites, "Operators that prepare puts in the form that it takes."),
+    FLAG(uniform_types, "A layer's output has the type of its input."),
+    FLAG(per_tensor_grouped_transpose, "A ConvTranspose with groups takes one weight scale."),
+    FLAG(half_scales, "A float16 model gets float16 scales, and no Casts."),
     FLAG(symmetric_only, "Zero points must be 0."),
     FLAG(saturates, "Pairs of uint8 x int8 products are summed in 16 bits."),
     FLAG(integer_bias, "Biases are stored as int32."),
@@ -54,16 +61,24 @@ const qt_key qt_target_keys[] = {
     FLAG(static_shapes, "Input shapes must be fixed."),
     FLAG(dynamic, "It runs DynamicQuantizeLinear and MatMulInteger."),
     FLAG(blocks, "It runs blocked DequantizeLinear."),
+    FLAG(dynamic_in_float, "It computes a MatMulInteger in float."),
+    FLAG(whole_blocks, "A block must divide its axis."),
+    {"block_sizes", &qt_numbers_kind, QT_FIELD(qt_target, block_sizes),
+     "If weights alone need blocks of these sizes, and no others may have blocks.", NULL, 2, 65536,
+     QT_MAX_RANK},
     FLAG(qoperator, "It runs the QLinear operators."),
     FLAG(folds_constants, "It turns weights behind Cast and Mul to float once, when it loads."),
     FLAG(microsoft_ops, "It runs MatMulNBits and other com.microsoft operators."),
+    FLAG(nbits_4_only, "Its MatMulNBits takes no 8-bit weights."),
     {"min_range", &qt_number_kind, QT_FIELD(qt_target, min_range),
      "The narrowest range of an activation.", NULL, 0, 1},
     {"newest_opset", &qt_integer_kind, QT_FIELD(qt_target, newest_opset),
      "A model of a newer opset is lowered to this one.", NULL, QT_LOWEST_NEWEST_OPSET,
      QT_NEWEST_OPSET},
     {"newest_ir_version", &qt_integer_kind, QT_FIELD(qt_target, newest_ir_version),
-     "Likewise for the IR version.", NULL, 3, NEWEST_IR_VERSION},
+     "Likewise for the IR version.", NULL, 3, QT_NEWEST_IR_VERSION},
+    {"releases", &qt_releases_kind, QT_FIELD(qt_target, releases),
+     "The limits of its older versions, oldest first, for runtime_version."},
     FLAG(int8_opset_20, "A model with int8 activations is written in opset 20 where it can be."),
     OPERATORS(opset_21_ops, "Operators that have no kernel past opset 21."),
     {"costs", &qt_section_kind, QT_FIELD(qt_target, costs),
@@ -76,7 +91,7 @@ static qt_status read_mapping(const qt_reader *reader, const char *name, const q
     *target = (qt_target){.name = name,
                           .default_activation_type = QT_UINT8,
                           .newest_opset = QT_NEWEST_OPSET,
-                          .newest_ir_version = NEWEST_IR_VERSION};
+                          .newest_ir_version = QT_NEWEST_IR_VERSION};
     QT_TRY(qt_read_keys(reader, qt_target_keys, map, target, NULL));
     if (!qt_find_value(reader->arena, map, &(qt_key){"name"})) {
         target->name = name;

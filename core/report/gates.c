@@ -19,7 +19,7 @@ static const struct {
     [QT_FIGURE_FIDELITY] = {"fidelity", 1, 6, ""},
     [QT_FIGURE_KL] = {"KL divergence", 1, 6, "", true},
     [QT_FIGURE_DROP] = {"drop of the score", 1, 6, "", true},
-    [QT_FIGURE_SPEED_UP] = {"estimated speed-up", 1, 2, ""},
+    [QT_FIGURE_SPEED_UP] = {"speed-up", 1, 2, ""},
 };
 
 const char *qt_figure_value_text(qt_arena *arena, qt_figure figure, double value) {
@@ -106,7 +106,36 @@ static void require_good(qt_report *report) {
                                        qt_verdict_name(report->verdict), report->verdict_reason)});
 }
 
+static void require_runtime(qt_report *report) {
+    const qt_runtime_trial *trial = report->runtime;
+    const char *message =
+        trial->refusal
+            ? qt_format(report->arena, "--runtime: %s", trial->refusal)
+            : qt_format(report->arena, "--runtime: ONNX Runtime %s loads it", trial->version);
+    QT_PUSH(report->arena, report->gates,
+            (qt_gate_result){"runtime", "model", NAN, NAN, !trial->refusal, message});
+}
+
+static void limit_speed(qt_report *report, double limit) {
+    qt_check check = {QT_FIGURE_SPEED_UP, .value = NAN, .limit = limit};
+    if (report->runtime) {
+        check.value = qt_measured_speed_up(report->runtime);
+        check.obstacle = isnan(check.value) ? "the models were not timed" : NULL;
+        check.remark = ", as measured";
+    } else if (report->speed) {
+        check.value = report->speed->speed_up;
+        check.remark = ", as estimated";
+    } else {
+        check.obstacle =
+            report->qconfig ? "the target has no costs for this CPU" : "give --runtime LIBRARY";
+    }
+    qt_add_gate_result(report, "min-speed-up", check);
+}
+
 void qt_apply_limits(qt_report *report, const qt_limits *limits) {
+    if (report->runtime) {
+        require_runtime(report);
+    }
     if (limits->is_strict) {
         require_good(report);
     }
@@ -128,12 +157,7 @@ void qt_apply_limits(qt_report *report, const qt_limits *limits) {
     limit_outputs(report, "min-agreement", QT_FIGURE_TOP1, limits->min_agreement,
                   "no output holds classes or their scores");
     if (!isnan(limits->min_speed_up)) {
-        const qt_speed *speed = report->speed;
-        qt_add_gate_result(
-            report, "min-speed-up",
-            (qt_check){QT_FIGURE_SPEED_UP, .value = speed ? speed->speed_up : NAN,
-                       .limit = limits->min_speed_up,
-                       .obstacle = speed ? NULL : "the target has no costs for this CPU"});
+        limit_speed(report, limits->min_speed_up);
     }
     if (!isnan(limits->max_size)) {
         qt_add_gate_result(report, "max-size",

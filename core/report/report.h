@@ -142,7 +142,8 @@ typedef struct {
     const char *title;         /* the quantized file's name */
     uint64_t float_bytes;
     uint64_t quantized_bytes;
-    const qt_speed *speed; /* NULL without a plan, or without costs */
+    const qt_speed *speed;           /* NULL without a plan, or without costs */
+    const qt_runtime_trial *runtime; /* NULL without --runtime */
     qt_data_source source;
     const char *unmeasured; /* why nothing was run, and what to do; NULL if something was */
     uint64_t calibration_batches;

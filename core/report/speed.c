@@ -64,3 +64,7 @@ const char *qt_speed_text(qt_arena *arena, const qt_speed *speed) {
     return qt_format(arena, "estimated at %s%s", qt_join(arena, &parts, ", "),
                      speed->is_assumed ? ", for assumed input sizes" : "");
 }
+
+double qt_measured_speed_up(const qt_runtime_trial *trial) {
+    return trial ? trial->float_seconds / trial->quantized_seconds : NAN;
+}

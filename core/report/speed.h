@@ -16,6 +16,17 @@ typedef struct qt_speed {
     double bytes_saved_by_auto;
 } qt_speed;
 
+/* What --runtime found. */
+typedef struct {
+    const char *version;
+    const char *refusal;  /* the runtime's message; NULL if it runs the model */
+    double float_seconds; /* for one feed; NAN if they were not timed */
+    double quantized_seconds;
+} qt_runtime_trial;
+
+/* NAN without a trial or its times. */
+double qt_measured_speed_up(const qt_runtime_trial *trial);
+
 /* NULL if the target has no costs. There may be no batches. The arena owns the result. */
 const qt_speed *qt_estimate_speed(qt_arena *arena, const qt_plan *plan, const qt_batch *batches,
                                   size_t count);

@@ -100,6 +100,9 @@ static const char *lack_of_evidence(const qt_report *report) {
 
 static judgement judge(const qt_report *report) {
     qt_arena *arena = report->arena;
+    if (report->runtime && report->runtime->refusal) {
+        return (judgement){QT_POOR, report->runtime->refusal};
+    }
     const qt_user_scores *scores = &report->user_scores;
     if (scores->reference - scores->quantized > scores->max_drop) {
         return (judgement){
@@ -139,6 +142,9 @@ void qt_add_verdict(qt_report *report) {
     report->verdict = found.verdict;
     report->verdict_reason = found.reason;
     const qt_output_row *worst = qt_worst_output(report);
+    if (report->runtime && report->runtime->refusal) {
+        return; /* its gate fails, and says why */
+    }
     if (found.verdict == QT_POOR) {
         qt_warn("POOR ACCURACY: %s; the report's findings say what to try", found.reason);
     } else if (found.verdict == QT_UNSURE && worst && qt_output_excess(worst) > 1) {

@@ -122,7 +122,8 @@ static bool is_a_step_up(const qt_precision_space *space, const qt_layer *layer,
         [QT_PRECISION_OBSERVER] = is_static && activation->observer != QT_OBSERVER_FIXED,
         [QT_PRECISION_WEIGHTS_8] = bits_of(&layer->weight->spec) < 8,
         [QT_PRECISION_DYNAMIC] = is_coarse && is_product && layer->weight_index == 1,
-        [QT_PRECISION_GROUPS] = is_timed && target->microsoft_ops && qt_layer_is_dense(layer) &&
+        [QT_PRECISION_GROUPS] = is_timed && target->microsoft_ops &&
+                                !plan->qconfig->release.nbits_4_only && qt_layer_is_dense(layer) &&
                                 layer->mode != QT_MODE_WEIGHT_ONLY,
         [QT_PRECISION_ACTIVATIONS_16] = is_coarse && target->kernel_activation_types & wide_types,
         [QT_PRECISION_WEIGHTS_ONLY] =

@@ -135,7 +135,8 @@ qt_status fuzz_target(qt_arena *arena, qt_bytes input, qt_error *error) {
         qt_embed_metadata(model, qconfig);
     }
     QT_TRY(qt_is_prepared(model) ? qt_reopen_prepared(model, error) : QT_OK);
-    QT_TRY(qt_fit_to_target(model, &qconfig->target, &(qt_changes){0}, error));
+    QT_TRY(qt_rewrite_for_target(model, &qconfig->target, &(qt_changes){0}, error));
+    QT_TRY(qt_fit_to_target(model, qconfig, &(qt_changes){0}, error));
     qt_model_fingerprint(model);
     qt_plan *plan = NULL;
     QT_TRY(qt_plan_create(arena, model, qconfig, &plan, error));

@@ -359,12 +359,13 @@ static const qt_opset_change steps[] = {
     {21, "Unsqueeze", refuse_types, {FLOAT8}},
 };
 
+/* bfloat16 is older, but most operators took it only from then on. */
+static const int first_opsets[QT_DTYPE_COUNT] = {
+    [QT_UINT4] = 21,      [QT_INT4] = 21,       [QT_BFLOAT16] = 22,
+    [QT_FLOAT4E2M1] = 23, [QT_FLOAT8E8M0] = 24, [QT_UINT2] = 25,
+    [QT_INT2] = 25,       [QT_FLOAT6E2M3] = 28, [QT_FLOAT6E3M2] = 28};
+
 static qt_status check_types(const qt_values *values, int from, int to, qt_error *error) {
-    /* bfloat16 is older, but most operators took it only from then on. */
-    static const int first_opsets[QT_DTYPE_COUNT] = {
-        [QT_UINT4] = 21,      [QT_INT4] = 21,       [QT_BFLOAT16] = 22,
-        [QT_FLOAT4E2M1] = 23, [QT_FLOAT8E8M0] = 24, [QT_UINT2] = 25,
-        [QT_INT2] = 25,       [QT_FLOAT6E2M3] = 28, [QT_FLOAT6E3M2] = 28};
     for (size_t index = 0; index < values->count; index++) {
         qt_dtype dtype = values->items[index] ? values->items[index]->type.dtype : QT_UNDEFINED;
         if (to < first_opsets[dtype] && first_opsets[dtype] <= from) {
@@ -418,6 +419,23 @@ qt_status qt_downgrade_opset(qt_model *model, int opset, qt_error *error) {
     model->ir_version = QT_MIN(model->ir_version, qt_ir_version_for(opset));
     qt_infer_types(model->graph);
     return QT_OK;
+}
+
+void qt_lower_ir_version(qt_model *model) {
+    enum {
+        FLOAT8_OPSET = 19
+    };
+    int opset = qt_model_opset(model, "");
+    for (size_t id = 0; id < model->values.count; id++) {
+        const qt_value *value = model->values.items[id];
+        qt_dtype dtype = value->uses.count ? value->type.dtype : QT_UNDEFINED;
+        bool is_float8 = qt_is_float(dtype) && qt_traits(dtype)->bits == 8;
+        opset = QT_MAX(opset, dtype == QT_BFLOAT16 ? 0 : first_opsets[dtype]);
+        opset = QT_MAX(opset, is_float8 ? FLOAT8_OPSET : 0);
+    }
+    if (!qt_model_opset(model, "ai.onnx.ml")) { /* whose versions have needs of their own */
+        model->ir_version = QT_MIN(model->ir_version, qt_ir_version_for(opset));
+    }
 }
 
 qt_status qt_expand_gemms(qt_model *model, qt_changes *changes, qt_error *error) {

@@ -21,12 +21,6 @@ typedef struct {
     bool is_from_qat; /* the weight lies behind a Q and DQ, and must stay as it is */
 } foldable_layer;
 
-/* For each channel. */
-typedef struct {
-    double *scales;
-    double *shifts;
-} affine;
-
 /* The node that computes the value for one reader alone; else NULL. */
 static qt_node *private_producer(const qt_value *value) {
     bool is_private = value && value->producer && qt_value_only_reader(value) &&
@@ -76,54 +70,16 @@ static bool find_layer(const qt_value *result, foldable_layer *found) {
     return found->weight && describe_weight(found);
 }
 
-/* The elements of a constant that, broadcast to `rank` axes, varies along axis 1 at most. */
-static double *by_channel(qt_arena *arena, const qt_value *value, int rank, int64_t channels) {
-    const qt_tensor *tensor = qt_float_constant(value);
-    if (!tensor || tensor->shape.rank > rank) {
-        return NULL;
-    }
-    int64_t count = qt_tensor_count(tensor);
-    int axis = 1 - (rank - tensor->shape.rank);
-    if (count != 1 && (count != channels || axis < 0 || tensor->shape.dims[axis] != channels)) {
-        return NULL;
-    }
-    double *elements = QT_NEW_ARRAY(arena, double, (size_t)channels);
-    for (int64_t channel = 0; channel < channels; channel++) {
-        elements[channel] = qt_tensor_double(tensor, channel % count);
-    }
-    return elements;
-}
-
-static bool read_normalization(qt_arena *arena, const qt_node *node, int64_t channels,
-                               affine *map) {
-    double *parts[4];
-    for (size_t index = 0; index < QT_LENGTH(parts); index++) {
-        parts[index] = by_channel(arena, qt_node_input(node, index + 1), 2, channels);
-        if (!parts[index]) {
-            return false;
-        }
-    }
-    *map = (affine){parts[0], parts[1]};
-    const double *means = parts[2];
-    const double *variances = parts[3];
-    double epsilon = qt_attribute_float(node, "epsilon", 1e-5F);
-    for (int64_t channel = 0; channel < channels; channel++) {
-        map->scales[channel] /= sqrt(variances[channel] + epsilon);
-        map->shifts[channel] -= means[channel] * map->scales[channel];
-    }
-    return !qt_normalizes_in_training(node);
-}
-
 /* `side` is the input that the layer's result is. */
 static bool read_arithmetic(qt_arena *arena, const qt_node *node, size_t side,
-                            const foldable_layer *target, affine *map) {
+                            const foldable_layer *target, qt_affine *map) {
     int rank = target->weight->shape.rank;
-    double *operands = by_channel(arena, qt_node_input(node, 1 - side), rank, target->channels);
+    double *operands = qt_by_channel(arena, qt_node_input(node, 1 - side), rank, target->channels);
     if ((rank == 2 && !target->is_from_qat) || !operands ||
         (qt_node_is(node, "Div") && side == 1)) {
         return false;
     }
-    *map = (affine){QT_NEW_ARRAY(arena, double, (size_t)target->channels), operands};
+    *map = (qt_affine){QT_NEW_ARRAY(arena, double, (size_t)target->channels), operands};
     for (int64_t channel = 0; channel < target->channels; channel++) {
         double operand = operands[channel];
         if (qt_node_is(node, "Mul") || qt_node_is(node, "Div")) {
@@ -143,9 +99,9 @@ static qt_value *bias_of(const foldable_layer *target) {
 }
 
 /* NULL if the layer's own is not one constant for each channel, or the new one is not finite. */
-static const qt_tensor *new_bias(qt_arena *arena, const foldable_layer *target, affine map) {
+static const qt_tensor *new_bias(qt_arena *arena, const foldable_layer *target, qt_affine map) {
     const qt_value *bias = bias_of(target);
-    const double *old = bias ? by_channel(arena, bias, 2, target->channels) : NULL;
+    const double *old = bias ? qt_by_channel(arena, bias, 2, target->channels) : NULL;
     if ((bias && !old) || qt_attribute_float(target->node, "beta", 1) != 1) {
         return NULL;
     }
@@ -188,10 +144,10 @@ static size_t mapped_side(const qt_node *node) {
 }
 
 static bool read_map(qt_arena *arena, const qt_node *node, const foldable_layer *target,
-                     affine *map) {
+                     qt_affine *map) {
     return qt_node_does(node, QT_ARITHMETIC)
                ? read_arithmetic(arena, node, mapped_side(node), target, map)
-               : read_normalization(arena, node, target->channels, map);
+               : qt_read_normalization(arena, node, target->channels, map);
 }
 
 /* The nodes between a layer and the end of a scale and shift, from the last to the first. */
@@ -214,10 +170,10 @@ static bool find_chain(qt_node *last, chain *found, foldable_layer *target) {
 }
 
 static bool read_chain(qt_arena *arena, const chain *steps, const foldable_layer *target,
-                       affine *map) {
+                       qt_affine *map) {
     bool is_affine = read_map(arena, steps->nodes[0], target, map);
     for (size_t index = 1; is_affine && index < steps->count; index++) {
-        affine earlier;
+        qt_affine earlier;
         is_affine = read_map(arena, steps->nodes[index], target, &earlier);
         for (int64_t channel = 0; is_affine && channel < target->channels; channel++) {
             map->shifts[channel] += earlier.shifts[channel] * map->scales[channel];
@@ -229,7 +185,7 @@ static bool read_chain(qt_arena *arena, const chain *steps, const foldable_layer
 
 /* In training, PyTorch puts a BatchNorm's factors into the weight before it is rounded, and divides
  * the result by them ahead of the BatchNorm. Together they only shift. */
-static bool cancel_scales(const foldable_layer *target, affine map) {
+static bool cancel_scales(const foldable_layer *target, qt_affine map) {
     double tolerance = target->weight->dtype == QT_FLOAT32 ? 1e-6 : 1e-3;
     for (int64_t channel = 0; channel < target->channels; channel++) {
         if (!(fabs(map.scales[channel] - 1) <= tolerance)) {
@@ -243,7 +199,7 @@ static bool cancel_scales(const foldable_layer *target, affine map) {
 typedef struct {
     foldable_layer target;
     chain steps;
-    affine map;
+    qt_affine map;
     const qt_tensor *bias; /* NULL if the layer needs none */
 } fold;
 

@@ -17,6 +17,7 @@ typedef struct {
     const qt_report *report;
     qt_arena *arena;
     QT_VEC(const qt_layer_row *) rows;
+    qt_strings nodes; /* named beside the rows */
     qt_advice advice;
 } qt_finding_draft;
 
@@ -25,6 +26,7 @@ typedef const char *qt_finder(qt_finding_draft *found);
 
 qt_finder qt_find_worst_layers;
 qt_finder qt_find_error_between_layers;
+qt_finder qt_find_cpu_fallback;
 qt_finder qt_find_slowness;
 qt_finder qt_find_gain_from_auto;
 qt_finder qt_find_gain_from_unpacking;

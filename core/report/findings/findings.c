@@ -247,6 +247,7 @@ static const struct {
     {"out_of_range", find_data_out_of_range, false},
     {"never_calibrated", find_uncalibrated, false},
     {"split_region", find_split_regions, false},
+    {"cpu_fallback", qt_find_cpu_fallback, false},
     {"slower_than_float", qt_find_slowness, false},
     {"better_with_auto", qt_find_gain_from_auto, false},
     {"faster_unpacked", qt_find_gain_from_unpacking, false},
@@ -275,6 +276,7 @@ void qt_add_findings(qt_report *report) {
         if (!finding.message) {
             continue;
         }
+        finding.layers = found.nodes;
         for (size_t row = 0; row < found.rows.count; row++) {
             QT_PUSH(arena, finding.layers, found.rows.items[row]->name);
         }

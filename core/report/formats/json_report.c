@@ -120,15 +120,17 @@ static void add_speed(cJSON *root, const qt_report *report) {
         DIGITS = 3
     };
     const qt_speed *speed = report->speed;
-    cJSON *object = qt_json_add_optional(root, "speed", speed);
-    if (!speed) {
+    cJSON *object = qt_json_add_optional(root, "speed", speed || report->runtime);
+    if (!speed && !report->runtime) {
         return;
     }
-    qt_json_add_real(object, "estimated_speed_up", DIGITS, speed->speed_up);
-    qt_json_add_text(object, "cpu", qt_cpu_name(report->qconfig->cpu));
+    qt_json_add_real(object, "estimated_speed_up", DIGITS, speed ? speed->speed_up : NAN);
+    qt_json_add_real(object, "measured_speed_up", DIGITS, qt_measured_speed_up(report->runtime));
+    qt_json_add_text(object, "cpu",
+                     qt_cpu_name(report->qconfig ? report->qconfig->cpu : QT_CPU_ANY));
     cJSON *by_cpu = cJSON_AddObjectToObject(object, "by_cpu");
     cJSON *measured = cJSON_AddArrayToObject(object, "measured_cpus");
-    for (qt_cpu cpu = 0; cpu < QT_CPU_COUNT; cpu++) {
+    for (qt_cpu cpu = 0; speed && cpu < QT_CPU_COUNT; cpu++) {
         if (isnan(speed->by_cpu[cpu])) {
             continue;
         }
@@ -137,7 +139,22 @@ static void add_speed(cJSON *root, const qt_report *report) {
             qt_json_add_text(measured, NULL, qt_cpu_name(cpu));
         }
     }
-    cJSON_AddBoolToObject(object, "assumes_sizes", speed->is_assumed);
+    cJSON_AddBoolToObject(object, "assumes_sizes", speed && speed->is_assumed);
+}
+
+static void add_runtime(cJSON *root, const qt_report *report) {
+    enum {
+        DIGITS = 4
+    };
+    const qt_runtime_trial *trial = report->runtime;
+    cJSON *object = qt_json_add_optional(root, "runtime", trial);
+    if (trial) {
+        qt_json_add_text(object, "version", trial->version);
+        qt_json_add_text(object, "refusal", trial->refusal ? trial->refusal : "");
+        cJSON_AddBoolToObject(object, "gave_outputs", report->measurement->is_from_runtime);
+        qt_json_add_real(object, "float_ms", DIGITS, 1e3 * trial->float_seconds);
+        qt_json_add_real(object, "quantized_ms", DIGITS, 1e3 * trial->quantized_seconds);
+    }
 }
 
 static void add_effect(cJSON *object, const void *row) {
@@ -208,6 +225,7 @@ void qt_write_json_report(const qt_report *report, qt_text *text) {
     qt_json_add_integer(size, "float_bytes", (int64_t)report->float_bytes);
     qt_json_add_integer(size, "quantized_bytes", (int64_t)report->quantized_bytes);
     add_speed(root, report);
+    add_runtime(root, report);
     cJSON *io = plan ? qt_describe_io(plan) : NULL;
     qt_json_add(root, "io", io ? io : cJSON_CreateNull());
     qt_json_add_qconfig(root, report->qconfig);

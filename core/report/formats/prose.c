@@ -65,6 +65,21 @@ const char *qt_size_text(qt_arena *arena, uint64_t bytes) {
                         : qt_format(arena, "%.1f %s", size, units[unit]);
 }
 
+static const char *runtime_fact(qt_arena *arena, const qt_report *report) {
+    const qt_runtime_trial *trial = report->runtime;
+    if (trial->refusal) {
+        return trial->refusal;
+    }
+    double speed_up = qt_measured_speed_up(trial);
+    return qt_format(arena, "ONNX Runtime %s loads it%s%s", trial->version,
+                     report->measurement->is_from_runtime ? " and gave the outputs" : "",
+                     isnan(speed_up)
+                         ? ""
+                         : qt_format(arena, "; %.2f times float's speed (%.3g ms against %.3g)",
+                                     speed_up, 1e3 * trial->quantized_seconds,
+                                     1e3 * trial->float_seconds));
+}
+
 static const char *size_fact(qt_arena *arena, const qt_report *report) {
     return qt_format(arena, "%s, %.0f%% of the float model's %s",
                      qt_size_text(arena, report->quantized_bytes),
@@ -193,6 +208,9 @@ qt_facts qt_report_facts(qt_arena *arena, const qt_report *report) {
     QT_PUSH(arena, facts, (qt_fact){"Size", size_fact(arena, report)});
     if (report->speed) {
         QT_PUSH(arena, facts, (qt_fact){"Speed", qt_speed_text(arena, report->speed)});
+    }
+    if (report->runtime) {
+        QT_PUSH(arena, facts, (qt_fact){"Runtime", runtime_fact(arena, report)});
     }
     if (report->qconfig) {
         QT_PUSH(arena, facts, (qt_fact){"Qconfig", qt_qconfig_text(arena, report->qconfig)});
