@@ -11,7 +11,7 @@
 #include "core/cost/form.h"
 #include "core/cost/workload.h"
 #include "core/plan/regions.h"
-#include "core/qconfig/costs.h"
+#include "core/qconfig/target/costs.h"
 
 typedef struct qt_cost_model qt_cost_model;
 

@@ -4,7 +4,7 @@
 #define QT_COST_WORK_H
 
 #include "core/cost/form.h"
-#include "core/qconfig/costs.h"
+#include "core/qconfig/target/costs.h"
 
 #include <math.h>
 

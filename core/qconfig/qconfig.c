@@ -210,8 +210,9 @@ static void supply_costs(qt_arena *arena, qt_qconfig *qconfig) {
     static const qt_target none = {0};
     qt_target *target = &qconfig->target;
     qt_target built_in = {0};
+    bool is_derived = target->microsoft_ops && !qt_find_builtin(arena, qt_targets, target->name);
     if (!qconfig->choose_modes && memcmp(target->costs, none.costs, sizeof none.costs) == 0 &&
-        read_built_in(arena, target->name, &built_in)) {
+        read_built_in(arena, is_derived ? "onnxruntime" : target->name, &built_in)) {
         memcpy(target->costs, built_in.costs, sizeof target->costs);
     }
 }

@@ -7,7 +7,7 @@
 #include "core/qconfig/outputs.h"
 #include "core/qconfig/recipe.h"
 #include "core/qconfig/spec.h"
-#include "core/qconfig/target.h"
+#include "core/qconfig/target/target.h"
 #include "core/text/json_write.h"
 
 typedef enum {

@@ -17,7 +17,7 @@ typedef struct {
     const qt_stats *stats;    /* or NULL */
     qt_precision *precisions; /* by layer */
     bool *in_float;           /* by node id */
-} chooser;
+} mode_chooser;
 
 static int ascending(const void *a, const void *b) {
     return QT_COMPARE(*(const double *)a, *(const double *)b);
@@ -42,7 +42,7 @@ static double imbalance_of(const qt_stats *stats, size_t input, int64_t channels
 
 /* Features such as a spectrum come unnormalized. No algorithm rescales a recurrent layer's input,
  * and its state keeps the errors, so that the worst batches lie far below the usual ones. */
-static bool reads_uneven_features(const chooser *work, const qt_layer *layer) {
+static bool reads_uneven_features(const mode_chooser *work, const qt_layer *layer) {
     enum {
         DOMINANT = 16 /* which leaves the median channel half of its 8 bits */
     };
@@ -63,7 +63,7 @@ static bool reads_uneven_features(const chooser *work, const qt_layer *layer) {
 
 /* With no data to check it on, one range for all of a language model's input is too great a risk:
  * a few of its channels are hundreds of times as large as the rest. */
-static qt_precision least_precision(const chooser *work, size_t index) {
+static qt_precision least_precision(const mode_chooser *work, size_t index) {
     const qt_precision_space *space = work->space;
     const qt_layer *layer = &space->plan->layers.items[index];
     bool must_leave = work->has_data ? !layer->weight : layer->mode != QT_MODE_WEIGHT_ONLY;
@@ -80,7 +80,7 @@ static qt_precision least_precision(const chooser *work, size_t index) {
     return least < QT_PRECISION_COUNT ? least : QT_PRECISION_NONE;
 }
 
-static const char *reason_for(const chooser *work, size_t index) {
+static const char *reason_for(const mode_chooser *work, size_t index) {
     const qt_precision_space *space = work->space;
     const qt_layer *layer = &space->plan->layers.items[index];
     qt_precision precision = work->precisions[index];
@@ -121,15 +121,15 @@ static const char *reason_for(const chooser *work, size_t index) {
                                               : "");
 }
 
-static chooser choose(qt_arena *scratch, const qt_plan *plan, const qt_cost_model *costs,
-                      bool has_data, const qt_stats *stats) {
-    chooser work = {.arena = plan->arena,
-                    .space = qt_precision_space_create(scratch, plan),
-                    .has_data = has_data,
-                    .stats = stats,
-                    .is_language_model = qt_is_language_model(plan),
-                    .precisions = QT_NEW_ARRAY(scratch, qt_precision, plan->layers.count),
-                    .in_float = QT_NEW_ARRAY(scratch, bool, plan->model->node_count)};
+static mode_chooser choose(qt_arena *scratch, const qt_plan *plan, const qt_cost_model *costs,
+                           bool has_data, const qt_stats *stats) {
+    mode_chooser work = {.arena = plan->arena,
+                         .space = qt_precision_space_create(scratch, plan),
+                         .has_data = has_data,
+                         .stats = stats,
+                         .is_language_model = qt_is_language_model(plan),
+                         .precisions = QT_NEW_ARRAY(scratch, qt_precision, plan->layers.count),
+                         .in_float = QT_NEW_ARRAY(scratch, bool, plan->model->node_count)};
     qt_attach_costs(scratch, work.space, costs);
     for (size_t index = 0; index < plan->layers.count; index++) {
         work.precisions[index] = least_precision(&work, index);
@@ -148,7 +148,7 @@ static chooser choose(qt_arena *scratch, const qt_plan *plan, const qt_cost_mode
 }
 
 /* Adds the reasons, and the rules that are not a layer's. */
-static qt_status finish_qconfig(const chooser *work, qt_qconfig *chosen, qt_qconfig **qconfig,
+static qt_status finish_qconfig(const mode_chooser *work, qt_qconfig *chosen, qt_qconfig **qconfig,
                                 qt_error *error) {
     const qt_precision_space *space = work->space;
     const qt_plan *plan = space->plan;
@@ -191,7 +191,7 @@ qt_status qt_choose_modes(qt_plan **plan, bool has_data, const qt_stats *stats, 
         qt_note("the target %s has no costs for this CPU, so modes are not chosen for speed",
                 given->qconfig->target.name);
     }
-    chooser work = choose(&scratch, given, costs, has_data, stats);
+    mode_chooser work = choose(&scratch, given, costs, has_data, stats);
     qt_qconfig *qconfig = NULL;
     QT_TRY(qt_precision_qconfig(given->arena, work.space, given->qconfig, work.precisions, &qconfig,
                                 error));
@@ -206,7 +206,7 @@ qt_choice_forecast qt_forecast_choice(const qt_plan *plan, const qt_cost_model *
     qconfig.choose_modes = qconfig.unpack_at_load = true;
     choosing.qconfig = &qconfig;
     choosing.arena = &scratch;
-    chooser work = choose(&scratch, &choosing, costs, true, NULL);
+    mode_chooser work = choose(&scratch, &choosing, costs, true, NULL);
     qt_choice_forecast forecast = {qt_precision_time(work.space, work.precisions)};
     for (size_t index = 0; index < plan->layers.count; index++) {
         if (!plan->layers.items[index].weight && work.precisions[index]) {

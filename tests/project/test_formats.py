@@ -135,7 +135,8 @@ def test_a_log_resumes_without_redoing_its_trials(qtool, stored):
     assert "after 6 trials" in done.stdout and done.stderr.count("(recalled)") >= 5
     now = (stored / "trials.jsonl").read_text()
     assert now.startswith(log) and '"index"' not in now.removeprefix(log)
-    assert '"/block/fragile/MatMul": {activation: null}' in (stored / "out.yaml").read_text()
+    rule = '"/block/fragile/MatMul": {activation: null, unpack_at_load: true}'
+    assert rule in (stored / "out.yaml").read_text()
 
 
 def raise_prepared(path):

@@ -1,6 +1,6 @@
 /* docs/report.schema.json describes what this writes. */
 #include "core/lower/io.h"
-#include "core/qconfig/costs.h"
+#include "core/qconfig/target/costs.h"
 #include "core/report/fields.h"
 #include "core/report/formats/formats.h"
 #include "core/report/formats/tuning.h"

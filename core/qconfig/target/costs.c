@@ -1,6 +1,6 @@
-#include "core/qconfig/costs.h"
+#include "core/qconfig/target/costs.h"
 
-#include "core/qconfig/target.h"
+#include "core/qconfig/target/target.h"
 
 enum {
     FIRST_TERM = 3

@@ -1,10 +1,10 @@
-#include "core/qconfig/target.h"
+#include "core/qconfig/target/target.h"
 
 #include "core/ops/registry.h"
-#include "core/qconfig/costs.h"
 #include "core/qconfig/request.h"
 #include "core/qconfig/sections.h"
 #include "core/qconfig/source.h"
+#include "core/qconfig/target/costs.h"
 
 enum {
     NEWEST_IR_VERSION = 14

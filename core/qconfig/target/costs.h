@@ -1,7 +1,7 @@
 /* A target's `costs`: for each class of CPU, the nanoseconds of each term of the cost model.
  * core/cost counts the terms, and bench/fit_costs.py fits the numbers. */
-#ifndef QT_QCONFIG_COSTS_H
-#define QT_QCONFIG_COSTS_H
+#ifndef QT_QCONFIG_TARGET_COSTS_H
+#define QT_QCONFIG_TARGET_COSTS_H
 
 #include "core/qconfig/keys.h"
 

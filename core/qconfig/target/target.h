@@ -1,6 +1,6 @@
 /* What a runtime needs from a quantized graph: a file in configs/targets/. */
-#ifndef QT_QCONFIG_TARGET_H
-#define QT_QCONFIG_TARGET_H
+#ifndef QT_QCONFIG_TARGET_TARGET_H
+#define QT_QCONFIG_TARGET_TARGET_H
 
 #include "core/base/text.h"
 #include "core/tensor/dtype.h"
