@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+MICROSOFT = "com.microsoft"
 MOST_MULTIPLY_ADDS = 2.5e8  # keeps a run to a few milliseconds
 CHANNELS = [8, 12, 16, 16, 24, 32, 32, 40, 48, 58, 64, 64, 72, 96, 116, 128, 144, 200, 256, 512]
 SIDES = [1, 3, 6, 7, 10, 14, 20, 28, 40, 56, 80, 112, 160]
@@ -96,7 +97,8 @@ class Net:
             for name, shape in [("x", first), (self.x, [None] * len(self.shape))]
         ]
         graph = helper.make_graph(self.nodes, "generated", ends[0], ends[1], self.constants)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
+        opsets = [helper.make_opsetid("", 20), helper.make_opsetid(MICROSOFT, 1)]
+        return helper.make_model(graph, opset_imports=opsets, ir_version=9)
 
 
 def activate(net: Net, kind: str) -> None:
@@ -287,6 +289,19 @@ def attention(net: Net) -> None:
     net.op("Add", x, net.dense(heads * size))
 
 
+def fused_operators(net: Net) -> None:
+    heads, size = net.pick([2, 4, 8]), net.pick([32, 64])
+    net.start(net.pick([1, 1, 3]), net.pick(ROWS[2:-1]), heads * size)
+    is_attention = net.pick([0, 1])
+    for _ in range(net.pick([2, 4])):
+        if is_attention:
+            net.spend(2 * net.shape[1] * np.prod(net.shape, dtype=float))
+            net.op("MultiHeadAttention", net.x, "x", "x", num_heads=heads, domain=MICROSOFT)
+        else:
+            gains = [net.weight(heads * size) for _ in range(2)]
+            net.op("SkipLayerNormalization", net.x, "x", *gains, domain=MICROSOFT)
+
+
 def recurrent(net: Net) -> None:
     kind, gates = net.pick([("LSTM", 4), ("LSTM", 4), ("GRU", 3)])
     steps, samples, size = net.pick([1, 1, 4, 30]), net.pick([1, 1, 8]), net.pick(WIDTHS[1:9])
@@ -359,6 +374,7 @@ FAMILIES: list[tuple[Callable[[Net], None], int, list[str]]] = [
     (operators, 130, []),
     (narrow_conv, 70, ["static"]),
     (large_image, 30, ["static", "mixed"]),
+    (fused_operators, 40, []),
 ]
 
 

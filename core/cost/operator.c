@@ -294,8 +294,10 @@ static const kind KINDS[] = {
     {"Transpose DepthToSpace SpaceToDepth", count_transpose, TERMS(TRANSPOSE, TRANSPOSE_CODES),
      QT_RESETS_ORDER},
     {"Softmax LogSoftmax", count_softmax, TERMS(SOFTMAX, QSOFTMAX), QT_ANY_ORDER},
-    {"LayerNormalization SkipLayerNormalization SimplifiedLayerNormalization "
-     "SkipSimplifiedLayerNormalization RMSNormalization InstanceNormalization GroupNormalization",
+    {"SkipLayerNormalization SkipSimplifiedLayerNormalization", count_outputs,
+     TERMS(SKIP_NORMALIZE, SKIP_NORMALIZE)},
+    {"LayerNormalization SimplifiedLayerNormalization RMSNormalization InstanceNormalization "
+     "GroupNormalization",
      count_outputs, TERMS(NORMALIZE, NORMALIZE)},
     {"ReduceMean ReduceSum ReduceMax ReduceMin ReduceL2 ArgMax", count_inputs,
      TERMS(REDUCE, REDUCE), QT_ANY_ORDER},

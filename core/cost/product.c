@@ -113,6 +113,12 @@ bool qt_tally_product(const qt_tally *tally) {
         return false;
     }
     qt_shape output = qt_tally_shape(tally, result);
+    if (strstr(tally->node->op_type, "Attention")) {
+        QT_CHARGE(tally, QT_FORM_FLOAT, ATTENTION_CALL, 1);
+        QT_CHARGE(tally, QT_FORM_FLOAT, ATTENTION_MAC, macs);
+        QT_CHARGE(tally, QT_FORM_FLOAT, ATTENTION_OUTPUT, qt_elements(&output, 0, output.rank));
+        return true;
+    }
     matrices p = {.count = qt_elements(&output, 0, output.rank - 2),
                   .rows = qt_elements(&output, output.rank - 2, output.rank - 1),
                   .columns = qt_elements(&output, output.rank - 1, output.rank)};

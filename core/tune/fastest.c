@@ -4,10 +4,11 @@
 
 #include <math.h>
 
-/* What a kernel that rounds its input has to win by, as a share of its time. The cost model is not
- * exact, and in a tie the more accurate mode is better. */
-static const double MARGINS[QT_FORM_COUNT] = {
-    [QT_FORM_INTEGER] = 0.06, [QT_FORM_DYNAMIC] = 0.03, [QT_FORM_QNBITS8] = 0.03};
+/* The cost model is not exact, and in a tie the more accurate mode is better. So one that rounds
+ * its input has to win by this share of the float kernel's time, which is about the model's usual
+ * error; and static has to beat the others by a share of its own. */
+static const double ROUNDING_MARGIN = 0.08;
+static const double STATIC_MARGIN = 0.03;
 
 /* Nodes that the estimates of one search may visit, which takes about half a second. */
 static const double MAX_VISITS = 2e6;
@@ -121,8 +122,12 @@ static double sum_over(const speed_search *search, const weight_users *users, qt
     for (size_t index = 0; index < users->layers.count; index++) {
         size_t layer = users->layers.items[index];
         qt_precision precision = at_least(search, layer, least);
+        qt_form form = qt_precision_form(search->space, layer, precision);
         sum += own_time(search->space, layer, precision) *
-               (with_time + MARGINS[qt_precision_form(search->space, layer, precision)]);
+               (with_time + (form == QT_FORM_INTEGER ? STATIC_MARGIN : 0));
+        if (form == QT_FORM_INTEGER || form == QT_FORM_DYNAMIC || form == QT_FORM_QNBITS8) {
+            sum += ROUNDING_MARGIN * own_time(search->space, layer, QT_PRECISION_FLOAT);
+        }
     }
     return sum;
 }

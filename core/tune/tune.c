@@ -18,6 +18,8 @@ enum {
 
 static const double MARGINS[] = {0.1, 0.6, 1.2, 2}; /* in standard deviations between batches */
 static const double STEP_FACTOR = 1.2;
+/* A few batches that have half the allowed noise leave room for the others. */
+static const double AMPLE_EXCESS = 0.5;
 /* A saving that is not worth another trial. */
 static const double SMALL_COST = 0.01;
 
@@ -286,8 +288,51 @@ static qt_status evaluate_fully(qt_sim_state *sim, qt_error *error) {
     return qt_sim_evaluate(sim, sim->evaluator->split.count, error);
 }
 
+static bool rounds_a_product(const qt_plan *plan) {
+    for (size_t index = 0; index < plan->layers.count; index++) {
+        const qt_layer *layer = &plan->layers.items[index];
+        if (qt_layer_is(layer, QT_MATMUL) && layer->has_integer_kernel) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* SmoothQuant leaves a Mul wherever no layer can take up its scaling, which costs an encoder a
+ * twentieth of its time. So a plan that is chosen for speed does without it if it can. */
+static qt_status spare_smoothquant(qt_sim_state *sim, qt_error *error) {
+    const qt_qconfig *given = sim->plan->qconfig;
+    qt_arena *arena = sim->plan->arena;
+    qt_qconfig *qconfig = qt_arena_copy(arena, given, 1, sizeof *given);
+    qt_algorithms others = {0};
+    for (size_t index = 0; index < given->algorithms.count; index++) {
+        qt_algorithm algorithm = given->algorithms.items[index];
+        if (algorithm.kind != QT_SMOOTHQUANT || algorithm.always) {
+            QT_PUSH(arena, others, algorithm);
+        }
+    }
+    if (!given->choose_modes || !sim->evaluator || !qt_budget_bounds_accuracy(&given->tune) ||
+        others.count == given->algorithms.count || !rounds_a_product(sim->plan)) {
+        return QT_OK;
+    }
+    QT_STAGE("trying without rescaling", 0.05);
+    QT_SCRATCH(scratch);
+    qt_sim_state bare = *sim;
+    qconfig->algorithms = (qt_algorithms){0};
+    QT_TRY(qt_plan_create(&scratch, sim->plan->model, qconfig, &bare.plan, error));
+    QT_TRY(qt_apply_algorithms(&bare, error));
+    QT_TRY(qt_sim_evaluate(&bare, qt_screening_count(sim->evaluator), error));
+    qt_figures figures = qt_evaluation_figures(&bare.evaluation);
+    if (qt_excess_noise(&given->tune, sim->evaluator->task, &figures) <= AMPLE_EXCESS) {
+        qconfig->algorithms = others;
+        sim->plan->qconfig = qconfig;
+    }
+    return QT_OK;
+}
+
 qt_status qt_fit_to_budget(qt_sim_state *sim, const qt_budget *gates, qt_sizer *size_of,
                            qt_error *error) {
+    QT_TRY(spare_smoothquant(sim, error));
     qt_sim_state start = *sim;
     QT_TRY(apply_algorithms(sim, error));
     if (!sim->evaluator || !qt_has_budget(&start.plan->qconfig->tune)) {

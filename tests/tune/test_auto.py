@@ -179,6 +179,18 @@ def test_outliers_move_a_product_to_groups_before_float(qtool):
     assert speed_up(result) > 1 and result.sqnr() > 29
 
 
+def test_smoothquant_is_spared_unless_the_budget_needs_it(qtool):
+    net = Builder()
+    gains = np.where(np.arange(256) % 64, 1, 12).astype(np.float32)
+    weight = net.weight(256, 256) / gains[:, None]
+    net.output(net.MatMul(net.input("x", [1, 64, 256]), weight), 3)
+    feeds = [{"x": feed["x"] * gains} for feed in net.feeds(16)]
+    for budget, is_used in [(15, False), (33, True)]:
+        text = f"extends: auto\nalgorithms: [smoothquant]\ntune: {{min_sqnr: {budget}}}"
+        report = Quantized(qtool, net.model(), feeds, text).report
+        assert bool(report["algorithms"]) == is_used and not report["tuning"]["raised"]
+
+
 def test_the_tuner_of_int8_falls_back_on_the_fastest_form(qtool):
     net = wide_cnn()
     result = Quantized(qtool, net.model(), net.feeds(16), "tune: {min_sqnr: 37}")

@@ -88,6 +88,9 @@
     TERM(RECURRENT_CALL)                                                                           \
     TERM(RECURRENT_STEP)                                                                           \
     TERM(RECURRENT_GATE)                                                                           \
+    TERM(ATTENTION_CALL)                                                                           \
+    TERM(ATTENTION_MAC)                                                                            \
+    TERM(ATTENTION_OUTPUT)                                                                         \
     /* MatMulNBits, by the weights' bits, on a float input and on one that it rounds */            \
     TERM(NBITS_CALL)                                                                               \
     TERM(NBITS_INPUT)                                                                              \
@@ -121,6 +124,7 @@
     TERM(SOFTMAX)                                                                                  \
     TERM(SOFTMAX_ROW)                                                                              \
     TERM(NORMALIZE)                                                                                \
+    TERM(SKIP_NORMALIZE) /* with the sum before it, in one operator */                             \
     TERM(REDUCE)                                                                                   \
     TERM(POOL_TAP)                                                                                 \
     TERM(POOL_AVERAGE_TAP)                                                                         \
