@@ -6,7 +6,7 @@
 #include "core/qconfig/source.h"
 #include "core/text/number.h"
 
-#include "core/qconfig/releases.h"
+#include "core/qconfig/target/releases.h"
 #include <cJSON.h>
 #include <stdlib.h>
 
@@ -223,8 +223,9 @@ static void supply_costs(qt_arena *arena, qt_qconfig *qconfig) {
     static const qt_target none = {0};
     qt_target *target = &qconfig->target;
     qt_target built_in = {0};
+    bool is_derived = target->microsoft_ops && !qt_find_builtin(arena, qt_targets, target->name);
     if (!qconfig->choose_modes && memcmp(target->costs, none.costs, sizeof none.costs) == 0 &&
-        read_built_in(arena, target->name, &built_in)) {
+        read_built_in(arena, is_derived ? "onnxruntime" : target->name, &built_in)) {
         memcpy(target->costs, built_in.costs, sizeof target->costs);
     }
 }

@@ -1,4 +1,4 @@
-#include "core/qconfig/releases.h"
+#include "core/qconfig/target/releases.h"
 
 #include "core/base/checked.h"
 #include "core/ops/registry.h"

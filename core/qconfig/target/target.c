@@ -1,11 +1,11 @@
-#include "core/qconfig/target.h"
+#include "core/qconfig/target/target.h"
 
 #include "core/ops/registry.h"
-#include "core/qconfig/costs.h"
-#include "core/qconfig/releases.h"
 #include "core/qconfig/request.h"
 #include "core/qconfig/sections.h"
 #include "core/qconfig/source.h"
+#include "core/qconfig/target/costs.h"
+#include "core/qconfig/target/releases.h"
 
 static const qt_word placements[] = {
     {"regions", QT_PLACE_REGIONS},
