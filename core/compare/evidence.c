@@ -79,15 +79,13 @@ static bool is_outlier(const qt_evidence_log *log, const qt_batch *batch) {
 
 static void find_outliers(survey_pass *pass, qt_evidence_log *log) {
     size_t count = pass->batches.count;
-    double *sizes = QT_NEW_ARRAY(pass->arena, double, count);
-    bool *marks = QT_NEW_ARRAY(pass->arena, bool, count);
+    size_t inputs = qt_program_inputs(pass->survey->program).count;
+    double *sizes = QT_NEW_ARRAY(pass->arena, double, inputs *count);
     QT_SORT(pass->batches, by_ordinal);
-    for (size_t input = 0; input < qt_program_inputs(pass->survey->program).count; input++) {
-        for (size_t batch = 0; batch < count; batch++) {
-            sizes[batch] = pass->batches.items[batch].sizes[input];
-        }
-        qt_mark_outliers(sizes, count, marks);
+    for (size_t index = 0; index < inputs * count; index++) {
+        sizes[index] = pass->batches.items[index % count].sizes[index / count];
     }
+    const bool *marks = qt_find_outliers(pass->arena, sizes, inputs, count);
     qt_strings origins = {0};
     for (size_t batch = 0; batch < count; batch++) {
         if (marks[batch]) {

@@ -71,6 +71,7 @@ typedef struct {
     double variances[QT_MAX_PARTS];     /* about each channel's mean */
     const struct qt_output_spec *where; /* or NULL */
     double above;
+    bool picks_by_sample; /* picked rows lie along the second axis, not the first */
 } qt_value_layout;
 
 /* Between the two, whether the model will do depends on more than its outputs show. */

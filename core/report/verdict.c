@@ -89,13 +89,20 @@ static const char *lack_of_evidence(const qt_report *report) {
     if (evidence->usable >= QT_LEAST_EVIDENCE) {
         return NULL;
     }
-    const char *cause = evidence->not_finite ? "the feeds are not finite: "
-                        : evidence->constant ? "the feeds are constant: "
-                                             : "too few feeds: ";
+    const char *cause = evidence->constant ? "the feeds are constant: " : "too few feeds: ";
+    cause = evidence->not_finite ? "the feeds are not finite: " : cause;
     return qt_format(report->arena,
                      "%s%" PRIu64
                      " distinct and usable, where a verdict takes %d; give more real samples",
                      cause, evidence->usable, QT_LEAST_EVIDENCE);
+}
+
+static const char *way_to_hold_out(qt_arena *arena, const qt_plan *plan) {
+    int needed = QT_LEAST_EVIDENCE * QT_VALIDATE_EVERY;
+    if (!plan->qconfig->calibration.hold_out) {
+        return "set calibration: {hold_out: true, keep_feeds: 32}";
+    }
+    return qt_format(arena, "calibrate on %d feeds or more, and keep as many", needed);
 }
 
 static judgement judge(const qt_report *report) {
@@ -114,22 +121,28 @@ static judgement judge(const qt_report *report) {
     }
     judgement found = judge_outputs(report);
     const qt_plan *plan = report->measurement->pair->plan;
+    const qt_tuning *tuning = plan ? plan->tuning : NULL;
     if (found.verdict == QT_GOOD && report->is_fitted_data) {
-        const char *remedy = plan->qconfig->calibration.hold_out
-                                 ? qt_format(arena, "calibrate on %d feeds or more",
-                                             QT_LEAST_EVIDENCE * QT_VALIDATE_EVERY)
-                                 : "set calibration: {hold_out: true, keep_feeds: 32}";
         return (judgement){
             QT_UNSURE,
             qt_format(arena,
                       "%s, but only on feeds that it was calibrated on; give --eval DATA, or %s",
-                      found.reason, remedy)};
+                      found.reason, way_to_hold_out(arena, plan))};
     }
-    if (found.verdict == QT_GOOD && plan && plan->tuning &&
-        plan->tuning->after.default_excess > 1 && report->source == QT_KEPT_BATCHES) {
+    if (!tuning) {
+        return found;
+    }
+    if (found.verdict == QT_GOOD && tuning->after.default_excess > 1 &&
+        report->source == QT_KEPT_BATCHES) {
         return (judgement){QT_UNSURE,
                            qt_format(arena, "%s, but the other kept feeds do not; give --eval DATA",
                                      found.reason)};
+    }
+    if (found.verdict == QT_POOR && !*tuning->shortfall) {
+        found.reason = qt_format(arena, "%s; %s", found.reason,
+                                 tuning->after.default_excess > 1
+                                     ? "the budget of 'tune' asks for less than that"
+                                     : "the feeds that it was tuned on did not show this");
     }
     return found;
 }

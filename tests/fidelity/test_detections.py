@@ -1,5 +1,8 @@
 """Detections in each layout, found again whatever their order and number."""
 
+import json
+import re
+
 import numpy as np
 import pytest
 from support.builder import Builder
@@ -147,3 +150,32 @@ def test_rows_that_top_k_reorders_leave_every_layer_on_integers(qtool):
     report = read_report(qtool.quantize(net.model(), net.feeds(32), "int8", "--strict"))
     assert report["outputs"][0]["sqnr_db"] < 15
     assert {layer["status"] for layer in report["layers"]} == {"static"}
+
+
+@pytest.mark.parametrize("classes", [1, 3])
+def test_yolov5_in_shares_of_the_picture(qtool, classes):
+    random = np.random.default_rng(0)
+    scenes = [scene(random, classes=classes) for _ in range(8)]
+    heads = [LAYOUTS["yolov5"](boxes / 64, scores) for boxes, scores in scenes]
+    assert judge(qtool, heads, heads)["outputs"][0]["detections"] == 24
+
+
+def test_a_forecast_with_a_share_in_its_fifth_column_is_no_detector(qtool):
+    random = np.random.default_rng(0)
+    rows = random.standard_normal((8, 1, 24, 6))
+    rows[..., 4] = random.random((8, 1, 24))
+    assert judge(qtool, rows, rows)["outputs"][0]["kind"] == "values"
+
+
+def test_the_page_shows_the_image_of_a_batch_that_lost_the_most(qtool):
+    random = np.random.default_rng(0)
+    heads = np.array([[LAYOUTS["yolov8"](*scene(random))[0] for _ in range(2)] for _ in range(4)])
+    spoilt = heads.copy()
+    spoilt[:, 1, 4:] = 0
+    photos = random.random((4, 2, 3, 64, 64), np.float32)
+    photos[:, 1, :, 0, 0] = 1
+    judge(qtool, heads, spoilt, "--report", "r.html", inputs=[{"photo": x} for x in photos])
+    page = (qtool.folder / "r.html").read_text()
+    (photo,) = json.loads(re.search('id="worst".*?>(.*?)</', page, re.S)[1])[0]["pictures"]
+    assert [box["side"] for box in photo["boxes"]] == ["float"] * 3
+    assert photo["pixels"].startswith("ffffff")

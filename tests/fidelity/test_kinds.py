@@ -183,6 +183,14 @@ def test_a_column_of_small_values_is_a_part_of_its_own(qtool, random):
     assert output_of(report)["fidelity"] == pytest.approx(0.75, abs=0.07)
 
 
+@pytest.mark.parametrize("shape, axis", [((1, 3, 48), 1), ((1, 12, 12, 6), 3)])
+def test_quantities_along_another_axis_keep_their_own_scales(qtool, random, shape, axis):
+    rows = random.standard_normal((8, *shape))
+    np.moveaxis(rows, axis + 1, 0)[0] += 1000
+    report = judge(qtool, rows, noisy(random, rows, 0.5))
+    assert output_of(report)["fidelity"] == pytest.approx(0.75, abs=0.05)
+
+
 def test_what_a_concat_joins_is_judged_by_part(qtool):
     def joined(error):
         net = Builder()

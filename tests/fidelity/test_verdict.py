@@ -35,6 +35,7 @@ def test_the_default_holds_the_fidelity_and_blames_by_it(qtool):
     ruined = qtool.quantize(net.model(), feeds(64), plain + "tune: {min_sqnr: 20}")
     report = read_report(ruined)
     assert report["outputs"][0]["sqnr_db"] > 40 and report["verdict"] == "poor"
+    assert "the budget of 'tune' asks for less" in report["verdict_reason"]
     assert by_name(report["layers"])["stem"]["error_rank"] == 1
     tuned = qtool.quantize(net.model(), feeds(64), plain, "--strict")
     assert "stem" in by_name(read_report(tuned)["tuning"]["raised"], "layer")
@@ -150,6 +151,7 @@ def test_the_interval_covers_the_truth_about_nine_times_in_ten(qtool):
         (lambda xs: xs[:3], "too few"),
         (lambda xs: [xs[0]] * 32, "too few"),
         (lambda xs: [np.full_like(x, index) for index, x in enumerate(xs)], "constant"),
+        (lambda xs: [0 * x for x in xs], "feeds are constant"),
         (lambda xs: [np.where(x > 0, np.nan, x) for x in xs], "not finite"),
     ],
 )
@@ -204,6 +206,18 @@ def test_an_outlier_is_named_and_spoils_nothing(qtool, factor, count, place):
     assert (qtool.folder / "q.onnx").read_bytes() == (qtool.folder / "c.onnx").read_bytes()
     assert not read_report(qtool.folder / "q.onnx")["tuning"]["raised"]
     assert explained_variance(model, qtool.folder / "q.onnx", net.feeds(8)) > 0.99
+
+
+def test_feeds_are_no_outliers_if_each_is_out_of_line_in_another_input(qtool):
+    net = Builder()
+    parts = [net.input(f"x{index}", [1, 4]) for index in range(8)]
+    net.output(net.MatMul(net.Concat(*parts, axis=1), net.weight(32, 32)), 2)
+    feeds = net.feeds(8)
+    for name, feed in zip(parts, feeds, strict=True):
+        feed[name] *= 1000
+    quantized = qtool.quantize(net.model(), feeds, "int8")
+    for report in [read_report(quantized), compare(qtool, net.model(), quantized, feeds)]:
+        assert report["data"]["feeds"] == 8 and "out of line" not in str(report["warnings"])
 
 
 def test_minmax_keeps_an_outlier_in_its_ranges_and_says_so(qtool):

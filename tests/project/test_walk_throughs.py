@@ -156,6 +156,10 @@ class Shell:
 )
 def test_page_works_as_written(qtool, page, lay_out, results):
     lay_out(qtool.folder)
+    if lay_out is lay_out_audio:
+        done = qtool("run", "denoiser.onnx", "-d", "noisy", "-o", "tried.npz", status=None)
+        if "built without audio" in done.stderr:
+            pytest.skip("built without libsndfile")
     shell = Shell(qtool)
     shell.follow("docs/vision.md", only_files=True)
     shell.follow(page)

@@ -11,6 +11,7 @@ enum {
     ENOUGH_BATCHES = 8,
     CHUNK = 1024,
     OUTLIER_ONE_IN = 8,
+    ALL_OUTLIERS_ONE_IN = 4, /* more are the nature of the data */
     NAMED_OUTLIERS = 5,
 };
 
@@ -19,24 +20,21 @@ enum {
 static const double GAP_ABOVE = 10;
 static const double GAP_BELOW = 100;
 
-static bool is_finite(const qt_tensor *tensor) {
+/* Of a float tensor's finite numbers; empty for any other. */
+static qt_range finite_range_of(const qt_tensor *tensor, int64_t *left_out) {
+    qt_range range = QT_EMPTY_RANGE;
     int64_t total = qt_is_float(tensor->dtype) ? qt_tensor_count(tensor) : 0;
     for (int64_t done = 0; done < total; done += CHUNK) {
         float numbers[CHUNK];
         int64_t count = QT_MIN(CHUNK, total - done);
         qt_load_floats(tensor, done, count, numbers);
-        qt_range range = QT_EMPTY_RANGE;
-        int64_t left_out = 0;
-        qt_finite_range(numbers, count, -INFINITY, &range.min, &range.max, &left_out);
-        if (left_out) {
-            return false;
-        }
+        qt_finite_range(numbers, count, -INFINITY, &range.min, &range.max, left_out);
     }
-    return true;
+    return range;
 }
 
 /* For two or more elements of whole bytes. */
-static bool is_constant(const qt_tensor *tensor) {
+static bool repeats_one_element(const qt_tensor *tensor) {
     size_t size = qt_dtype_size(tensor->dtype);
     const char *bytes = tensor->data;
     return memcmp(bytes, bytes + size, qt_tensor_bytes(tensor) - size) == 0;
@@ -48,10 +46,13 @@ unsigned qt_check_batch(const qt_batch *batch) {
     unsigned failed_checks = 0;
     for (size_t index = 0; index < batch->input_count; index++) {
         const qt_tensor *input = &batch->inputs[index];
-        failed_checks |= is_finite(input) ? 0 : QT_BATCH_NOT_FINITE;
+        int64_t left_out = 0;
+        qt_range range = finite_range_of(input, &left_out);
+        failed_checks |= left_out ? QT_BATCH_NOT_FINITE : 0;
         if (qt_tensor_count(input) > 1 && qt_dtype_size(input->dtype)) {
             arrays++;
-            constant_arrays += is_constant(input);
+            /* Zeros may differ in their sign. */
+            constant_arrays += (!left_out && range.min == range.max) || repeats_one_element(input);
         }
     }
     return failed_checks | (arrays && constant_arrays == arrays ? QT_BATCH_CONSTANT : 0);
@@ -61,7 +62,7 @@ static int by_size(const void *a, const void *b) {
     return QT_COMPARE(*(const double *)a, *(const double *)b);
 }
 
-void qt_mark_outliers(const double *sizes, size_t count, bool *is_outlier) {
+static void mark_outliers(const double *sizes, size_t count, bool *is_outlier) {
     QT_SCRATCH(scratch);
     QT_VEC(double) sorted = {0};
     for (size_t batch = 0; batch < count; batch++) {
@@ -81,6 +82,18 @@ void qt_mark_outliers(const double *sizes, size_t count, bool *is_outlier) {
     for (size_t batch = 0; batch < count; batch++) {
         is_outlier[batch] |= sizes[batch] > highest || (sizes[batch] > 0 && sizes[batch] < lowest);
     }
+}
+
+bool *qt_find_outliers(qt_arena *arena, const double *sizes, size_t inputs, size_t batches) {
+    bool *is_outlier = QT_NEW_ARRAY(arena, bool, batches);
+    for (size_t input = 0; input < inputs; input++) {
+        mark_outliers(sizes + input * batches, batches, is_outlier);
+    }
+    size_t count = 0;
+    for (size_t batch = 0; batch < batches; batch++) {
+        count += is_outlier[batch];
+    }
+    return count * ALL_OUTLIERS_ONE_IN > batches ? QT_NEW_ARRAY(arena, bool, batches) : is_outlier;
 }
 
 void qt_warn_of_outliers(const qt_strings *origins, const char *fate) {

@@ -7,9 +7,9 @@
 /* The QT_BATCH_ bits of the checks that it fails. */
 unsigned qt_check_batch(const qt_batch *batch);
 
-/* Given the largest magnitude of an input in each batch, marks the few that a wide gap parts from
- * the rest. A size of 0 says nothing. */
-void qt_mark_outliers(const double *sizes, size_t count, bool *is_outlier);
+/* `sizes` has the largest magnitude of each input in each batch, input by input; 0 says nothing.
+ * The result is by batch: the few that a wide gap parts from the rest in some input. */
+bool *qt_find_outliers(qt_arena *arena, const double *sizes, size_t inputs, size_t batches);
 /* `fate` says what becomes of them. */
 void qt_warn_of_outliers(const qt_strings *origins, const char *fate);
 

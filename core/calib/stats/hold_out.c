@@ -7,8 +7,7 @@
 /* By batch. Each input is looked at by itself. */
 static bool *find_outliers(qt_arena *arena, const qt_stats *stats, const qt_graph *graph) {
     size_t count = stats->batches.count;
-    bool *is_outlier = QT_NEW_ARRAY(arena, bool, count);
-    double *sizes = QT_NEW_ARRAY(arena, double, count);
+    double *sizes = QT_NEW_ARRAY(arena, double, graph->inputs.count *count);
     for (size_t index = 0; index < graph->inputs.count; index++) {
         const qt_value_stats *input = qt_stats_find(stats, graph->inputs.items[index]->name);
         if (!input || input->elements <= count) { /* a scalar is a setting, not a sample */
@@ -16,11 +15,10 @@ static bool *find_outliers(qt_arena *arena, const qt_stats *stats, const qt_grap
         }
         for (size_t batch = 0; batch < count; batch++) {
             qt_range range = qt_value_stats_batch_range(input, batch);
-            sizes[batch] = qt_range_reach(qt_range_with_zero(range));
+            sizes[index * count + batch] = qt_range_reach(qt_range_with_zero(range));
         }
-        qt_mark_outliers(sizes, count, is_outlier);
     }
-    return is_outlier;
+    return qt_find_outliers(arena, sizes, graph->inputs.count, count);
 }
 
 /* Leaves the retained batches that are not excluded, and returns how many batches are. */

@@ -9,6 +9,7 @@ enum {
     LEAST_SIDE = 5, /* more than a picture has channels */
     MAX_CANDIDATES = 3000,
     MAX_DETECTIONS = 300,
+    ANCHORS_ACROSS = 256, /* of the made-up grid on which unknown anchors are laid out */
 };
 
 static const double SUPPRESSED_OVERLAP = 0.45;
@@ -100,8 +101,8 @@ static qt_box box_of(float *numbers, qt_box_form form, const qt_batch *batch, in
     if (form == QT_GRID_OFFSETS && qt_picture_size(batch, &height, &width)) {
         place_on_grid(numbers, row, height, width);
     } else if (form != QT_CENTRE_AND_SIZE) {
-        int64_t down = row / 256;
-        numbers[0] += ANCHOR_DISTANCE * (float)(row % 256);
+        int64_t down = row / ANCHORS_ACROSS;
+        numbers[0] += ANCHOR_DISTANCE * (float)(row % ANCHORS_ACROSS);
         numbers[1] += ANCHOR_DISTANCE * (float)down;
     }
     return (qt_box){numbers[0] - numbers[2] / 2, numbers[1] - numbers[3] / 2,

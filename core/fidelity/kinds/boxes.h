@@ -2,7 +2,7 @@
 #ifndef QT_FIDELITY_KINDS_BOXES_H
 #define QT_FIDELITY_KINDS_BOXES_H
 
-#include "core/fidelity/task.h"
+#include "core/fidelity/score.h"
 
 typedef struct {
     float left;
@@ -49,5 +49,9 @@ qt_detections qt_candidates_of(qt_arena *arena, const qt_decoded_rows *rows, int
  */
 qt_detections qt_suppress(qt_arena *arena, const qt_detection_layout *layout,
                           qt_detections candidates, double floor);
+
+/* One image's detections. `rows` has the float model's, then the quantized one's. */
+qt_score qt_score_image(const qt_detection_layout *layout, const qt_decoded_rows *rows,
+                        int64_t image);
 
 #endif

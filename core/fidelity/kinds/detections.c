@@ -9,6 +9,11 @@
 #include "core/fidelity/kinds/boxes.h"
 #include "core/fidelity/kinds/metrics.h"
 
+enum {
+    SHORT_LIST = 16, /* rows, of which each is meant */
+};
+
+static const double JUST_BELOW = 0.99;
 static const double FLOOR_SHARE = 0.5; /* of the threshold, like the next */
 static const double CANDIDATE_SHARE = 0.1;
 static const double NO_OVERLAP = 0.4;
@@ -31,9 +36,11 @@ static const qt_detection *match_of(qt_detection wanted, qt_detections candidate
     double most = 0;
     for (size_t index = 0; index < candidates.count; index++) {
         const qt_detection *other = &candidates.items[index];
-        double merit = other->label != wanted.label ? 0
-                       : is_list                    ? likeness(wanted, *other)
-                                 : other->score * placement(wanted.box, other->box);
+        if (other->label != wanted.label) {
+            continue;
+        }
+        double merit =
+            is_list ? likeness(wanted, *other) : other->score * placement(wanted.box, other->box);
         best = merit > most ? other : best;
         most = fmax(most, merit);
     }
@@ -50,8 +57,9 @@ static double extra_error(const float *a, const float *b, int64_t count) {
     return noise == 0 ? 0 : fmin(PER_EXTRA_ERROR * sqrt(noise / signal), 1);
 }
 
-static void add_image(qt_score *score, const qt_detection_layout *layout,
-                      const qt_decoded_rows *rows, int64_t image) {
+qt_score qt_score_image(const qt_detection_layout *layout, const qt_decoded_rows *rows,
+                        int64_t image) {
+    qt_score score = {0};
     QT_SCRATCH(scratch);
     qt_detections candidates[2];
     for (int side = 0; side < 2; side++) {
@@ -60,9 +68,9 @@ static void add_image(qt_score *score, const qt_detection_layout *layout,
     }
     double floor = FLOOR_SHARE * layout->threshold;
     /* A list of the best so many ends at a score of its own. */
-    if (layout->is_list && rows[0].rows == rows[1].rows && candidates[0].count > 16 &&
+    if (layout->is_list && rows[0].rows == rows[1].rows && candidates[0].count > SHORT_LIST &&
         (int64_t)candidates[0].count == rows[0].rows) {
-        floor = fmax(floor, 0.99 * candidates[0].items[candidates[0].count - 1].score);
+        floor = fmax(floor, JUST_BELOW * candidates[0].items[candidates[0].count - 1].score);
     }
     int64_t extras = rows[0].extras && rows[1].extras ? layout->extras.count : 0;
     for (int side = 0; side < 2; side++) {
@@ -71,21 +79,22 @@ static void add_image(qt_score *score, const qt_detection_layout *layout,
             const qt_detection *match = match_of(*item, candidates[!side], layout->is_list);
             double weight = item->score - floor;
             double loss = match ? 1 - likeness(*item, *match) : 1;
-            qt_score_add(score, &(qt_score){1, {loss}, 1, loss * loss}, weight);
+            qt_score_add(&score, &(qt_score){1, {loss}, 1, loss * loss}, weight);
             if (match && extras) {
                 int64_t row = layout->keeps_order ? item->row : match->row;
-                score->loss[1] += weight * extra_error(&rows[side].extras[item->row * extras],
-                                                       &rows[!side].extras[row * extras], extras);
+                score.loss[1] += weight * extra_error(&rows[side].extras[item->row * extras],
+                                                      &rows[!side].extras[row * extras], extras);
             }
             if (!side && item->score >= layout->threshold) {
                 bool is_found = match && match->score > floor &&
                                 qt_box_overlap(item->box, match->box) >= FOUND_OVERLAP;
-                score->items++;
-                score->agreed += is_found;
-                score->error += is_found ? fabsf(item->score - match->score) : 0;
+                score.items++;
+                score.agreed += is_found;
+                score.error += is_found ? fabsf(item->score - match->score) : 0;
             }
         }
     }
+    return score;
 }
 
 /* Every row tells of the noise, not only the few that are detections. */
@@ -124,7 +133,8 @@ static qt_score score_detections(qt_arena *scratch, const qt_output_spec *output
         return qt_lost_score(1);
     }
     for (int64_t image = 0; image < rows[0].images; image++) {
-        add_image(&score, layout, rows, image);
+        qt_score own = qt_score_image(layout, rows, image);
+        qt_score_add(&score, &own, 1);
     }
     if (layout->keeps_order && rows[0].rows == rows[1].rows) {
         take_noise_from_rows(&score, layout, rows);

@@ -20,7 +20,9 @@ static double row_distance(const qt_value_layout *layout, const float *a, const 
         double error = (double)a[index] - b[index];
         double variance =
             layout->parts ? layout->variances[layout->parts[index % layout->channels]] : 0;
-        sum += error == 0 ? 0 : (variance > 0 ? error * error / variance : (double)width);
+        if (error != 0) {
+            sum += variance > 0 ? error * error / variance : (double)width;
+        }
     }
     return fmin(sum / (double)width, 1);
 }
@@ -57,8 +59,8 @@ static qt_score score_row_sets(qt_arena *scratch, const qt_output_spec *output,
     if (!qt_is_comparable(actual, actual)) {
         return qt_lost_score(1);
     }
-    row_set want = rows_of(scratch, expected, output->classes.axis);
-    row_set got = rows_of(scratch, actual, output->classes.axis);
+    row_set want = rows_of(scratch, expected, output->values.picks_by_sample);
+    row_set got = rows_of(scratch, actual, output->values.picks_by_sample);
     got.count = got.width == want.width || !want.count ? got.count : 0;
     qt_score score = {0};
     add_set(&score, output, want, got);

@@ -1,8 +1,10 @@
 /* Classes, tokens and masks: scores along an axis, independent probabilities, or the labels that
  * were picked from those. */
+#include "core/fidelity/kinds/boxes.h"
 #include "core/fidelity/recognize/clues.h"
 #include "core/kernels/functions.h"
 #include "core/kernels/rows.h"
+#include "core/ops/traits.h"
 #include "core/tensor/cast.h"
 
 #include <float.h>
@@ -10,6 +12,7 @@
 enum {
     MANY_ROWS = 64,       /* in a batch: enough for one class to be the background */
     LEAST_CLASSES = 5,    /* for a winner to stand out from the others */
+    LEAST_ROWS = 8,       /* for the same */
     MAX_LABELS = 1 << 16, /* that are read from each example */
 };
 
@@ -17,6 +20,15 @@ enum {
  * overlap whichever class wins, and on a few surer ones no error would show. */
 static const double LEAST_MARGIN = 2;
 static const double MOST_MARGIN = 4;
+/* Of a row of probabilities, from 1. It allows for float16. */
+static const double SUM_TOLERANCE = 0.02;
+/* The mean margin of n normal numbers is about this over sqrt(2 ln n), in deviations. */
+static const double MARGIN_OF_NOISE = 1.18;
+static const double CLEAR_STANDING = 1.5;
+/* Of a mask's weight, which lies at its edges. */
+static const double MOST_UNSURE = 0.15;
+/* Between the logarithms of two maps' proportions that count as the same. */
+static const double ASPECT_TOLERANCE = 0.1;
 /* A generator's next token is drawn from a wide distribution, so it bears far more. */
 static const qt_fidelity_bounds GENERATOR_BOUNDS = {0.8, 0.74};
 /* Picks at the edge come and go. */
@@ -56,9 +68,10 @@ static score_traits traits_of(qt_arena *arena, qt_row_sample rows, qt_score_form
         margins[index] = form == QT_LOGITS ? margin : -logf(QT_MAX(1 - margin / row[top], FLT_MIN));
         margins[index] = isnan(margins[index]) ? 0 : margins[index];
         qt_exp(row, copy, rows.width);
-        traits.sums_to_one &= fabs(sum - 1) < 0.02;
-        traits.has_log_probabilities &= fabs(qt_row_sum(copy, rows.width) - 1) < 0.02;
-        traits.standing += spread > 0 ? margin / spread * sqrt(2 * log(width)) / 1.18 : 0;
+        traits.sums_to_one &= fabs(sum - 1) < SUM_TOLERANCE;
+        traits.has_log_probabilities &= fabs(qt_row_sum(copy, rows.width) - 1) < SUM_TOLERANCE;
+        traits.standing +=
+            spread > 0 ? margin / spread * sqrt(2 * log(width)) / MARGIN_OF_NOISE : 0;
         traits.mean_sum += fabs(sum) / sqrt(width * qt_row_squares(row, 0, rows.width) + FLT_MIN);
         traits.winners_differ |= top != winners[0];
     }
@@ -79,9 +92,8 @@ static qt_output_kind kind_for(const qt_shape *shape, int axis) {
     if (spread > 1) {
         return QT_OUTPUT_MASK;
     }
-    return spread || (shape->rank == 3 && (axis == 2 || shape->dims[0] > MANY_ROWS))
-               ? QT_OUTPUT_TOKENS
-               : QT_OUTPUT_CLASSES;
+    bool is_time_first = shape->rank == 3 && (axis == 2 || shape->dims[0] > MANY_ROWS);
+    return spread || is_time_first ? QT_OUTPUT_TOKENS : QT_OUTPUT_CLASSES;
 }
 
 static bool is_of_classes(qt_output_kind kind) {
@@ -128,15 +140,23 @@ static const char *reason_for_logits(const qt_output_spec *output, qt_row_sample
     }
     /* Two classes are trained to be each other's negative. */
     bool stands_out = rows.width >= LEAST_CLASSES
-                          ? traits->standing > 1.5
+                          ? traits->standing > CLEAR_STANDING
                           : traits->mean_sum < 0.25 && traits->median_margin > 2;
     bool is_sure =
         stands_out && traits->median_margin > 1 && traits->winners_differ && rows.min < 0;
-    return is_sure && rows.count >= 8 ? "one score of each row stands out, as with logits" : NULL;
+    return is_sure && rows.count >= LEAST_ROWS ? "one score of each row stands out, as with logits"
+                                               : NULL;
 }
 
+/* What it takes for rows to count as scores of classes. */
+typedef enum {
+    IF_NORMALIZED,
+    IF_LIKE_LOGITS,
+    ALWAYS,
+} score_proof;
+
 static bool take_distributions(const qt_recognition *work, qt_output_spec *output, int axis,
-                               bool is_forced) {
+                               score_proof proof) {
     const qt_shape *shape = &qt_largest_example(work, output->index)->shape;
     qt_row_sample rows = qt_sample_rows(work, output->index, axis);
     if (!rows.count || rows.width < 2) {
@@ -146,7 +166,8 @@ static bool take_distributions(const qt_recognition *work, qt_output_spec *outpu
     qt_score_form form = traits.sums_to_one ? QT_PROBABILITIES : QT_LOGITS;
     const char *reason = traits.sums_to_one ? "it holds probabilities that sum to 1"
                                             : reason_for_logits(output, rows, &traits);
-    if (!reason && !is_forced) {
+    bool is_normalized = traits.sums_to_one || traits.has_log_probabilities;
+    if ((proof == IF_NORMALIZED && !is_normalized) || (proof == IF_LIKE_LOGITS && !reason)) {
         return false;
     }
     double margin = fmax(traits_of(work->scratch, rows, form).median_margin, 0.01);
@@ -174,62 +195,114 @@ static bool is_two_valued(qt_row_sample rows) {
         weight += rows.values[index];
         unsure += rows.values[index] * (1 - rows.values[index]);
     }
-    return unsure < 0.15 * weight;
+    return unsure < MOST_UNSURE * weight;
 }
 
-static bool take_probabilities(const qt_recognition *work, qt_output_spec *output) {
+/* A picture's classes come before its pixels, unless only the other axes have the input's
+ * proportions. So do those that a convolution gives. */
+static int likely_class_axis(const qt_recognition *work, const qt_output_spec *output) {
+    const qt_shape *shape = &qt_largest_example(work, output->index)->shape;
+    const qt_node *maker = qt_maker_of(output->value);
+    if (shape->rank > 2 && maker && qt_layer_kind_of(maker) & QT_CONVOLUTION) {
+        return 1;
+    }
+    if (shape->rank != 4) {
+        return shape->rank > 4 ? 1 : qt_last_axis(shape);
+    }
+    const qt_shape *first = &qt_example_of(work, 0, output->index)->shape;
+    int64_t height = 1;
+    int64_t width = 1;
+    qt_picture_size(work->examples->batches, &height, &width);
+    bool fits[2];
+    for (int axis = 1; axis <= 2; axis++) {
+        double aspect = (double)first->dims[axis] / (double)first->dims[axis + 1];
+        fits[axis - 1] = fabs(log(aspect * (double)width / (double)height)) < ASPECT_TOLERANCE;
+    }
+    return fits[0] && !fits[1] ? 3 : 1;
+}
+
+bool qt_is_best_of_scores(const qt_value *value) {
+    const qt_value *best = qt_value_behind((qt_value *)value, QT_MOVES | QT_CASTS);
+    return best && !best->output_index &&
+           qt_is_one_of(qt_origin_of(best), (const char *[]){"TopK", "ReduceMax", NULL}) &&
+           qt_is_one_of(qt_origin_of(qt_node_input(best->producer, 0)),
+                        (const char *[]){"Softmax", "Sigmoid", NULL});
+}
+
+/* Of numbers from 0 to 1; 0 if they are plain values. */
+static qt_output_kind kind_of_probabilities(const qt_value *value, const qt_shape *shape,
+                                            qt_row_sample rows) {
+    if (kind_for(shape, QT_NO_AXIS) == QT_OUTPUT_MASK) {
+        return is_two_valued(rows) ? QT_OUTPUT_MASK : 0;
+    }
+    const char *origin = qt_origin_of(value);
+    bool is_single = qt_shape_product(shape, QT_MIN(shape->rank, 1), shape->rank) == 1;
+    bool are_labels =
+        is_single ? qt_is_one_of(origin, (const char *[]){"Sigmoid", "If", "ReduceMean", NULL})
+                  : qt_equal(origin, "Sigmoid") && shape->rank == 2;
+    return are_labels && is_two_valued(rows) ? QT_OUTPUT_CLASSES : 0;
+}
+
+static bool take_overlap(qt_output_spec *output, qt_output_kind kind, qt_score_form form,
+                         const char *reason) {
+    output->classes.form = form;
+    qt_give_kind(output, kind, &qt_overlap_metric, reason);
+    return true;
+}
+
+static bool take_probabilities(const qt_recognition *work, qt_output_spec *output, int axis) {
     const qt_shape *shape = &qt_largest_example(work, output->index)->shape;
     qt_output_kind asked = work->rules[output->index]->kind;
-    int64_t each = qt_shape_product(shape, QT_MIN(shape->rank, 1), shape->rank);
     qt_row_sample rows = qt_sample_rows(work, output->index, 0);
     rows = rows.count ? rows : qt_sample_rows(work, output->index, qt_last_axis(shape));
-    bool is_within = rows.count && rows.min >= 0 && rows.max <= 1;
+    if (rows.count && rows.min >= 0 && rows.max <= 1) {
+        qt_output_kind kind = asked ? asked : kind_of_probabilities(output->value, shape, rows);
+        return kind && take_overlap(output, kind, QT_PROBABILITIES,
+                                    "it holds probabilities that are mostly near 0 or 1");
+    }
     bool is_map = kind_for(shape, QT_NO_AXIS) == QT_OUTPUT_MASK;
-    const char *origin = qt_origin_of(output->value);
-    bool is_sigmoid =
-        is_within &&
-        (qt_equal(origin, "Sigmoid") ||
-         (each == 1 && qt_is_one_of(origin, (const char *[]){"If", "ReduceMean", NULL})));
-    qt_output_kind kind = asked                                        ? asked
-                          : is_map && is_within && is_two_valued(rows) ? QT_OUTPUT_MASK
-                          : is_map && !is_within && shape->dims[1] == 1 && rows.min < -1 &&
-                                  QT_NAME_HAS(output->value, "mask", "logit")
-                              ? QT_OUTPUT_MASK
-                          : is_sigmoid && (each == 1 || shape->rank == 2) && is_two_valued(rows)
-                              ? QT_OUTPUT_CLASSES
-                              : 0;
-    if (!kind || (asked && !is_within && each > 1 &&
-                  !(is_map && (shape->rank < 4 || shape->dims[1] == 1)))) {
+    bool is_one_map = is_map && (shape->dims[1] == 1 || shape->dims[axis] == 1);
+    if (asked) {
+        bool is_single = qt_shape_product(shape, QT_MIN(shape->rank, 1), shape->rank) <= 1;
+        bool fits = is_single || is_one_map || (is_map && shape->rank < 4);
+        return fits && take_overlap(output, asked, QT_LOGITS, "");
+    }
+    if (!is_one_map || rows.min >= -1) {
         return false;
     }
-    output->classes.form = is_within ? QT_PROBABILITIES : QT_LOGITS;
-    qt_give_kind(output, kind, &qt_overlap_metric,
-                 is_within ? "it holds probabilities that are mostly near 0 or 1"
-                           : "it is named as a mask");
-    return true;
+    if (QT_NAME_HAS(output->value, "mask", "logit")) {
+        return take_overlap(output, QT_OUTPUT_MASK, QT_LOGITS, "it is named as a mask");
+    }
+    /* Degrees Celsius look the same, so this is only a guess. */
+    qt_sigmoid(rows.values, rows.values, rows.count * rows.width);
+    output->guess = is_two_valued(rows) ? QT_OUTPUT_MASK : output->guess;
+    return false;
 }
 
 bool qt_recognize_classes(const qt_recognition *work, qt_output_spec *output) {
     qt_output_kind asked = work->rules[output->index]->kind;
     const qt_shape *shape = &qt_largest_example(work, output->index)->shape;
-    if ((asked && !is_of_classes(asked)) || (!asked && work->is_picked[output->value->id])) {
+    if (!asked && shape->rank <= 2 && qt_is_best_of_scores(output->value)) {
+        return take_overlap(output, QT_OUTPUT_CLASSES, QT_PROBABILITIES,
+                            "it holds the largest probabilities");
+    }
+    if (asked ? !is_of_classes(asked) : work->is_picked[output->value->id]) {
         return false;
     }
-    int last = qt_last_axis(shape);
-    int first = shape->rank > 3 ? 1 : last; /* a picture's classes come before its pixels */
-    int second = shape->rank > 3 ? last : 1;
-    bool is_sigmoid = qt_equal(qt_origin_of(output->value), "Sigmoid");
-    if (!is_sigmoid && take_distributions(work, output, first, false)) {
-        return true;
+    int likely = likely_class_axis(work, output);
+    int other = likely == 1 ? qt_last_axis(shape) : 1;
+    if (!qt_equal(qt_origin_of(output->value), "Sigmoid")) {
+        if (shape->rank > 2 && other != likely &&
+            (take_distributions(work, output, likely, IF_NORMALIZED) ||
+             take_distributions(work, output, other, IF_NORMALIZED))) {
+            return true;
+        }
+        if (take_distributions(work, output, likely, IF_LIKE_LOGITS)) {
+            return true;
+        }
     }
-    qt_output_spec other = *output;
-    if (!is_sigmoid && second != first && take_distributions(work, &other, second, false) &&
-        other.classes.form == QT_PROBABILITIES) {
-        *output = other;
-        return true;
-    }
-    return take_probabilities(work, output) ||
-           (asked && take_distributions(work, output, first, true));
+    return take_probabilities(work, output, likely) ||
+           (asked && take_distributions(work, output, likely, ALWAYS));
 }
 
 static void find_background(const qt_recognition *work, qt_output_spec *output) {
@@ -247,18 +320,27 @@ static void find_background(const qt_recognition *work, qt_output_spec *output) 
         qt_majority_of(labels.items, (int64_t)labels.count, &output->classes.background) && differ;
 }
 
+static bool holds_labels(const qt_recognition *work, const qt_value *value, qt_dtype dtype) {
+    static const char *const measures[] = {"Round", "Floor", "Ceil", "Gemm", "MatMul", NULL};
+    const char *origin = qt_origin_of(value);
+    if (qt_is_float(dtype)) {
+        return qt_equal(origin, "ArgMax");
+    }
+    if (work->is_decided[value->id] || work->is_picked[value->id] || dtype == QT_BOOL) {
+        return true;
+    }
+    /* Narrow integers that no decision made are pixels or samples, and rounded ones amounts. */
+    return qt_traits(dtype)->bits > 16 && !qt_is_one_of(origin, measures);
+}
+
 bool qt_recognize_labels(const qt_recognition *work, qt_output_spec *output) {
     const qt_tensor *example = qt_largest_example(work, output->index);
     qt_output_kind asked = work->rules[output->index]->kind;
     const char *origin = qt_origin_of(output->value);
     size_t id = output->value->id;
-    /* Narrow integers that no decision made are pixels or samples. */
-    bool holds_labels = qt_is_float(example->dtype)
-                            ? qt_equal(origin, "ArgMax")
-                            : work->is_decided[id] || work->is_picked[id] ||
-                                  example->dtype == QT_BOOL || qt_traits(example->dtype)->bits > 16;
-    if (!(asked ? is_of_classes(asked) && (holds_labels || !qt_is_float(example->dtype))
-                : holds_labels)) {
+    bool may_be = holds_labels(work, output->value, example->dtype) ||
+                  (asked && !qt_is_float(example->dtype));
+    if (!may_be || (asked && !is_of_classes(asked))) {
         return false;
     }
     qt_output_kind kind = asked ? asked : kind_for(&example->shape, QT_NO_AXIS);

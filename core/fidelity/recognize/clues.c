@@ -97,6 +97,14 @@ const char *qt_origin_of(const qt_value *value) {
     return origin && origin->producer ? origin->producer->op_type : "";
 }
 
+const qt_node *qt_maker_of(const qt_value *value) {
+    const qt_node *node = value ? value->producer : NULL;
+    while (qt_node_is(node, "Identity") || qt_node_does(node, QT_CASTS)) {
+        node = qt_node_source(node, 0);
+    }
+    return node;
+}
+
 bool qt_name_has(const qt_value *value, const char *const *words) {
     while (*words && !strcasestr(value->name, *words)) {
         words++;
@@ -113,16 +121,14 @@ static bool has_mark(const qt_values *values, const bool *marks) {
     return false;
 }
 
-void qt_mark_followers(const qt_graph *graph, const char *const *sources, bool passes_layers,
-                       bool *marks) {
+void qt_mark_followers(const qt_graph *graph, bool passes_layers, bool *marks) {
     QT_SCRATCH(scratch);
     qt_nodes nodes = qt_graph_all_nodes(&scratch, graph);
     for (qt_node **at = nodes.items; at < nodes.items + nodes.count; at++) {
         const qt_node *node = *at;
         bool blocks = qt_node_does(node, QT_READS_SHAPE) ||
                       (!passes_layers && qt_layer_kind_of(node) & (QT_CONVOLUTION | QT_LINEAR));
-        bool is_marked = (sources && qt_is_one_of(node->op_type, sources)) ||
-                         (!blocks && has_mark(&node->inputs, marks));
+        bool is_marked = !blocks && has_mark(&node->inputs, marks);
         for (size_t index = 0; index < node->outputs.count; index++) {
             bool is_from_body = false;
             for (size_t item = 0; item < node->attributes.count; item++) {

@@ -11,9 +11,11 @@ typedef struct {
     const qt_examples *examples;
     qt_task_spec *task;
     const qt_output_rule **rules; /* by output; never NULL */
-    const bool *is_picked;       /* by value id: TopK or NMS has ordered it, after the last layer */
+    /* The rest are by value id. */
+    bool *is_picked;             /* TopK or NMS has ordered it, after the last layer */
     const bool *follows_picking; /* the same, anywhere ahead of it */
     const bool *is_decided;      /* it comes from ArgMax or the like, after the last layer */
+    const bool *may_change;      /* it is more than arithmetic on shapes and integer inputs */
 } qt_recognition;
 
 static inline const qt_tensor *qt_example_of(const qt_recognition *work, size_t batch,
@@ -43,15 +45,17 @@ bool qt_majority_of(const int64_t *values, int64_t count, int64_t *winner);
 
 /* The operator that made the numbers, behind those that only move or convert them; "" if none. */
 const char *qt_origin_of(const qt_value *value);
+/* The same where the axes matter: the node behind those that only rename or convert; or NULL. */
+const qt_node *qt_maker_of(const qt_value *value);
 /* Whether the name holds one of the words, in any case. The list ends with NULL. */
 bool qt_name_has(const qt_value *value, const char *const *words);
 #define QT_NAME_HAS(value, ...) qt_name_has(value, (const char *const[]){__VA_ARGS__, NULL})
 
-/* Adds to the marks, which are by value id, all that follows from marked values and from the
- * results of the `sources` operators. */
-void qt_mark_followers(const qt_graph *graph, const char *const *sources, bool passes_layers,
-                       bool *marks);
+/* Adds to the marks, which are by value id, all that follows from the numbers of marked values. */
+void qt_mark_followers(const qt_graph *graph, bool passes_layers, bool *marks);
 
+/* Whether it is the largest few of some probabilities, as beside the labels of a TopK. */
+bool qt_is_best_of_scores(const qt_value *value);
 /* Whether the output swings about 0 as sound does, with each sample like the one before. */
 bool qt_is_waveform(const qt_recognition *work, size_t output);
 

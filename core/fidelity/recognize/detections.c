@@ -6,9 +6,23 @@
 enum {
     LEAST_ROWS = 16, /* of a detector that does not pick */
     MAX_LIST_WIDTH = 7,
+    USUAL_LIST_WIDTH = 6, /* in a wider list, the columns after these are extras */
 };
 
 static const double DEFAULT_THRESHOLD = 0.25;
+/* The share of the boxes whose second corner must lie beyond the first. */
+static const double MOSTLY_ORDERED = 0.97;
+/* On YOLOX's grids: the mean offset from a cell, and the logarithm of a size in strides. */
+static const double MOST_GRID_OFFSET = 1.5;
+static const double MOST_LOG_SIZE = 10;
+/* Nearly all anchors hold nothing, so a coordinate's mean is this many times a score's. */
+static const double BOX_OVER_SCORE = 10;
+static const double MOST_MEAN_OBJECTNESS = 0.1;
+/* Of the mean centre from the picture's middle, in shares of its side. */
+static const double MOST_OFF_CENTRE = 0.15;
+/* The mean best class where there is an objectness: by itself, and over the mean of that. */
+static const double LEAST_CONDITIONAL_SCORE = 0.05;
+static const double CONDITIONAL_OVER_OBJECTNESS = 4;
 
 typedef struct {
     float min;
@@ -67,11 +81,12 @@ static qt_box_form form_of(const qt_recognition *work, const output_table *table
     int64_t rows = qt_tensor_count(example) / table->rows.width / QT_MAX(example->shape.dims[0], 1);
     bool is_on_grid = rows == qt_grid_cells(work->examples->batches, 3) ||
                       rows == qt_grid_cells(work->examples->batches, 4);
-    if (is_on_grid && table->columns[first].min < 0 && table->columns[first].mean < 1.5 &&
-        table->columns[first + 2].max < 10) {
+    if (is_on_grid && table->columns[first].min < 0 &&
+        table->columns[first].mean < MOST_GRID_OFFSET &&
+        table->columns[first + 2].max < MOST_LOG_SIZE) {
         return QT_GRID_OFFSETS;
     }
-    if (ordered * 100 >= table->rows.count * 97) {
+    if ((double)ordered >= MOSTLY_ORDERED * (double)table->rows.count) {
         return QT_CORNERS;
     }
     return sized == table->rows.count ? QT_CENTRE_AND_SIZE : QT_ANCHOR_OFFSETS;
@@ -85,35 +100,62 @@ static bool has_objectness(const output_table *table, int64_t classes) {
         best += qt_row_max(&table->rows.values[index * table->rows.width + 5], classes) /
                 (double)table->rows.count;
     }
-    return best > 0.05 && best > 4 * table->columns[4].mean;
+    return best > LEAST_CONDITIONAL_SCORE &&
+           best > CONDITIONAL_OVER_OBJECTNESS * table->columns[4].mean;
+}
+
+/* Any four signed numbers pass for offsets, so it takes a picture to believe in them. */
+static bool is_plausible(const qt_recognition *work, qt_box_form form) {
+    const qt_batch *batch = work->examples->batches;
+    bool has_picture = false;
+    for (size_t index = 0; index < batch->input_count; index++) {
+        has_picture |= batch->inputs[index].shape.rank >= 4;
+    }
+    return has_picture || form != QT_ANCHOR_OFFSETS;
+}
+
+/* Whether the first four columns are of another sort than the scores, which last until `end`. */
+static bool starts_with_boxes(const qt_recognition *work, const output_table *table, int64_t end) {
+    const column_traits *columns = table->columns;
+    const char *origin = qt_origin_of(work->task->outputs[table->all.output].value);
+    double mean_score = 0;
+    for (int64_t column = 4; column < end; column++) {
+        mean_score += columns[column].mean / (double)(end - 4);
+    }
+    bool stand_out = true;
+    /* YOLOv5 in shares of the picture, whose conditional scores are as high as its sizes. */
+    bool are_shares = columns[4].mean < MOST_MEAN_OBJECTNESS && !qt_equal(origin, "Sigmoid");
+    for (int column = 0; column < 4; column++) {
+        const column_traits *own = &columns[column];
+        stand_out &= !is_score(own, false) || own->mean > BOX_OVER_SCORE * mean_score;
+        are_shares &= column < 2 ? fabs(own->mean - 0.5) < MOST_OFF_CENTRE : own->min > 0;
+    }
+    return (stand_out || are_shares) &&
+           !qt_is_one_of(origin, (const char *[]){"Relu", "Tanh", NULL});
 }
 
 /* A row for each anchor: a box, then scores, then perhaps more. */
 static bool read_anchors(const qt_recognition *work, const output_table *table, qt_box_format asked,
                          qt_detection_layout *layout) {
     int64_t end = 4;
-    double mean_score = 0;
-    for (; end < table->rows.width && is_score(&table->columns[end], false); end++) {
-        mean_score += table->columns[end].mean;
+    while (end < table->rows.width && is_score(&table->columns[end], false)) {
+        end++;
     }
-    bool has_boxes = true;
-    for (int column = 0; end > 4 && column < 4; column++) {
-        const column_traits *own = &table->columns[column];
-        has_boxes &= !is_score(own, false) || own->mean > 10 * mean_score / (double)(end - 4);
-    }
-    if (!table->rows.count || end == 4 || !(has_boxes || asked) ||
-        (asked && asked != QT_BOXES_YOLOV8 && end == 5)) {
+    if (!table->rows.count || end == 4 || (asked && asked != QT_BOXES_YOLOV8 && end == 5)) {
         return false;
     }
     qt_box_form form = form_of(work, table, 0);
-    form = asked == QT_BOXES_YOLOX && form == QT_ANCHOR_OFFSETS ? QT_GRID_OFFSETS : form;
-    bool is_conditional =
-        asked ? asked != QT_BOXES_YOLOV8
-              : end > 5 && (form == QT_GRID_OFFSETS || has_objectness(table, end - 5));
-    layout->format = asked                     ? asked
-                     : form == QT_GRID_OFFSETS ? QT_BOXES_YOLOX
-                     : is_conditional          ? QT_BOXES_YOLOV5
-                                               : QT_BOXES_YOLOV8;
+    if (asked) {
+        form = asked == QT_BOXES_YOLOX && form == QT_ANCHOR_OFFSETS ? QT_GRID_OFFSETS : form;
+        layout->format = asked;
+    } else if (!starts_with_boxes(work, table, end) || !is_plausible(work, form)) {
+        return false;
+    } else if (form == QT_GRID_OFFSETS) {
+        layout->format = QT_BOXES_YOLOX;
+    } else {
+        layout->format = has_objectness(table, end - 5) ? QT_BOXES_YOLOV5 : QT_BOXES_YOLOV8;
+    }
+    bool is_conditional = layout->format != QT_BOXES_YOLOV8 && end > 5;
     layout->form = form;
     layout->boxes = columns_of(table, 0, 4);
     layout->objectness = columns_of(table, 4, is_conditional);
@@ -131,7 +173,7 @@ static bool read_list(const qt_recognition *work, const output_table *table,
         int64_t first = starts[index];
         layout->scores.count = layout->labels.count = 0;
         bool fits = form_of(work, table, first) == QT_CORNERS;
-        int64_t end = width <= MAX_LIST_WIDTH ? width : 6;
+        int64_t end = width <= MAX_LIST_WIDTH ? width : USUAL_LIST_WIDTH;
         for (int64_t column = 0; column < end; column++) {
             const column_traits *own = &table->columns[column];
             if (column >= first && column < first + 4) {
@@ -152,7 +194,6 @@ static bool read_list(const qt_recognition *work, const output_table *table,
             return true;
         }
     }
-    layout->scores.count = layout->labels.count = 0;
     return false;
 }
 
@@ -210,9 +251,10 @@ static void read_class_scores(const output_table *table, qt_detection_layout *la
     bool are_logits = table->rows.min < 0 || table->rows.max > 1;
     layout->scores = table->all;
     layout->background = background_of(table);
-    layout->activation = !are_logits                         ? QT_SCORES_AS_THEY_ARE
-                         : layout->background != QT_NO_INDEX ? QT_SCORES_BY_SOFTMAX
-                                                             : QT_SCORES_BY_SIGMOID;
+    if (are_logits) {
+        bool has_background = layout->background != QT_NO_INDEX;
+        layout->activation = has_background ? QT_SCORES_BY_SOFTMAX : QT_SCORES_BY_SIGMOID;
+    }
 }
 
 /* Takes the scores and labels that the layout lacks from the other outputs. */
@@ -248,10 +290,39 @@ static bool read_separate(const qt_recognition *work, const output_table *table,
         return false;
     }
     bool has_queries = layout->activation && table->rows.min >= 0 && table->rows.max <= 1;
-    layout->format = asked ? asked : (has_queries ? QT_BOXES_DETR : QT_BOXES_SEPARATE);
+    qt_box_format found = has_queries ? QT_BOXES_DETR : QT_BOXES_SEPARATE;
+    layout->format = asked ? asked : found;
     layout->is_list = has_queries || (layout->scores.count == 1 && !layout->keeps_order);
-    return layout->scores.count && (asked || layout->form != QT_ANCHOR_OFFSETS ||
-                                    layout->background != QT_NO_INDEX || !layout->activation);
+    bool shows_boxes = layout->form != QT_ANCHOR_OFFSETS || layout->background != QT_NO_INDEX ||
+                       !layout->activation;
+    return layout->scores.count && (asked || (shows_boxes && is_plausible(work, layout->form)));
+}
+
+/* With the columns along this axis. `is_dense` if there are rows enough for anchors or queries. */
+static bool read_table(const qt_recognition *work, size_t output, int axis, bool is_dense,
+                       qt_detection_layout *layout) {
+    output_table table = table_of(work, output, axis);
+    qt_box_format asked = work->rules[output]->format;
+    bool is_separate = asked == QT_BOXES_SEPARATE || asked == QT_BOXES_DETR;
+    qt_detection_layout found = *layout;
+    bool is_found = false;
+    if (table.rows.count && table.rows.width == 4) {
+        is_found =
+            is_dense && (!asked || is_separate) && read_separate(work, &table, asked, &found);
+    } else if ((asked ? asked == QT_BOXES_ROWS : !table.all.is_transposed) &&
+               read_list(work, &table, &found) &&
+               (asked || work->is_picked[work->task->outputs[output].value->id] ||
+                (found.labels.count && table.rows.width <= MAX_LIST_WIDTH))) {
+        found.keeps_order = false;
+        read_other_outputs(work, &found);
+        is_found = true;
+    } else {
+        found = *layout;
+        is_found = is_dense && !is_separate && asked != QT_BOXES_ROWS &&
+                   read_anchors(work, &table, asked, &found);
+    }
+    *layout = is_found ? found : *layout;
+    return is_found;
 }
 
 static bool read_layout(const qt_recognition *work, size_t output, qt_detection_layout *layout) {
@@ -268,36 +339,18 @@ static bool read_layout(const qt_recognition *work, size_t output, qt_detection_
         (last > 2 && qt_shape_product(shape, 1, last) != QT_MAX(shape->dims[1], shape->dims[2]))) {
         return false;
     }
+    const char *origin = qt_origin_of(work->task->outputs[output].value);
+    if (!rule->kind && qt_is_one_of(origin, (const char *[]){"Softmax", "LogSoftmax", NULL})) {
+        return false;
+    }
     bool is_picked = work->is_picked[id];
     bool is_across = last == 2 && !is_picked && shape->dims[1] >= 4 &&
                      shape->dims[1] < shape->dims[2] && shape->dims[2] >= LEAST_ROWS;
     bool has_rows =
         is_picked || rule->kind || (last > 1 && qt_shape_product(shape, 1, last) >= LEAST_ROWS);
-    for (int axis = is_across ? 1 : last;
-         axis <= last && (axis < last || has_rows || shape->dims[last] <= MAX_LIST_WIDTH); axis++) {
-        bool is_dense = axis < last || has_rows;
-        output_table table = table_of(work, output, axis);
-        qt_box_format asked = rule->format;
-        bool is_separate = asked == QT_BOXES_SEPARATE || asked == QT_BOXES_DETR;
-        if (table.rows.count && table.rows.width == 4) {
-            return is_dense && (!asked || is_separate) &&
-                   read_separate(work, &table, asked, layout);
-        }
-        bool may_be_list = asked ? asked == QT_BOXES_ROWS : axis == last;
-        qt_detection_layout list = *layout;
-        if (may_be_list && read_list(work, &table, &list) &&
-            (asked || is_picked || (list.labels.count && table.rows.width <= MAX_LIST_WIDTH))) {
-            *layout = list;
-            layout->keeps_order = false;
-            read_other_outputs(work, layout);
-            return true;
-        }
-        if (is_dense && !is_separate && asked != QT_BOXES_ROWS &&
-            read_anchors(work, &table, asked, layout)) {
-            return true;
-        }
-    }
-    return false;
+    return (is_across && read_table(work, output, 1, true, layout)) ||
+           ((has_rows || shape->dims[last] <= MAX_LIST_WIDTH) &&
+            read_table(work, output, last, has_rows, layout));
 }
 
 static bool finds_any(const qt_recognition *work, const qt_detection_layout *layout) {
@@ -313,20 +366,36 @@ static bool finds_any(const qt_recognition *work, const qt_detection_layout *lay
     return false;
 }
 
-/* The outputs that the layout reads, and a count or the indices of what was picked. */
+/* A count of what was picked, or its indices. */
+static bool tells_of_picks(const qt_recognition *work, size_t output) {
+    const qt_tensor *example = qt_largest_example(work, output);
+    size_t id = work->task->outputs[output].value->id;
+    if (work->is_picked[id] && qt_is_integer(example->dtype)) {
+        return true;
+    }
+    int64_t images = example->shape.rank ? example->shape.dims[0] : 1;
+    return work->follows_picking[id] && qt_tensor_count(example) <= images &&
+           qt_is_comparable(example, example) && traits_of_all(work, output).is_whole;
+}
+
+/* The outputs that the layout reads have no say of their own, nor have those that only tell of the
+ * picks. Others with a row for each picked box, such as masks, are in the boxes' order. */
 static void take_companions(const qt_recognition *work, const qt_output_spec *leader) {
     const qt_detection_layout *layout = &leader->detections;
     for (size_t index = 0; index < work->task->count; index++) {
-        const qt_tensor *example = qt_largest_example(work, index);
-        bool is_count =
-            qt_tensor_count(example) <= (example->shape.rank ? example->shape.dims[0] : 1) &&
-            work->follows_picking[work->task->outputs[index].value->id] &&
-            qt_is_comparable(example, example) && traits_of_all(work, index).is_whole;
-        bool is_read = layout->scores.output == index ||
-                       (layout->labels.count && layout->labels.output == index);
-        if (!work->task->outputs[index].kind && (is_read || (is_count && is_open(work, index)))) {
-            qt_give_kind(&work->task->outputs[index], QT_OUTPUT_DETECTIONS, NULL,
+        qt_output_spec *other = &work->task->outputs[index];
+        qt_output_kind asked = work->rules[index]->kind;
+        if (other->kind || (asked && asked != QT_OUTPUT_DETECTIONS)) {
+            continue;
+        }
+        if (layout->scores.output == index ||
+            (layout->labels.count && layout->labels.output == index) ||
+            tells_of_picks(work, index)) {
+            qt_give_kind(other, QT_OUTPUT_DETECTIONS, NULL,
                          qt_format(work->arena, "it is judged with '%s'", leader->value->name));
+        } else if (work->follows_picking[other->value->id] &&
+                   width_beside(work, layout->boxes, index)) {
+            work->is_picked[other->value->id] = true;
         }
     }
 }

@@ -1,5 +1,7 @@
 #include "core/fidelity/recognize/clues.h"
 
+#include "core/ops/traits.h"
+
 #include <fnmatch.h>
 
 /* docs/fidelity.md has the evidence for these, and for the few that the recognizers change. */
@@ -71,11 +73,50 @@ static const qt_output_rule *rule_for(const qt_output_rules *rules, const qt_val
     return found;
 }
 
-static const bool *followers_of(const qt_recognition *work, const char *const *sources,
-                                bool passes_layers) {
+static void mark_results(const qt_node *node, bool *marks) {
+    for (size_t index = 0; index < node->outputs.count; index++) {
+        if (node->outputs.items[index]) {
+            marks[node->outputs.items[index]->id] = true;
+        }
+    }
+}
+
+/* What follows from a float input, a layer, or whatever a body is handed. */
+static const bool *find_changeable(const qt_recognition *work) {
     const qt_graph *graph = work->examples->graph;
     bool *marks = QT_NEW_ARRAY(work->scratch, bool, graph->model->values.count);
-    qt_mark_followers(graph, sources, passes_layers, marks);
+    qt_values inputs = qt_graph_data_inputs(work->scratch, graph);
+    for (size_t index = 0; index < inputs.count; index++) {
+        marks[inputs.items[index]->id] = qt_is_float(work->examples->batches->inputs[index].dtype);
+    }
+    qt_nodes nodes = qt_graph_all_nodes(work->scratch, graph);
+    for (size_t index = 0; index < nodes.count; index++) {
+        const qt_node *node = nodes.items[index];
+        const qt_value *first = qt_node_input(node, 0);
+        if (qt_layer_kind_of(node) & ~QT_EMBEDDING || *node->domain ||
+            (first && first->is_input && first->graph != graph)) {
+            mark_results(node, marks);
+        }
+    }
+    qt_mark_followers(graph, true, marks);
+    return marks;
+}
+
+/* Of these operators, unless they only work on shapes, as NonZero does to count positions. */
+static bool *followers_of(const qt_recognition *work, const char *const *operators,
+                          bool passes_layers) {
+    const qt_graph *graph = work->examples->graph;
+    bool *marks = QT_NEW_ARRAY(work->scratch, bool, graph->model->values.count);
+    qt_nodes nodes = qt_graph_all_nodes(work->scratch, graph);
+    for (size_t index = 0; index < nodes.count; index++) {
+        const qt_node *node = nodes.items[index];
+        const qt_value *result = qt_node_output(node, 0);
+        if (qt_is_one_of(node->op_type, operators) &&
+            (operators != PICKERS || !result || work->may_change[result->id])) {
+            mark_results(node, marks);
+        }
+    }
+    qt_mark_followers(graph, passes_layers, marks);
     return marks;
 }
 
@@ -106,19 +147,44 @@ static void recognize_output(const qt_recognition *work, qt_output_spec *output)
     }
 }
 
-/* A label beside the scores that it is picked from adds only chance to them. */
-static void drop_implied_labels(const qt_recognition *work) {
-    const qt_task_spec *task = work->task;
-    bool has_scores = false;
-    for (size_t index = 0; index < task->count; index++) {
-        const qt_output_spec *output = &task->outputs[index];
-        has_scores |=
-            output->metric == &qt_distribution_metric || output->metric == &qt_overlap_metric;
+/* The start of the head that gives the value: the result of a layer, or a piece of one. */
+static const qt_value *head_of(const qt_value *value) {
+    while (value->producer && !qt_node_is(value->producer, "Concat")) {
+        const qt_node *node = value->producer;
+        const qt_value *source = NULL;
+        bool has_weights = false;
+        for (size_t index = node->inputs.count; index-- > 0;) {
+            const qt_value *input = node->inputs.items[index];
+            has_weights |= input && input->constant.shape.rank > 1;
+            source = input && (input->producer || input->is_input) ? input : source;
+        }
+        if (!source || has_weights || qt_layer_kind_of(node) & ~QT_EMBEDDING ||
+            (qt_node_does(node, QT_SELECTS) && source == qt_node_input(node, 0))) {
+            break;
+        }
+        value = source;
     }
-    for (qt_output_spec *output = task->outputs; has_scores && output < task->outputs + task->count;
-         output++) {
-        if (output->metric && output->metric->counts_hits && !work->rules[output->index]->key) {
-            qt_give_kind(output, output->kind, NULL, "it is judged by the scores beside it");
+    return value;
+}
+
+static bool holds_all_scores(const qt_recognition *work, const qt_output_spec *output) {
+    return (output->metric == &qt_distribution_metric || output->metric == &qt_overlap_metric) &&
+           !qt_is_best_of_scores(output->value) && !work->is_picked[output->value->id];
+}
+
+/* A label beside the scores that it is picked from adds only chance to them, and a length that
+ * nothing can change would only ask for more feeds. */
+static void drop_needless_labels(const qt_recognition *work, qt_output_spec *label) {
+    const qt_task_spec *task = work->task;
+    for (const qt_output_spec *other = task->outputs; other < task->outputs + task->count;
+         other++) {
+        if (holds_all_scores(work, other) && head_of(other->value) == head_of(label->value)) {
+            qt_give_kind(label, label->kind, NULL, "it is judged by the scores beside it");
+            return;
+        }
+        if (work->may_change[other->value->id] && !work->may_change[label->value->id]) {
+            qt_give_kind(label, QT_OUTPUT_IGNORE, NULL, "quantizing cannot change it");
+            return;
         }
     }
 }
@@ -164,6 +230,7 @@ qt_status qt_recognize_task(qt_arena *arena, const qt_examples *examples, const 
     *result = task;
     qt_recognition work = {arena, &scratch, examples, task,
                            QT_NEW_ARRAY(&scratch, const qt_output_rule *, task->count)};
+    work.may_change = find_changeable(&work);
     work.is_picked = followers_of(&work, PICKERS, false);
     work.follows_picking = followers_of(&work, PICKERS, true);
     work.is_decided = followers_of(&work, DECIDERS, false);
@@ -183,9 +250,11 @@ qt_status qt_recognize_task(qt_arena *arena, const qt_examples *examples, const 
             recognize_output(&work, &task->outputs[index]);
         }
     }
-    drop_implied_labels(&work);
     const bool *is_random = followers_of(&work, RANDOM, true);
     for (qt_output_spec *output = task->outputs; output < task->outputs + task->count; output++) {
+        if (output->metric && output->metric->counts_hits && !work.rules[output->index]->key) {
+            drop_needless_labels(&work, output);
+        }
         QT_TRY(apply_rule(&work, output, error));
         task->is_noiseless |= output->kind == QT_OUTPUT_AUDIO && is_random[output->value->id];
     }

@@ -11,6 +11,12 @@ enum {
 
 /* Of an embedding's bound: it is tightened where all vectors point much the same way. */
 static const double LEAST_SPREAD = 0.1;
+static const double LENGTH_TOLERANCE = 0.01;
+/* Of a waveform: the mean's share of the power, the correlation of neighbours, and how often the
+ * sign changes. */
+static const double MOST_OFFSET = 0.1;
+static const double LEAST_CORRELATION = 0.4;
+static const double LEAST_CROSSINGS = 0.005;
 
 bool qt_is_waveform(const qt_recognition *work, size_t output) {
     double sum = 0;
@@ -30,18 +36,22 @@ bool qt_is_waveform(const qt_recognition *work, size_t output) {
             count++;
         }
     }
-    return sum * sum < 0.1 * power * count && product > 0.4 * power && crossings > 0.005 * count;
+    return sum * sum < MOST_OFFSET * power * count && product > LEAST_CORRELATION * power &&
+           crossings > LEAST_CROSSINGS * count;
+}
+
+static bool is_clip(const qt_recognition *work, const qt_output_spec *output) {
+    const qt_shape *shape = &qt_largest_example(work, output->index)->shape;
+    int64_t length = qt_clip_length(shape);
+    return length >= LEAST_CLIP &&
+           qt_shape_product(shape, 1, shape->rank) <= MAX_CHANNELS * length &&
+           !QT_NAME_HAS(output->value, "logit") && qt_is_waveform(work, output->index);
 }
 
 bool qt_recognize_audio(const qt_recognition *work, qt_output_spec *output) {
-    const qt_tensor *example = qt_largest_example(work, output->index);
-    const qt_shape *shape = &example->shape;
     qt_output_kind asked = work->rules[output->index]->kind;
-    int64_t length = qt_clip_length(shape);
-    if (asked ? asked != QT_OUTPUT_AUDIO || !shape->rank
-              : length < LEAST_CLIP ||
-                    qt_shape_product(shape, 1, shape->rank) > MAX_CHANNELS * length ||
-                    QT_NAME_HAS(output->value, "logit") || !qt_is_waveform(work, output->index)) {
+    bool is_asked = asked == QT_OUTPUT_AUDIO && qt_largest_example(work, output->index)->shape.rank;
+    if (asked ? !is_asked : !is_clip(work, output)) {
         return false;
     }
     for (size_t batch = 0; batch < work->examples->count; batch++) {
@@ -56,10 +66,23 @@ bool qt_recognize_audio(const qt_recognition *work, qt_output_spec *output) {
     return true;
 }
 
-bool qt_recognize_embedding(const qt_recognition *work, qt_output_spec *output) {
+/* NULL if there is none. */
+static const char *embedding_reason(const qt_value *value, bool has_unit_length) {
     static const char *const norms[] = {
         "LayerNormalization", "SkipLayerNormalization", "SimplifiedLayerNormalization",
         "RMSNormalization",   "LpNormalization",        NULL};
+    if (has_unit_length) {
+        return "its rows have a length of 1";
+    }
+    if (qt_is_one_of(qt_origin_of(value), norms)) {
+        return "a norm makes it";
+    }
+    return QT_NAME_HAS(value, "embed", "hidden", "pooler", "feature")
+               ? "it is named as an embedding"
+               : NULL;
+}
+
+bool qt_recognize_embedding(const qt_recognition *work, qt_output_spec *output) {
     qt_output_kind asked = work->rules[output->index]->kind;
     const qt_shape *shape = &qt_largest_example(work, output->index)->shape;
     int axis = qt_last_axis(shape);
@@ -75,15 +98,11 @@ bool qt_recognize_embedding(const qt_recognition *work, qt_output_spec *output) 
     for (int64_t index = 0; index < rows.count; index++) {
         const float *row = rows.values + index * rows.width;
         double length = sqrt(qt_row_squares(row, 0, rows.width));
-        has_unit_length &= fabs(length - 1) < 0.01;
+        has_unit_length &= fabs(length - 1) < LENGTH_TOLERANCE;
         qt_row_add(row, length > 0 ? (float)(1 / length / (double)rows.count) : 0, mean,
                    rows.width);
     }
-    const char *reason = has_unit_length ? "its rows have a length of 1"
-                         : qt_is_one_of(qt_origin_of(output->value), norms) ? "a norm makes it"
-                         : QT_NAME_HAS(output->value, "embed", "hidden", "pooler", "feature")
-                             ? "it is named as an embedding"
-                             : NULL;
+    const char *reason = embedding_reason(output->value, has_unit_length);
     if (!reason && !asked) {
         return false;
     }

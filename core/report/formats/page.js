@@ -7,7 +7,7 @@ const outputTexts = JSON.parse(document.getElementById("texts").textContent);
 const find = (selector) => document.querySelector(selector);
 const EXACT_DB = 200;
 const POOR_DB = 20;
-
+const LISTED_BOXES = 6;
 
 // Control characters, and those that reorder text, are spelled out.
 const visible = (text) =>
@@ -61,7 +61,7 @@ function showAlerts() {
     texts.length ? html("section", attributes, html("h2", {}, heading), list(texts)) : null;
   fill(find("#alerts"), {}, [
     box({ class: "alert failed" }, "Gates that failed", failed.map((gate) => gate.message)),
-    box({ class: "alert" }, "Warnings", report.warnings),
+    box({ class: "alert" }, "Warnings", report.warnings.filter((text) => !text.includes(report.verdict_reason))),
   ]);
   fill(find("#lists"), {}, [
     box({}, "Raised to meet the budget", (report.tuning?.raised ?? []).map((r) => r.message)),
@@ -127,16 +127,21 @@ function drawPicture({ title, width, height, pixels, boxes, is_spectrum: isSpect
   });
   canvas.getContext("2d").putImageData(image, 0, 0);
   const share = (value) => `${100 * value}%`;
-  const overlay = boxes && svg("svg", {}, boxes.flatMap((box) => [
+  const overlay = boxes && svg("svg", {}, boxes.map((box) =>
     svg("rect", { class: box.side, x: share(box.left), y: share(box.top),
-      width: share(Math.max(box.right - box.left, 0)), height: share(Math.max(box.bottom - box.top, 0)) }),
-    svg("text", { class: box.side, x: share(Math.max(box.left, 0)), dx: 3,
-      ...(box.side === "float" ? { y: share(Math.max(box.top, 0)), dy: 12 }
-        : { y: share(Math.min(box.bottom, 1)), dy: -4 }) }, `${box.label}: ${box.score}`),
-  ]));
-  return html("figure", { class: isSpectrum ? "spectrum" : boxes ? "large" : "" },
+      width: share(Math.max(box.right - box.left, 0)), height: share(Math.max(box.bottom - box.top, 0)) })));
+  return html("figure", { class: (isSpectrum && "spectrum") || (boxes && "large") || "" },
     html("div", {}, canvas, overlay),
-    html("figcaption", { class: "muted" }, boxes ? "class: score; float in blue, quantized in red" : title));
+    html("figcaption", { class: "muted" },
+      boxes ? ["float", "quantized"].map((side) => listBoxes(boxes, side)) : title));
+}
+
+// Under the photo, since labels on boxes that nearly coincide would hide each other.
+function listBoxes(boxes, side) {
+  const own = boxes.filter((box) => box.side === side);
+  const texts = own.slice(0, LISTED_BOXES).map((box) => `class ${box.label} at ${box.score}`);
+  const more = own.length > LISTED_BOXES ? ", and more" : "";
+  return html("span", { class: side }, `${side}: ${texts.join(", ") || "nothing"}${more}`);
 }
 
 function drawSeries(series) {
@@ -148,7 +153,7 @@ function drawSeries(series) {
   }
   const points = (values) => values.map((value, index) =>
     `${(360 * index) / values.length} ${95 - (90 * (value - low)) / (high - low || 1)}`).join(" ");
-  return html("figure", { class: "spectrum" }, svg("svg", { width: 360, height: 100 },
+  return html("figure", { class: "series" }, svg("svg", { width: 360, height: 100 },
     Object.entries(series).map(([side, values]) => svg("polyline", { class: side, points: points(values) }))),
     html("figcaption", { class: "muted" }, "the first numbers; float in blue, quantized in red"));
 }
@@ -161,7 +166,7 @@ const listChanges = ({ changes, changed, positions }) =>
 function showSamples() {
   const samples = JSON.parse(find("#worst").textContent);
   find("#samples").hidden = !samples.length;
-  fill(find("#samples"), {}, samples.map((sample) => html("article", {},
+  fill(find("#samples > div"), {}, samples.map((sample) => html("article", {},
     html("p", {}, `${sample.origin}: '${sample.output}' has a fidelity of ${fidelity(sample.fidelity)}`),
     html("div", { class: "views" }, sample.pictures.map(drawPicture),
       sample.changes && listChanges(sample), sample.series && drawSeries(sample.series)))));

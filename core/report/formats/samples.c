@@ -12,7 +12,9 @@ enum {
     MAX_BOXES = 30,
     MAX_CHANGES = 12,
     MAX_NUMBERS = 256,
+    LEAST_SIDE = 8, /* of a map */
     DIGITS = 4,
+    LABEL_DIGITS = 9,
 };
 
 static const char *const SIDES[] = {"float", "quantized"};
@@ -81,33 +83,55 @@ static qt_range range_of_picture(strided_picture picture) {
 }
 
 /* NULL if no input is a picture. */
-static cJSON *add_photo(cJSON *sample, const qt_batch *batch) {
+static cJSON *add_photo(cJSON *sample, const qt_batch *batch, int64_t image) {
     for (size_t index = 0; index < batch->input_count; index++) {
         QT_SCRATCH(scratch);
         strided_picture photo = picture_of(&scratch, &batch->inputs[index]);
-        if (batch->inputs[index].shape.rank == 4 && (photo.channels == 1 || photo.channels == 3)) {
+        if (batch->inputs[index].shape.rank == 4 && (photo.channels == 1 || photo.channels == 3) &&
+            image < batch->inputs[index].shape.dims[0]) {
+            photo.values += image * photo.height * photo.width * photo.channels;
             return add_picture(sample, "input", photo, range_of_picture(photo));
         }
     }
     return NULL;
 }
 
-/* In shares of the photo's sides. */
-static void add_boxes(cJSON *photo, const qt_worst_sample *sample) {
+/* The image of the batch that has lost the most. */
+static int64_t worst_image(const qt_detection_layout *layout, const qt_decoded_rows *rows) {
+    int64_t worst = 0;
+    double least = INFINITY;
+    for (int64_t image = 0; image < rows[0].images; image++) {
+        qt_score score = qt_score_image(layout, rows, image);
+        if (qt_score_fidelity(&score) < least) {
+            least = qt_score_fidelity(&score);
+            worst = image;
+        }
+    }
+    return worst;
+}
+
+/* The photo, with boxes in shares of its sides. False if there is none, or the boxes are lost. */
+static bool add_boxes(cJSON *view, const qt_worst_sample *sample) {
     QT_SCRATCH(scratch);
     const qt_detection_layout *layout = &sample->output->detections;
+    qt_decoded_rows rows[2];
+    if (!qt_decode_rows(&scratch, layout, &sample->batch, sample->expected, &rows[0]) ||
+        !qt_decode_rows(&scratch, layout, &sample->batch, sample->actual, &rows[1]) ||
+        rows[0].images != rows[1].images) {
+        return false;
+    }
+    int64_t image = worst_image(layout, rows);
+    cJSON *photo = add_photo(view, &sample->batch, image);
+    if (!photo || layout->form == QT_ANCHOR_OFFSETS) {
+        return photo;
+    }
     cJSON *boxes = cJSON_AddArrayToObject(photo, "boxes");
     int64_t height = 1;
     int64_t width = 1;
     qt_picture_size(&sample->batch, &height, &width);
-    for (int side = 0; side < 2 && layout->form != QT_ANCHOR_OFFSETS; side++) {
-        qt_decoded_rows rows;
-        if (!qt_decode_rows(&scratch, layout, &sample->batch,
-                            side ? sample->actual : sample->expected, &rows)) {
-            continue;
-        }
+    for (int side = 0; side < 2; side++) {
         qt_detections found = qt_suppress(
-            &scratch, layout, qt_candidates_of(&scratch, &rows, 0, layout->threshold), 0);
+            &scratch, layout, qt_candidates_of(&scratch, &rows[side], image, layout->threshold), 0);
         for (size_t index = 0; index < QT_MIN(found.count, MAX_BOXES); index++) {
             qt_box box = found.items[index].box;
             bool is_in_pixels = QT_MAX(box.right, box.bottom) > 2;
@@ -119,10 +143,11 @@ static void add_boxes(cJSON *photo, const qt_worst_sample *sample) {
             qt_json_add_real(object, "top", DIGITS, box.top / down);
             qt_json_add_real(object, "right", DIGITS, box.right / across);
             qt_json_add_real(object, "bottom", DIGITS, box.bottom / down);
-            qt_json_add_real(object, "label", 9, found.items[index].label);
+            qt_json_add_real(object, "label", LABEL_DIGITS, found.items[index].label);
             qt_json_add_real(object, "score", 2, found.items[index].score);
         }
     }
+    return true;
 }
 
 static void add_spectra(cJSON *object, const qt_output_spec *output,
@@ -174,8 +199,8 @@ static void add_changes(cJSON *object, const qt_output_spec *output,
         if (wanted[index] != given[index] && changed++ < MAX_CHANGES) {
             cJSON *change = qt_json_add(changes, NULL, cJSON_CreateObject());
             qt_json_add_integer(change, "position", index);
-            qt_json_add_real(change, SIDES[0], 9, wanted[index]);
-            qt_json_add_real(change, SIDES[1], 9, given[index]);
+            qt_json_add_real(change, SIDES[0], LABEL_DIGITS, wanted[index]);
+            qt_json_add_real(change, SIDES[1], LABEL_DIGITS, given[index]);
         }
     }
     qt_json_add_integer(object, "changed", changed);
@@ -196,7 +221,7 @@ static bool add_maps(cJSON *object, const qt_output_spec *output, const qt_tenso
         }
         maps[side] = picture_of(&scratch, &shown);
     }
-    if (!maps[0].values || QT_MIN(maps[0].height, maps[0].width) < 8) {
+    if (!maps[0].values || QT_MIN(maps[0].height, maps[0].width) < LEAST_SIDE) {
         return false;
     }
     int64_t count = maps[0].height * maps[0].width * maps[0].channels;
@@ -229,11 +254,12 @@ static void add_views(cJSON *object, const qt_worst_sample *sample) {
     qt_batch_padding padding = qt_padding_of(&scratch, output->value->graph, &sample->batch);
     const qt_tensor *sides[] = {qt_real_part(&scratch, &padding, &sample->expected[output->index]),
                                 qt_real_part(&scratch, &padding, &sample->actual[output->index])};
-    cJSON *photo = add_photo(object, &sample->batch);
+    if (output->kind == QT_OUTPUT_DETECTIONS && add_boxes(object, sample)) {
+        return;
+    }
+    add_photo(object, &sample->batch, 0);
     bool picks = output->metric == &qt_distribution_metric || output->metric == &qt_label_metric;
-    if (output->kind == QT_OUTPUT_DETECTIONS && photo) {
-        add_boxes(photo, sample);
-    } else if (output->kind == QT_OUTPUT_AUDIO && qt_is_comparable(sides[1], sides[1])) {
+    if (output->kind == QT_OUTPUT_AUDIO && qt_is_comparable(sides[1], sides[1])) {
         add_spectra(object, output, sides);
     } else if (!qt_is_comparable(sides[0], sides[1]) || !qt_tensor_count(sides[0])) {
         return;
