@@ -11,7 +11,8 @@ ANYWHERE = "--config=minmax --threads=1 --max-memory=64GiB --quiet --verbose"
 BOUNDS = "--min-sqnr=20 --min-cosine=0.9 --min-agreement=0.9 --max-size=1MB"
 BOUNDS += " --min-fidelity=0.9 --max-kl=1"
 REPORTING = f"{BOUNDS} --strict --report=r.json --baseline=b.json --tolerance=1"
-CONVERTING = f"{REPORTING} --output=out --eval=d --debug --skip-bad --min-speed-up=1"
+REPORTING += " --min-speed-up=1"
+CONVERTING = f"{REPORTING} --output=out --eval=d --debug --skip-bad"
 SHAPE = "--input-shape=x=1x3"
 COMMANDS = {
     "prepare": f"--output=out {SHAPE}",
@@ -29,7 +30,7 @@ PRESETS = (
     "minmax percentile int8 int8-best dynamic w8 w4g128 w4-best a16w8 fp8 fbgemm qnnpack absmax"
     " auto"
 )
-TARGETS = "onnxruntime onnxruntime-vnni openvino tvm tensorrt qnn"
+TARGETS = "onnxruntime onnxruntime-vnni openvino tvm tensorrt qnn webgpu"
 
 
 @pytest.mark.parametrize(
