@@ -287,6 +287,19 @@ static void give_default_type(qt_request *activation, qt_dtype dtype) {
     }
 }
 
+/* The 16-bit type in which one of the node's inputs is made, if any. */
+static qt_dtype wide_input_type(const qt_scheme *schemes, const qt_node *node) {
+    for (size_t index = 0; index < node->inputs.count; index++) {
+        const qt_node *source = qt_node_source(node, index);
+        const qt_spec *made = source ? &schemes[source->id].activation : NULL;
+        if (made && made->enabled && qt_traits(made->dtype)->bits == 16 &&
+            qt_is_quantizable(qt_node_input(node, index)->type.dtype)) {
+            return made->dtype;
+        }
+    }
+    return QT_UNDEFINED;
+}
+
 qt_status qt_resolve_schemes(qt_arena *arena, const qt_model *model, const qt_qconfig *qconfig,
                              const qt_scheme **schemes, qt_error *error) {
     qt_scheme *resolved = QT_NEW_ARRAY(arena, qt_scheme, model->node_count);
@@ -308,6 +321,8 @@ qt_status qt_resolve_schemes(qt_arena *arena, const qt_model *model, const qt_qc
         QT_TRY(work.status);
         if (is_in_transformer[node->id]) {
             give_default_type(&settings.activation, qconfig->target.attention_activation_type);
+        } else if (!layer && qconfig->target.uniform_types) {
+            give_default_type(&settings.activation, wide_input_type(resolved, node));
         }
         qt_complete_settings(qconfig, &settings, &scheme->activation, &scheme->weight);
         bool keeps_weight =

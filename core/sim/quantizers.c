@@ -7,7 +7,8 @@ typedef struct {
 
     qt_noise_source **by_value;          /* by the id of a scale owner's value, or of a weight's */
     const qt_activation_quantizer **own; /* by value id: its producer's quantizer, or NULL */
-    const qt_layer **next; /* by value id: a layer that it reaches without leaving integers */
+    const qt_layer **next;     /* by value id: a layer that it reaches without leaving integers */
+    const qt_layer **previous; /* by node id: the last layer before it */
 } source_finder;
 
 static qt_noise_source *add_source(source_finder *work) {
@@ -58,7 +59,11 @@ static void add_weight(source_finder *work, const qt_layer *layer, const qt_weig
 
 static void add_sources(source_finder *work, const qt_node *node) {
     const qt_step *step = &work->plan->steps[node->id];
+    const qt_layer **previous = &work->previous[node->id];
+    *previous = step->layer;
     for (size_t index = 0; index < node->inputs.count; index++) {
+        const qt_node *producer = qt_node_source(node, index);
+        *previous = !*previous && producer ? work->previous[producer->id] : *previous;
         const qt_activation_quantizer *input = step->inputs[index];
         if (input && work->own[input->value->id] != input) {
             add_read(work, source_of(work, input), node, index);
@@ -85,17 +90,24 @@ static void add_sources(source_finder *work, const qt_node *node) {
     }
 }
 
-/* A value that no layer reads is quantized for its producer, or for the next layer after it. */
+static bool needs_its_output(const qt_target *target, const qt_node *node) {
+    return target->uniform_types ||
+           (target->placement == QT_PLACE_REGIONS && qt_lists_node(&target->needs_output, node));
+}
+
+/* A value that no layer reads is quantized for its producer, or for the next layer after it. Past
+ * the last layer, operators may follow the type of the one before. */
 static void add_other_users(source_finder *work, const qt_node *node) {
     const qt_step *step = &work->plan->steps[node->id];
     const qt_target *target = &work->plan->qconfig->target;
     const qt_activation_quantizer *output = node->outputs.count ? step->outputs[0] : NULL;
     const qt_layer *next = output ? work->next[output->value->id] : NULL;
     qt_noise_source *source = output ? source_of(work, output) : NULL;
-    if (source && !source->users.count && (step->layer || next) && output->scale_owner == output) {
-        add_user(work, source, step->layer ? step->layer : next, !step->layer);
-    } else if (source && step->layer && target->placement == QT_PLACE_REGIONS &&
-               qt_lists_node(&target->needs_output, node)) {
+    const qt_layer *user = step->layer ? step->layer : next;
+    user = !user && target->uniform_types ? work->previous[node->id] : user;
+    if (source && !source->users.count && user && output->scale_owner == output) {
+        add_user(work, source, user, !step->layer);
+    } else if (source && step->layer && needs_its_output(target, node)) {
         add_user(work, source, step->layer, true);
     }
     for (size_t index = 0; index < node->inputs.count; index++) {
@@ -114,6 +126,7 @@ qt_noise_sources qt_find_noise_sources(qt_arena *arena, const qt_plan *plan) {
         .by_value = QT_NEW_ARRAY(arena, qt_noise_source *, value_count),
         .own = QT_NEW_ARRAY(arena, const qt_activation_quantizer *, value_count),
         .next = QT_NEW_ARRAY(arena, const qt_layer *, value_count),
+        .previous = QT_NEW_ARRAY(arena, const qt_layer *, plan->model->node_count),
     };
 
     for (size_t position = 0; position < plan->nodes.count; position++) {
