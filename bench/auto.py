@@ -117,7 +117,9 @@ def summarize(tables: dict[str, Rows]) -> int:
     leads, errors, costs = {}, {}, {}
     for model, rows in tables.items():
         auto, int8 = rows["auto"], rows["int8"]
-        rivals = {n: r["speed_up"] for n, r in rows.items() if n != "auto" and r.get("holds", False)}
+        rivals = {
+            n: r["speed_up"] for n, r in rows.items() if n != "auto" and r.get("holds", False)
+        }
         best = max({"float": 1.0, **rivals}.items(), key=lambda rival: rival[1])
         leads[model] = auto["speed_up"] / best[1]
         errors[model] = abs(auto["estimate"] / auto["speed_up"] - 1)

@@ -43,7 +43,9 @@ def write_encoder(folder: Path) -> Path:
 
     def heads(x: str, order: list[int]) -> str:
         shape = net.constant([1, LENGTH, HEADS, WIDTH // HEADS])
-        return net.node("Transpose", net.node("Reshape", linear(x, WIDTH, WIDTH), shape), perm=order)
+        return net.node(
+            "Transpose", net.node("Reshape", linear(x, WIDTH, WIDTH), shape), perm=order
+        )
 
     def attend(x: str) -> str:
         scores = net.node("MatMul", heads(x, [0, 2, 1, 3]), heads(x, [0, 2, 3, 1]))
@@ -100,7 +102,9 @@ def write_fixed(source: Path, folder: Path, shapes: Shapes, most_feeds: int | No
     model = onnx.load(source / "model.onnx")
     onnx.save(model, folder / "model.onnx")
     for value in model.graph.input:
-        for dim, size in zip(value.type.tensor_type.shape.dim, shapes.get(value.name, ()), strict=False):
+        for dim, size in zip(
+            value.type.tensor_type.shape.dim, shapes.get(value.name, ()), strict=False
+        ):
             dim.dim_value = size
     onnx.save(model, folder / "fixed.onnx")
     return folder

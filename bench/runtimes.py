@@ -41,7 +41,9 @@ def open_trials(options: argparse.Namespace) -> Trials:
     return Trials(options.qtool, options.environments, options.cache / "runtimes", options.fresh)
 
 
-def run_all(trials: Trials, models: dict[str, Subject], presets: list[str], name: str) -> Counter[Result]:
+def run_all(
+    trials: Trials, models: dict[str, Subject], presets: list[str], name: str
+) -> Counter[Result]:
     """Prints each failure as it comes, and then the other results that have a reason."""
     counts: Counter[Result] = Counter()
     reasons: Counter[str] = Counter()

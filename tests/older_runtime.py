@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from support import oracle, transformers
+from support.library import LIBRARY
 from support.networks import branching, perceptron, residual_cnn
 from support.quantized import Quantized
 from support.tool import ROOT
@@ -56,3 +57,10 @@ def test_every_preset_runs_as_reported(qtool, preset, model):
 @pytest.mark.parametrize("model", MODELS)
 def test_integer_operators_run_as_reported(qtool, model):
     check(Quantized(qtool, *MODELS[model](), "extends: int8\nformat: qoperator"))
+
+
+def test_its_library_serves_as_the_runtime(qtool):
+    result = Quantized(qtool, *MODELS["cnn"](), "minmax", "--runtime", LIBRARY)
+    assert result.report["runtime"]["version"] == oracle.ort.__version__
+    assert result.report["runtime"]["gave_outputs"] and result.report["speed"]["measured_speed_up"]
+    check(result)

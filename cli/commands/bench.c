@@ -2,7 +2,7 @@
 #include "cli/timing.h"
 #include "core/base/clock.h"
 #include "core/base/log.h"
-#include "core/pipeline/in_runtime.h"
+#include "core/pipeline/external/in_runtime.h"
 #include "core/pipeline/load.h"
 
 enum {

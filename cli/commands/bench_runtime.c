@@ -1,7 +1,7 @@
 /* `qtool bench --runtime LIBRARY MODEL [QUANTIZED]`: how long the user's runtime takes for one
  * batch. */
 #include "cli/timing.h"
-#include "core/pipeline/in_runtime.h"
+#include "core/pipeline/external/in_runtime.h"
 #include "core/pipeline/load.h"
 #include "onnx/onnx.h"
 

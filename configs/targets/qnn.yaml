@@ -20,6 +20,9 @@ min_range: 0.0001
 newest_opset: 26
 newest_ir_version: 13
 
+# HTP rounds a computed uint16 on the right of a MatMul to 8 bits, and takes an int16 as it is.
+signed_wide_products: true
+
 # HTP refuses Erf, a 16-bit LayerNormalization without a bias and a bias shaped [1, 1, N]. It takes a
 # Clip above zero after a layer for a Relu. A BatchNormalization's constants do not survive rounding.
 rewrites: [Gelu, LayerNormalization, BatchNormalization, Clip, Add]

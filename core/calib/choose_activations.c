@@ -182,16 +182,19 @@ static const char *name_uncalibrated(const qt_plan *plan, const qt_stats *stats,
 static void warn_of_uncalibrated_layers(const qt_plan *plan, const qt_stats *stats) {
     const char *unreached = name_uncalibrated(plan, stats, true);
     const char *starved = name_uncalibrated(plan, stats, false);
+    const qt_target *target = &plan->qconfig->target;
+    bool has_weights_alone = target->weight_only_types && !target->block_sizes.count;
+    const char *result = has_weights_alone ? "only weights are" : "nothing is";
     if (unreached) {
-        qt_warn("the data never reached layer %s, so only weights are quantized there; add "
+        qt_warn("the data never reached layer %s, so %s quantized there; add "
                 "samples that take that branch with tensors that are not empty",
-                unreached);
+                unreached, result);
     }
     if (starved) {
-        qt_warn("layer %s saw only empty tensors, masks or numbers that are not finite, so only "
-                "weights are quantized there; add samples that give it numbers, such as a cache "
+        qt_warn("layer %s saw only empty tensors, masks or numbers that are not finite, so "
+                "%s quantized there; add samples that give it numbers, such as a cache "
                 "that is not empty",
-                starved);
+                starved, result);
     }
 }
 

@@ -189,9 +189,6 @@ static qt_status narrow_node(narrowing *work, qt_node *node) {
             }
         }
     }
-    if (qt_node_is(node, "Cast")) {
-        drop_if_idle(node);
-    }
     return QT_OK;
 }
 
@@ -214,6 +211,12 @@ qt_status qt_narrow_floats(qt_lowering *work) {
     }
     for (size_t index = 0; index < nodes.count; index++) {
         QT_TRY(narrow_node(&state, nodes.items[index]));
+    }
+    /* Only now, or a reader of float16 would be taken for one of the float32 before the Cast. */
+    for (size_t index = 0; index < nodes.count; index++) {
+        if (qt_node_is(nodes.items[index], "Cast")) {
+            drop_if_idle(nodes.items[index]);
+        }
     }
     return QT_OK;
 }

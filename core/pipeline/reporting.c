@@ -11,7 +11,7 @@
 #include "core/report/gates.h"
 
 #include "core/base/progress.h"
-#include "core/pipeline/user_metric.h"
+#include "core/pipeline/external/user_metric.h"
 #include "core/report/verdict.h"
 #include <math.h>
 

@@ -4,7 +4,7 @@
 #define QT_PIPELINE_REPORTING_H
 
 #include "core/base/files/output.h"
-#include "core/pipeline/in_runtime.h"
+#include "core/pipeline/external/in_runtime.h"
 #include "core/pipeline/options.h"
 #include "core/report/report.h"
 #include "core/sim/evaluate.h"

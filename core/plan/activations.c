@@ -230,6 +230,19 @@ static void share_with_concat(const placer *work, const qt_node *concat, const q
     }
 }
 
+static spec_request request_for_input(const placer *work, size_t position, size_t input) {
+    spec_request requested = request_for_inputs(work, position);
+    if (input == 1 && !requested.is_of_layer && requested.scheme->activation.dtype == QT_UINT16 &&
+        qt_node_is(work->plan->nodes.items[position], "MatMul") &&
+        work->plan->qconfig->target.signed_wide_products) {
+        qt_scheme *scheme = qt_arena_copy(work->plan->arena, requested.scheme, 1, sizeof *scheme);
+        scheme->activation.dtype = QT_INT16;
+        scheme->activation.symmetric = true;
+        requested.scheme = scheme;
+    }
+    return requested;
+}
+
 static qt_status place_node(placer *work, size_t position) {
     const qt_node *node = work->plan->nodes.items[position];
     const qt_role *role = &work->roles[node->id];
@@ -237,7 +250,7 @@ static qt_status place_node(placer *work, size_t position) {
     step->is_integer = true;
     for (size_t index = 0; index < node->inputs.count; index++) {
         if (qt_role_reads(role, index)) {
-            spec_request requested = request_for_inputs(work, position);
+            spec_request requested = request_for_input(work, position, index);
             QT_TRY(place_input(work, node->inputs.items[index], requested, &step->inputs[index]));
         }
     }

@@ -255,23 +255,31 @@ static rule_matcher create_matcher(qt_arena *arena, const struct qt_rules *rules
     return work;
 }
 
-static bool is_attention(const qt_node *node) {
-    const qt_value *left = qt_node_is(node, "MatMul") ? qt_node_input(node, 0) : NULL;
-    left = qt_value_behind((qt_value *)left, QT_MOVES | QT_CASTS);
-    return qt_node_is(node, "Attention") || (left && qt_node_is(left->producer, "Softmax") &&
-                                             !qt_value_constant(qt_node_input(node, 1)));
+/* By node id: an Attention, or the product of a Softmax and a computed value. */
+static const bool *mark_attention(qt_arena *arena, const qt_model *model, qt_nodes nodes) {
+    bool *marks = QT_NEW_ARRAY(arena, bool, model->node_count);
+    bool *is_softmax = QT_NEW_ARRAY(arena, bool, model->node_count);
+    for (size_t position = 0; position < nodes.count; position++) {
+        const qt_node *node = nodes.items[position];
+        const qt_node *source = qt_node_source(node, 0);
+        bool reads_softmax = source && is_softmax[source->id];
+        is_softmax[node->id] = qt_node_is(node, "Softmax") ||
+                               (reads_softmax && qt_node_does(node, QT_MOVES | QT_CASTS));
+        marks[node->id] =
+            qt_node_is(node, "Attention") || (reads_softmax && qt_node_is(node, "MatMul") &&
+                                              !qt_value_constant(qt_node_input(node, 1)));
+    }
+    return marks;
 }
 
 /* By node id: in a model with attention, all that depends on that or on a LayerNormalization. */
 static const bool *mark_transformer(qt_arena *arena, const qt_model *model, qt_nodes nodes) {
+    const bool *is_attention = mark_attention(arena, model, nodes);
     bool *marks = QT_NEW_ARRAY(arena, bool, model->node_count);
-    bool has_attention = false;
-    for (size_t position = 0; position < nodes.count; position++) {
-        has_attention |= is_attention(nodes.items[position]);
-    }
+    bool has_attention = memchr(is_attention, true, model->node_count);
     for (size_t position = 0; has_attention && position < nodes.count; position++) {
         const qt_node *node = nodes.items[position];
-        marks[node->id] = is_attention(node) || qt_node_is(node, "LayerNormalization");
+        marks[node->id] = is_attention[node->id] || qt_node_is(node, "LayerNormalization");
         for (size_t index = 0; index < node->inputs.count; index++) {
             const qt_node *source = qt_node_source(node, index);
             marks[node->id] |= source && marks[source->id];

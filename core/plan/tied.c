@@ -17,6 +17,7 @@ static bool may_follow(const qt_plan *plan, const qt_layer *table, const qt_laye
     bool stands_apart = scheme->strength >= NAMED_STRENGTH && table->mode != QT_MODE_FLOAT &&
                         !qt_spec_equal(&scheme->weight, &head->scheme->weight);
     return scheme->weight.enabled && !stands_apart &&
+           qt_may_be_weight_only(&plan->qconfig->target, table->node) &&
            table->stored == qt_node_input(table->node, 0) &&
            (table->mode != QT_MODE_FLOAT || plan->qconfig->target.placement != QT_PLACE_EVERYWHERE);
 }

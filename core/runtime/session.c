@@ -17,7 +17,7 @@ typedef struct {
     const qt_runtime_session *session;
     ort_value **inputs;
     ort_value **outputs;
-} binding;
+} run_values;
 
 static qt_strings names_of(qt_arena *arena, qt_values values) {
     qt_strings names = {0};
@@ -48,15 +48,15 @@ qt_status qt_runtime_load(qt_arena *arena, const qt_runtime *runtime, const char
     return QT_OK;
 }
 
-static void release_values(const binding *bound, ort_value **values, size_t count) {
+static void release_values(const run_values *bound, ort_value **values, size_t count) {
     for (size_t index = 0; index < count; index++) {
         bound->session->runtime->api->release_value(values[index]);
         values[index] = NULL;
     }
 }
 
-static void release_binding(void *object) {
-    const binding *bound = object;
+static void release_run(void *object) {
+    const run_values *bound = object;
     release_values(bound, bound->inputs, bound->session->inputs.count);
     release_values(bound, bound->outputs, bound->session->outputs.count);
 }
@@ -72,14 +72,14 @@ static const qt_tensor *find_input(qt_values offered, const qt_tensor *tensors, 
 }
 
 static qt_status bind(qt_arena *arena, const qt_runtime_session *session, qt_runtime_feed feed,
-                      binding **result, qt_error *error) {
+                      run_values **result, qt_error *error) {
     const qt_runtime *runtime = session->runtime;
     qt_values offered = qt_graph_data_inputs(arena, feed.graph);
     qt_tensor *tensors = qt_arena_tensors(arena, session->inputs.count);
-    binding *bound = *result = QT_NEW(arena, binding);
-    *bound = (binding){session, QT_NEW_ARRAY(arena, ort_value *, session->inputs.count),
-                       QT_NEW_ARRAY(arena, ort_value *, session->outputs.count)};
-    qt_arena_defer(arena, release_binding, bound);
+    run_values *bound = *result = QT_NEW(arena, run_values);
+    *bound = (run_values){session, QT_NEW_ARRAY(arena, ort_value *, session->inputs.count),
+                          QT_NEW_ARRAY(arena, ort_value *, session->outputs.count)};
+    qt_arena_defer(arena, release_run, bound);
     for (size_t index = 0; index < session->inputs.count; index++) {
         const char *name = session->inputs.items[index];
         const qt_tensor *given = find_input(offered, feed.inputs, name);
@@ -97,7 +97,7 @@ static qt_status bind(qt_arena *arena, const qt_runtime_session *session, qt_run
     return QT_OK;
 }
 
-static qt_status run(const binding *bound, qt_error *error) {
+static qt_status run(const run_values *bound, qt_error *error) {
     const qt_runtime_session *session = bound->session;
     const qt_runtime *runtime = session->runtime;
     ort_status *status = runtime->api->run(
@@ -122,7 +122,7 @@ static qt_status read_type(const qt_runtime *runtime, const ort_type *type, qt_t
                             error);
 }
 
-static qt_status take_output(const binding *bound, size_t index, qt_tensor *output,
+static qt_status take_output(const run_values *bound, size_t index, qt_tensor *output,
                              qt_error *error) {
     const qt_runtime_session *session = bound->session;
     const qt_runtime *runtime = session->runtime;
@@ -147,7 +147,7 @@ static qt_status take_output(const binding *bound, size_t index, qt_tensor *outp
 qt_status qt_runtime_run(const qt_runtime_session *session, qt_runtime_feed feed,
                          qt_tensor *outputs, qt_error *error) {
     QT_SCRATCH(scratch);
-    binding *bound = NULL;
+    run_values *bound = NULL;
     QT_TRY(bind(&scratch, session, feed, &bound, error));
     QT_TRY(run(bound, error));
     for (size_t index = 0; index < session->outputs.count; index++) {
@@ -160,7 +160,7 @@ qt_status qt_runtime_run(const qt_runtime_session *session, qt_runtime_feed feed
 qt_status qt_runtime_time(const qt_runtime_session *session, qt_runtime_feed feed, double seconds,
                           double *least, qt_error *error) {
     QT_SCRATCH(scratch);
-    binding *bound = NULL;
+    run_values *bound = NULL;
     QT_TRY(bind(&scratch, session, feed, &bound, error));
     double end = qt_seconds() + seconds;
     for (int runs = 0; runs < 2 || qt_seconds() < end; runs++) {

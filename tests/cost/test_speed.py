@@ -20,7 +20,9 @@ def with_costs(**terms):
     """A target on which only these terms take time."""
     known = yaml.safe_load((ROOT / "configs/targets/onnxruntime.yaml").read_text())["costs"]["vnni"]
     costs = dict.fromkeys(set(known) - {"measured", "block", "alignment"}, 0) | terms
-    return f"cpu: vnni\ntarget: {json.dumps({'extends': 'onnxruntime', 'costs': {'vnni': costs}})}\n"
+    return (
+        f"cpu: vnni\ntarget: {json.dumps({'extends': 'onnxruntime', 'costs': {'vnni': costs}})}\n"
+    )
 
 
 def test_the_estimate_is_the_sum_of_the_terms(qtool):

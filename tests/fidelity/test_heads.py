@@ -89,7 +89,7 @@ def test_the_indices_of_nms_have_no_say_beside_all_boxes_and_scores(qtool):
     assert found == {"boxes": "detections", "scores": "(detections)", "picks": "(detections)"}
 
 
-@pytest.mark.parametrize("threshold", [0.05, 0.2])
+@pytest.mark.parametrize("threshold", [0.05, 0.45])
 def test_a_head_after_nms_has_any_number_of_rows_even_none(qtool, threshold):
     net, x, boxes, scores, picks = suppressed(threshold)
     picks = net.Gather(picks, np.int64(2), axis=1)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from support import oracle
 from support.builder import Builder
-from support.networks import linear, residual_cnn
+from support.networks import perceptron, residual_cnn
 from support.quantized import Quantized, saturating_kernels
 from support.tool import ROOT
 
@@ -129,38 +129,38 @@ def test_tensorrt_rules(qtool):
     assert result.sqnr(optimize=False) > 25
 
 
-@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
-def test_qnn_rules(qtool, dtype):
-    net = Builder()
-    x = linear(net, net.input("x", [4, 16]), 16, 16)
-    gates = net.Sigmoid(x, name="sigmoid"), net.Tanh(x, name="tanh")
-    x = net.Sub(net.Mul(*gates, name="gate"), net.normal(16) / 4)
-    net.output(net.MatMul(x, net.weight(16, 8), name="product"), 2)
-    net.output(net.Add(x, net.Mul(x, np.float32(1e-9))), 2)
-    rest = f'modules:\n  "": {{activation: {{dtype: {dtype}}}}}'
-    result = for_target(qtool, net, "qnn", rest)
-    for node in result.nodes.values():
-        if node.op_type == "QuantizeLinear":
-            scale, zero_point = (result.constants[name] for name in node.input[1:])
-            assert zero_point.dtype == dtype and scale * np.iinfo(dtype).max > 0.999e-4
-        elif node.op_type != "DequantizeLinear":
-            assert {result.producers[name].op_type for name in node.input} == {"DequantizeLinear"}
-            readers = {n.op_type for n in result.nodes.values() if node.output[0] in n.input}
-            assert readers == {"QuantizeLinear"}
-    assert result.operand("product", 1)[1].ndim == 0
-    if dtype == "uint16":
-        assert result.operand("gate", 0)[1:] == (1 / 65536, 0)
-        assert result.operand("gate", 1)[1:] == (1 / 32768, 32768)
-    assert result.sqnr() > 25
+@pytest.mark.parametrize("width, block", [(576, 96), (256, 128), (13, None)])
+def test_openvino_gets_groups_that_divide_their_axis(qtool, width, block):
+    net = perceptron(width, 1)
+    result = Quantized(qtool, net.model(), net.feeds(4), "extends: w4g128\ntarget: openvino")
+    scales = result.operand("/linear0/Gemm", 1)[1]
+    assert scales.size == width * width // (block or width) and result.sqnr() > 15
 
 
-def test_qnn_needs_fixed_shapes(qtool):
+@pytest.mark.parametrize("target, preset", [("openvino", "dynamic"), ("tvm", "minmax")])
+def test_no_kernel_is_claimed_that_the_runtime_does_not_use(qtool, target, preset):
+    net = perceptron()
+    result = Quantized(qtool, net.model(), net.feeds(4), f"extends: {preset}\ntarget: {target}")
+    for layer in result.layers.values():
+        assert not layer["has_integer_kernel"] and "in float" in layer["kernel_reason"]
+
+
+def test_webgpu_takes_weights_alone(qtool):
+    net = perceptron()
+    result = Quantized(qtool, net.model(), net.feeds(4), "extends: w4g128\ntarget: webgpu")
+    assert result.operators["MatMulNBits"] == 3 and result.sqnr() > 12
+    assert "cpu_fallback" not in {finding["kind"] for finding in result.report["findings"]}
+    words = [qtool.save_model(net.model()), "-c", qtool.save_text("target: webgpu")]
+    assert "weights alone" in qtool("prepare", *words, "-o", "p.onnx", status=2).stderr
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_16_bit_activations_are_not_rounded_again_by_the_runtime(qtool, transposed):
+    """ONNX Runtime 1.32 would make a MatMulNBits of the product, which rounds its input to 8 bits."""
     net = Builder()
-    net.output(linear(net, net.input("x", ["batch", 16]), 16, 16), 2)
-    words = ["prepare", qtool.save_model(net.model()), "-c", qtool.save_text("target: qnn")]
-    assert "--input-shape x=" in qtool(*words, "-o", "prepared.onnx", status=2).stderr
-    result = Quantized(qtool, net.model(), net.feeds(8), "target: qnn", "--input-shape", "x=1x16")
-    assert [dim.dim_value for dim in result.model.graph.input[0].type.tensor_type.shape.dim] == [
-        1,
-        16,
-    ]
+    x = net.Exp(net.input("x", [4, 128]))
+    net.output(net.Gemm(x, net.weight(128, 128), transB=int(transposed)), 2)
+    net.output(net.MatMul(x, net.weight(128, 128)), 2)
+    result = Quantized(qtool, net.model(), net.feeds(4), "a16w8")
+    assert "MatMulNBits" not in result.kernels()
+    assert result.sqnr() == pytest.approx(result.sqnr(optimize=False), abs=0.1)

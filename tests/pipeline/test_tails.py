@@ -96,7 +96,7 @@ def test_a_refusal_names_what_a_layer_depends_on_and_its_advice_works(qtool, qco
 
 
 @pytest.mark.parametrize(
-    ("target", "advice"), [("tensorrt", "w8 or w4g128"), ("tvm", "dynamic or w8"), ("qnn", None)]
+    ("target", "advice"), [("tensorrt", None), ("tvm", "dynamic or w8"), ("qnn", None)]
 )
 def test_no_preset_is_advised_that_the_target_cannot_take(qtool, target, advice):
     net = vendor_between()

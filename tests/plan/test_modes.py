@@ -36,7 +36,7 @@ def test_absmax_follows_paddles_formula(qtool):
     assert result.sqnr() > 25
 
 
-@pytest.mark.parametrize("target", ["onnxruntime", "tensorrt"])
+@pytest.mark.parametrize("target", ["onnxruntime", "{extends: openvino, whole_blocks: false}"])
 @pytest.mark.parametrize("layer", ["MatMul", "Gemm"])
 @pytest.mark.parametrize(
     "bits, group, width", [(4, 16, 64), (4, 32, 75), (4, 256, 300), (8, 64, 100)]

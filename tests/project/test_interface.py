@@ -30,7 +30,7 @@ PRESETS = (
     "minmax percentile int8 int8-best dynamic w8 w4g128 w4-best a16w8 fp8 fbgemm qnnpack absmax"
     " auto"
 )
-TARGETS = "onnxruntime onnxruntime-vnni openvino tvm tensorrt qnn webgpu"
+TARGETS = "onnxruntime onnxruntime-vnni openvino tvm tensorrt qnn"
 
 
 @pytest.mark.parametrize(
@@ -65,6 +65,7 @@ def test_presets_and_targets(qtool):
         assert resolved(preset)["base"] == preset
     for target in TARGETS.split():
         assert resolved(qtool.save_text(f"target: {target}"))["target"] == target
+    assert resolved(qtool.save_text("{extends: w8, target: webgpu}"))["target"] == "webgpu"
 
 
 def test_qconfig_keys_and_words(qtool):

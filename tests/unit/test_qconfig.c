@@ -69,6 +69,9 @@ TEST(every_target_takes_the_default_preset) {
         const qt_qconfig *qconfig =
             restored(load_text(qt_format(&arena, "target: %s", target->name)));
         assert_string_equal(qconfig->target.name, target->name);
+        if (!qconfig->target.activation_types) { /* it takes weights alone */
+            continue;
+        }
         qt_spec activation = specs_of(qconfig, "").activation;
         assert_true(qt_type_in(qconfig->target.kernel_activation_types, activation.dtype));
         assert_int_equal(activation.symmetric, qconfig->target.symmetric_only);

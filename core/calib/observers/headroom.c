@@ -20,6 +20,9 @@ static const double SCALE_PER_DEVIATION = 0.78;
  * moves ResNet-18 and MobileNetV2 by under 1 dB. */
 static const double PEAK_ELEMENTS = 32;
 
+/* Sixteen bits can spare one for what the statistics leave out, such as padded positions. */
+static const float WIDE_FACTOR = 2;
+
 static float headroom(const qt_value_stats *stats, const qt_grid *grid, bool is_upper) {
     double count = 0;
     double sum = 0;
@@ -54,5 +57,9 @@ qt_range qt_add_headroom(const qt_value_stats *stats, const qt_grid *grid, qt_ra
     float above = headroom(stats, grid, true);
     qt_range wider = {below > 0 ? stats->range.min - below : range.min,
                       above > 0 ? stats->range.max + above : range.max};
+    if (qt_traits(grid->dtype)->bits == 16) {
+        wider = (qt_range){fminf(wider.min, WIDE_FACTOR * stats->range.min),
+                           fmaxf(wider.max, WIDE_FACTOR * stats->range.max)};
+    }
     return qt_is_integer(grid->dtype) && isfinite(wider.max - wider.min) ? wider : range;
 }

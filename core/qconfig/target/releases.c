@@ -33,13 +33,15 @@ const qt_kind qt_version_kind = {read_version, write_version,
                                  "\"type\": [\"string\", \"number\", \"null\"]"};
 
 static const qt_key keys[] = {
-    {"version", &qt_version_kind, QT_FIELD(qt_release, version), ""},
-    {"newest_opset", &qt_integer_kind, QT_FIELD(qt_release, newest_opset), "", NULL,
-     QT_LOWEST_RELEASE_OPSET, QT_NEWEST_OPSET},
-    {"newest_ir_version", &qt_integer_kind, QT_FIELD(qt_release, newest_ir_version), "", NULL, 3,
-     QT_NEWEST_IR_VERSION},
-    {"nbits_4_only", &qt_flag_kind, QT_FIELD(qt_release, nbits_4_only), ""},
-    {"no_block_gather", &qt_flag_kind, QT_FIELD(qt_release, no_block_gather), ""},
+    {"version", &qt_version_kind, QT_FIELD(qt_release, version), "The first that it holds for."},
+    {"newest_opset", &qt_integer_kind, QT_FIELD(qt_release, newest_opset),
+     "The newest opset that it loads.", NULL, QT_LOWEST_RELEASE_OPSET, QT_NEWEST_OPSET},
+    {"newest_ir_version", &qt_integer_kind, QT_FIELD(qt_release, newest_ir_version),
+     "Likewise for the IR version.", NULL, 3, QT_NEWEST_IR_VERSION},
+    {"nbits_4_only", &qt_flag_kind, QT_FIELD(qt_release, nbits_4_only),
+     "Its MatMulNBits takes no 8-bit weights."},
+    {"no_block_gather", &qt_flag_kind, QT_FIELD(qt_release, no_block_gather),
+     "It lacks GatherBlockQuantized."},
     {0},
 };
 
@@ -74,7 +76,15 @@ static void write_releases(qt_text *out, const qt_key *key, const void *field) {
     qt_text_print(out, "]");
 }
 
-const qt_kind qt_releases_kind = {read_releases, write_releases, "\"type\": \"array\""};
+static void describe_releases(qt_arena *arena, cJSON *schema, const qt_key *key) {
+    (void)key;
+    cJSON *item = cJSON_AddObjectToObject(schema, "items");
+    cJSON_AddStringToObject(item, "type", "object");
+    qt_describe_keys(arena, item, keys);
+}
+
+const qt_kind qt_releases_kind = {read_releases, write_releases, "\"type\": \"array\"",
+                                  describe_releases};
 
 /* By the first two numbers, as a patch adds no operator. */
 static bool is_older(const char *version, const char *other) {

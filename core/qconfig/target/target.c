@@ -51,6 +51,7 @@ const qt_key qt_target_keys[] = {
     OPERATORS(rewrites, "Operators that prepare puts in the form that it takes."),
     FLAG(uniform_types, "A layer's output has the type of its input."),
     FLAG(per_tensor_grouped_transpose, "A ConvTranspose with groups takes one weight scale."),
+    FLAG(signed_wide_products, "Of two computed 16-bit factors, the right one is symmetric int16."),
     FLAG(half_scales, "A float16 model gets float16 scales, and no Casts."),
     FLAG(symmetric_only, "Zero points must be 0."),
     FLAG(saturates, "Pairs of uint8 x int8 products are summed in 16 bits."),

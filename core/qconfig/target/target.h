@@ -57,6 +57,7 @@ typedef struct {
     qt_strings rewrites;               /* see qt_rewrite_operator */
     bool uniform_types;                /* a layer's output has the type of its input */
     bool per_tensor_grouped_transpose; /* one weight scale for a ConvTranspose with groups */
+    bool signed_wide_products;         /* the right one of two 16-bit factors is symmetric int16 */
     bool half_scales;                  /* a float16 model keeps to float16 throughout */
     bool symmetric_only;               /* zero points must be 0 */
     bool saturates;                    /* uint8 x int8 products are summed in pairs in 16 bits */
