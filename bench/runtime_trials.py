@@ -124,6 +124,11 @@ class Trials:
             file.with_suffix(".part").replace(file)
         return json.loads(file.read_text())
 
+    def shortened(self, source: Subject, most_feeds: int) -> Subject:
+        folder = self.cache / "short" / digest(source.key, most_feeds)
+        self.kept(folder, lambda: write_fixed(source.folder, folder / "model", {}, most_feeds).name)
+        return Subject(folder / "model")
+
     def fixed(self, source: Subject) -> Subject:
         if not (shapes := open_shapes(source.folder)):
             return source

@@ -19,6 +19,7 @@ from runtime_models import write_encoder
 from runtime_trials import RUNTIMES, Subject, Trials, has_vnni
 
 LONGEST_DETAIL = 800
+PLACE = re.compile(r"^qtool: error: \S+: | ?'[^']*' \(.*?\)")  # so that refusals add up by reason
 
 
 def list_presets(qtool: Path) -> list[str]:
@@ -55,7 +56,9 @@ def run_all(
             if outcome.result is Result.FAILED:
                 print(f"FAIL  {name} {model} {preset}: {detail}", flush=True)
             elif detail:
-                where = name if outcome.result is Result.REFUSED else f"{name} {model}"
+                where = f"{name} {model}"
+                if outcome.result is Result.REFUSED:
+                    where, detail = name, PLACE.sub("", detail)
                 reasons[f"{outcome.result.value}: {where}: {detail}"] += 1
     for reason, count in sorted(reasons.items()):
         print(f"{reason} ({count})")
@@ -68,6 +71,7 @@ def main() -> int:
     parser.add_argument("-m", "--model", action="append", help="only these models")
     parser.add_argument("-c", "--config", action="append", help="only these presets")
     parser.add_argument("-t", "--target", action="append", choices=RUNTIMES, help="only these")
+    parser.add_argument("--max-feeds", type=int, help="for calibration, and again for evaluation")
     add_places(parser)
     options = parser.parse_intermixed_args()
     with closing(open_trials(options)) as trials:
@@ -81,6 +85,10 @@ def main() -> int:
             if unknown := set(chosen or ()) - set(known):
                 parser.error(f"not among {', '.join(known)}: {', '.join(unknown)}")
         models = {name: Subject(folders[name]) for name in options.model or folders}
+        if options.max_feeds:
+            models = {
+                name: trials.shortened(each, options.max_feeds) for name, each in models.items()
+            }
         presets = options.config or presets
         names = options.target or list(RUNTIMES)
         if "onnxruntime-vnni" in names and not has_vnni():

@@ -5,9 +5,10 @@ activation_types: [uint8, int8, uint16, int16]
 weight_types: [int8, uint8]
 weight_only_types: [int8, uint8, int4, uint4]
 kernel_activation_types: [uint8, int8]
-kernel_weight_types: [int8, uint8]
+kernel_weight_types: [int8]
 kernel_layers: [Conv, ConvTranspose, Gemm, MatMul]
 ungrouped_layers: [ConvTranspose]
+left_weights_in_float: true
 
 # Its x86 kernels, too, add neighbouring products in 16 bits where the CPU has no VNNI.
 saturates: true

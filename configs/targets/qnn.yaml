@@ -14,6 +14,7 @@ same_scale_ops: [MaxPool, Reshape, Flatten, Transpose, Slice, Gather, Expand, Ti
 integer_bias: true
 uniform_types: true
 per_tensor_grouped_transpose: true
+per_tensor_left_weights: true
 fixed_output_scales: true
 static_shapes: true
 min_range: 0.0001
@@ -23,8 +24,11 @@ newest_ir_version: 13
 # HTP rounds a computed uint16 on the right of a MatMul to 8 bits, and takes an int16 as it is.
 signed_wide_products: true
 
-# HTP refuses Erf, a 16-bit LayerNormalization without a bias and a bias shaped [1, 1, N]. It takes a
-# Clip above zero after a layer for a Relu. A BatchNormalization's constants do not survive rounding.
+# Its 8-bit Softmax is about 10 dB coarser than the codes are.
+wide_operators: [Softmax]
+
+# HTP refuses Erf, a 16-bit LayerNormalization without a bias and a bias shaped [1, 1, N]. It takes any
+# Clip after a layer for a Relu. A BatchNormalization's constants do not survive rounding.
 rewrites: [Gelu, LayerNormalization, BatchNormalization, Clip, Add]
 
 # Those of onnxruntime-qnn 2.7's manual, less the ones that its HTP refuses between Q and DQ.

@@ -141,6 +141,8 @@ qt_status qt_lower(qt_arena *arena, const qt_plan *plan, bool debug, qt_model **
     }
     if (work.target->quantizes_float_layers) {
         qt_block_runtime_fusions(&work);
+    } else if (work.target->operators.count) {
+        qt_block_fusions_in_subgraphs(&work);
     }
     if (debug) {
         expose_results(&work);

@@ -121,6 +121,8 @@ qt_status qt_lower_weight_only(qt_lowering *work, const qt_layer *layer);
 
 /* Keeps the target from putting layers on integer kernels that the plan has not. */
 void qt_block_runtime_fusions(qt_lowering *work);
+/* For a device that leaves subgraphs to ONNX Runtime's CPU. */
+void qt_block_fusions_in_subgraphs(qt_lowering *work);
 
 /* Bypasses each Relu or Clip that the Q after it makes pointless. */
 void qt_drop_idle_clamps(qt_lowering *work);

@@ -159,3 +159,13 @@ void qt_block_runtime_fusions(qt_lowering *work) {
         }
     }
 }
+
+void qt_block_fusions_in_subgraphs(qt_lowering *work) {
+    for (size_t index = 0; index < work->plan->layers.count; index++) {
+        const qt_layer *layer = &work->plan->layers.items[index];
+        qt_node *node = work->nodes[layer->node->id];
+        if (node->graph->owner && qt_layer_kind_of(node) & QT_LINEAR) {
+            block_nbits_fusion(node);
+        }
+    }
+}

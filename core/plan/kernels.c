@@ -2,6 +2,9 @@
 #include "core/plan/stages.h"
 
 #include "core/graph/attribute.h"
+#include "core/plan/regions.h"
+
+#include <math.h>
 
 bool qt_lists_node(const qt_strings *op_types, const qt_node *node) {
     for (size_t index = 0; index < op_types->count; index++) {
@@ -36,6 +39,9 @@ const char *qt_kernel_obstacle(const qt_plan *plan, const qt_layer *layer) {
         return qt_format(plan->arena, "the target has no %s kernel for a %s with groups",
                          qt_dtype_name(layer->weight->grid.dtype), layer->node->op_type);
     }
+    if (layer->weight->stored_unsigned && !qt_type_in(target->kernel_weight_types, QT_UINT8)) {
+        return "the target has no integer kernel for full-range weights; use 'reduce_range: auto'";
+    }
     if (!qt_type_in(target->kernel_weight_types, layer->weight->grid.dtype)) {
         return qt_format(plan->arena, "the target has no integer kernel for %s weights",
                          qt_dtype_name(layer->weight->grid.dtype));
@@ -57,6 +63,22 @@ static bool stays_signed(const qt_plan *plan, const qt_activation_quantizer *act
            plan->qconfig->format == QT_FORMAT_QDQ && activation->value->uses.count > 1;
 }
 
+/* ONNX Runtime takes such a Clip and the Q after it for the layer's own, and then fuses nothing. */
+static bool meets_clip_that_stays(const qt_plan *plan, const qt_layer *layer) {
+    const qt_node *clip = qt_value_only_reader(layer->result);
+    if (layer->output || !plan->qconfig->target.qoperator || !qt_node_is(clip, "Clip") ||
+        plan->qconfig->format != QT_FORMAT_QDQ) {
+        return false;
+    }
+    qt_range bounds = qt_clamp_bounds(clip);
+    const qt_node *next = qt_value_only_reader(qt_node_output(clip, 0));
+    if (!next || !plan->steps[next->id].is_integer) {
+        return false;
+    }
+    bool has_spare_codes = plan->schemes[next->id].activation.reduce_range == QT_REDUCE_ALWAYS;
+    return bounds.min > 0 || bounds.max < 0 || (has_spare_codes && isfinite(bounds.max));
+}
+
 static const char *static_obstacle(const qt_plan *plan, const qt_layer *layer) {
     if (layer->output && layer->output->spec.dtype != layer->input->spec.dtype) {
         return qt_format(plan->arena, "its input is %s, but its reader wants %s",
@@ -72,6 +94,9 @@ static const char *static_obstacle(const qt_plan *plan, const qt_layer *layer) {
     }
     if (!layer->output && qt_lists_node(&plan->qconfig->target.needs_output, layer->node)) {
         return "its kernel needs a quantized output";
+    }
+    if (meets_clip_that_stays(plan, layer)) {
+        return "the runtime does not fuse it before a Clip that the codes do not enforce";
     }
     return NULL;
 }

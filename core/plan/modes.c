@@ -83,6 +83,9 @@ static decision decide_static(const qt_plan *plan, qt_layer *layer) {
         return (decision){QT_MODE_FLOAT, "a recurrent layer has no static form; "
                                          "'activation: dynamic' or 'null' quantizes it"};
     }
+    if (plan->qconfig->target.left_weights_in_float && layer->weight_index == 0) {
+        return (decision){QT_MODE_WEIGHT_ONLY, "the target has no kernel for a weight on the left"};
+    }
     layer->is_uncalibrated = plan->has_no_range[data->id] || plan->has_no_range[layer->result->id];
     if (layer->is_uncalibrated) {
         return (decision){QT_MODE_WEIGHT_ONLY, "never calibrated: no feed gave it a value"};

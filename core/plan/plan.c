@@ -71,6 +71,9 @@ static bool keeps_half_model(const qt_plan *plan) {
     for (size_t index = 0; index < plan->weights.count; index++) {
         is_half &= plan->weights.items[index]->value->constant.dtype == QT_FLOAT16;
     }
+    for (size_t index = 0; index < plan->activations.count; index++) { /* float16 has 11 bits */
+        is_half &= qt_traits(plan->activations.items[index]->spec.dtype)->bits < 16;
+    }
     return is_half;
 }
 

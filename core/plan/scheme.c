@@ -329,6 +329,8 @@ qt_status qt_resolve_schemes(qt_arena *arena, const qt_model *model, const qt_qc
         QT_TRY(work.status);
         if (is_in_transformer[node->id]) {
             give_default_type(&settings.activation, qconfig->target.attention_activation_type);
+        } else if (qt_lists_node(&qconfig->target.wide_operators, node)) {
+            give_default_type(&settings.activation, QT_UINT16);
         } else if (!layer && qconfig->target.uniform_types) {
             give_default_type(&settings.activation, wide_input_type(resolved, node));
         }

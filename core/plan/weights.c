@@ -97,6 +97,9 @@ static void lay_out(qt_plan *plan, qt_layer *layer, qt_weight *weight) {
                qt_attribute_int(layer->node, "group", 1) > 1) {
         use_one_scale(plan, layer, weight,
                       "the target takes no more for a ConvTranspose with groups");
+    } else if (weight->spec.granularity == QT_PER_CHANNEL && qt_layer_is(layer, QT_LINEAR) &&
+               layer->weight_index == 0 && target->per_tensor_left_weights) {
+        use_one_scale(plan, layer, weight, "the target takes no more on the left");
     }
     if (layer->mode == QT_MODE_DYNAMIC && !layer->tied) {
         bool is_matrix = weight->value->constant.shape.rank == 2;

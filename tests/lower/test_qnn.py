@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import transformers
 from support.builder import Builder
-from support.networks import conv, linear, recurrent, residual_cnn
+from support.networks import branching, conv, linear, recurrent, residual_cnn
 from support.quantized import Quantized
 from support.reports import by_name, read_report
 
@@ -104,3 +104,15 @@ def test_nodes_that_fall_back_to_the_cpu_are_named(qtool):
 
     assert fallbacks(recurrent("LSTM")) == ["cell"]
     assert fallbacks(residual_cnn()) == []
+
+
+def test_a_weight_on_the_left_has_one_scale(qtool):
+    net = Builder()
+    net.output(net.MatMul(net.weight(6, 8), net.input("x", [8, 16]), name="left"), 2)
+    assert for_qnn(qtool, net).operand("left", 0)[1].size == 1
+
+
+def test_branches_load_on_the_cpu_that_they_fall_back_to(qtool):
+    net = branching()
+    feeds = [feed | {"condition": np.array(i % 2 == 0)} for i, feed in enumerate(net.feeds(8))]
+    assert Quantized(qtool, net.model(), feeds, "extends: a16w8\ntarget: qnn").sqnr() > 30

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from support import oracle
 from support.builder import Builder
-from support.networks import perceptron, residual_cnn
+from support.networks import linear, perceptron, residual_cnn
 from support.quantized import Quantized, saturating_kernels
 from support.tool import ROOT
 
@@ -137,12 +137,14 @@ def test_openvino_gets_groups_that_divide_their_axis(qtool, width, block):
     assert scales.size == width * width // (block or width) and result.sqnr() > 15
 
 
-@pytest.mark.parametrize("target, preset", [("openvino", "dynamic"), ("tvm", "minmax")])
+@pytest.mark.parametrize(
+    "target, preset", [("openvino", "dynamic"), ("openvino", "qnnpack"), ("tvm", "minmax")]
+)
 def test_no_kernel_is_claimed_that_the_runtime_does_not_use(qtool, target, preset):
     net = perceptron()
     result = Quantized(qtool, net.model(), net.feeds(4), f"extends: {preset}\ntarget: {target}")
     for layer in result.layers.values():
-        assert not layer["has_integer_kernel"] and "in float" in layer["kernel_reason"]
+        assert not layer["has_integer_kernel"] and "the target" in layer["kernel_reason"]
 
 
 def test_webgpu_takes_weights_alone(qtool):
@@ -164,3 +166,13 @@ def test_16_bit_activations_are_not_rounded_again_by_the_runtime(qtool, transpos
     result = Quantized(qtool, net.model(), net.feeds(4), "a16w8")
     assert "MatMulNBits" not in result.kernels()
     assert result.sqnr() == pytest.approx(result.sqnr(optimize=False), abs=0.1)
+
+
+@pytest.mark.parametrize("lowest", [0.5, -1])
+def test_the_kernel_before_a_clip_is_reported_truly(qtool, lowest):
+    net = Builder()
+    x = linear(net, net.input("x", [4, 16]), 16, 16)
+    net.output(linear(net, net.Clip(x, np.float32(lowest), np.float32(1.5)), 16, 8), 2)
+    result = for_target(qtool, net, "onnxruntime")
+    claimed = sum(layer["has_integer_kernel"] for layer in result.layers.values())
+    assert claimed == result.kernels()["QGemm"] == (1 if lowest > 0 else 2)

@@ -100,10 +100,17 @@ def test_a_batch_normalization_that_cannot_fold_becomes_a_convolution(qtool, sha
     assert found["Conv"] == 1 and not found["BatchNormalization"]
 
 
-@pytest.mark.parametrize("lowest, expected", [(0.5, {"Max", "Min"}), (0, {"Clip"})])
-def test_a_clip_above_zero_is_taken_apart(qtool, lowest, expected):
+@pytest.mark.parametrize(
+    "lowest, expected", [(0.5, {"Max", "Min"}), (None, {"Min"}), (0, {"Clip"})]
+)
+def test_a_clip_that_is_no_relu_is_taken_apart(qtool, lowest, expected):
     net = Builder()
-    net.output(net.Clip(conv(net, net.input("x", [1, 4, 6, 6]), 4, 4), F(lowest), F(2)), 4)
+    net.output(
+        net.Clip(
+            conv(net, net.input("x", [1, 4, 6, 6]), 4, 4), "" if lowest is None else F(lowest), F(2)
+        ),
+        4,
+    )
     assert set(operators(prepare(qtool, net))) == {"Conv"} | expected
 
 
@@ -118,3 +125,10 @@ def test_a_model_prepared_for_another_target_is_warned_of(qtool):
     qtool("calibrate", "p.onnx", "-d", qtool.save_feeds(net.feeds(4)), "-o", "stats")
     words = ["-s", "stats", "-c", qtool.save_text("target: qnn"), "-o", "q.onnx"]
     assert "Gelu" in qtool("convert", "p.onnx", *words).stderr
+
+
+@pytest.mark.parametrize(
+    "shape, reshapes", [((1, 16, 16), 2), ((16, 16), 2), ((2, 16, 16), 0), ((1, 8, 16), 0)]
+)
+def test_no_layer_normalization_has_just_16_rows(qtool, shape, reshapes):
+    assert operators(prepare(qtool, after_a_layer(layer_norm, shape)))["Reshape"] == reshapes

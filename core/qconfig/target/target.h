@@ -54,9 +54,12 @@ typedef struct {
     qt_strings same_scale_ops;         /* run on integers if input and output share scales */
     qt_strings weight_only_layers;     /* that may have quantized weights alone; empty for all */
     qt_strings operators;              /* that its device runs; empty for all */
+    qt_strings wide_operators;         /* take uint16 where no rule names a type */
     qt_strings rewrites;               /* see qt_rewrite_operator */
     bool uniform_types;                /* a layer's output has the type of its input */
     bool per_tensor_grouped_transpose; /* one weight scale for a ConvTranspose with groups */
+    bool per_tensor_left_weights;      /* one scale for a weight on the left of a product */
+    bool left_weights_in_float;        /* its kernels take none there */
     bool signed_wide_products;         /* the right one of two 16-bit factors is symmetric int16 */
     bool half_scales;                  /* a float16 model keeps to float16 throughout */
     bool symmetric_only;               /* zero points must be 0 */
