@@ -75,6 +75,8 @@ def judge(written: Written, ran: Ran, subject: Subject, runtime: Runtime) -> Out
             return Outcome(Result.FAILED, "; ".join([fault, *faults]))
         return Outcome(Result.WARNED, "; ".join(faults))
     faults += [f"kernels: {each}" for each in false_claims(claims(written, runtime), ran.kernels)]
+    if faults and any(each["kind"] == "open_shapes" for each in written.report["findings"]):
+        return Outcome(Result.WARNED, "; ".join(faults))
     return Outcome(Result.FAILED if faults else Result.AGREES, "; ".join(faults))
 
 

@@ -149,6 +149,13 @@ static decision decide(const qt_plan *plan, qt_layer *layer) {
     return is_dynamic ? decide_dynamic(plan, layer) : decide_static(plan, layer);
 }
 
+static bool is_transposed_pointwise(const qt_layer *layer) {
+    const qt_shape *shape = &layer->stored->constant.shape;
+    return qt_layer_is(layer, QT_CONV) && shape->rank == 4 &&
+           shape->dims[2] * shape->dims[3] == 1 &&
+           qt_node_is(qt_value_only_reader(layer->result), "Transpose");
+}
+
 /* NULL if the target takes the layer with its weights alone quantized. */
 static const char *weight_only_obstacle(const qt_plan *plan, const qt_layer *layer) {
     const qt_target *target = &plan->qconfig->target;
@@ -156,6 +163,10 @@ static const char *weight_only_obstacle(const qt_plan *plan, const qt_layer *lay
     if (!qt_may_be_weight_only(target, layer->node) ||
         !qt_type_in(target->weight_only_types, weight->dtype)) {
         return "the target does not take this layer with its weights alone quantized";
+    }
+    if (target->misreads_transposed_conv && is_transposed_pointwise(layer)) {
+        return "the target would miscompute it before a Transpose, with its weights alone "
+               "quantized";
     }
     if (target->block_sizes.count &&
         (!qt_layer_is_dense(layer) ||

@@ -72,7 +72,12 @@ static void make_blocks_whole(qt_plan *plan, qt_layer *layer, qt_weight *weight)
         spec->granularity = QT_PER_CHANNEL;
         spec->observer =
             spec->observer == QT_OBSERVER_GROUPWISE ? QT_OBSERVER_MINMAX : spec->observer;
-        qt_layer_explain(plan, layer, "a scale for each channel, as no group divides its weight");
+        /* OpenVINO also miscomputes rows of an odd number of 4-bit codes. */
+        if (qt_traits(spec->dtype)->bits < 8) {
+            spec->dtype = spec->dtype == QT_INT4 ? QT_INT8 : QT_UINT8;
+        }
+        qt_layer_explain(plan, layer,
+                         "8 bits and a scale for each channel, as no group divides its weight");
     } else if (block != spec->group_size) {
         spec->group_size = block;
         qt_layer_explain(plan, layer,

@@ -10,6 +10,7 @@ from support import oracle
 from support.builder import Builder
 from support.networks import linear, perceptron, residual_cnn
 from support.quantized import Quantized, saturating_kernels
+from support.reports import by_name, read_report
 from support.tool import ROOT
 
 PRESETS = [
@@ -134,7 +135,9 @@ def test_openvino_gets_groups_that_divide_their_axis(qtool, width, block):
     net = perceptron(width, 1)
     result = Quantized(qtool, net.model(), net.feeds(4), "extends: w4g128\ntarget: openvino")
     scales = result.operand("/linear0/Gemm", 1)[1]
-    assert scales.size == width * width // (block or width) and result.sqnr() > 15
+    assert scales.size == width * width // (block or width) and result.sqnr() > (
+        15 if block else 35
+    )
 
 
 @pytest.mark.parametrize(
@@ -176,3 +179,22 @@ def test_the_kernel_before_a_clip_is_reported_truly(qtool, lowest):
     result = for_target(qtool, net, "onnxruntime")
     claimed = sum(layer["has_integer_kernel"] for layer in result.layers.values())
     assert claimed == result.kernels()["QGemm"] == (1 if lowest > 0 else 2)
+
+
+@pytest.mark.parametrize("shape, is_named", [([1, 4, "h", "w"], True), (["n", 4, 6, 6], False)])
+def test_openvino_is_not_trusted_with_open_sides(qtool, shape, is_named):
+    net = Builder()
+    net.output(net.Conv(net.input("x", shape), net.weight(4, 4, 1, 1), name="conv"), 4)
+    findings = by_name(read_report(for_target(qtool, net, "openvino").path)["findings"], "kind")
+    assert findings.get("open_shapes", {}).get("layers") == (["conv"] if is_named else None)
+
+
+def test_openvino_gets_none_of_the_forms_that_it_miscomputes(qtool):
+    net = Builder()
+    x = net.Conv(net.input("x", [1, 8, 6, 6]), net.weight(8, 8, 1, 1), name="first")
+    x = net.Conv(net.Relu(x), net.weight(8, 8, 1, 1), name="last")
+    net.output(net.Transpose(x, perm=[0, 3, 2, 1]), 4)
+    layers = Quantized(qtool, net.model(), [], "extends: w8\ntarget: openvino").layers
+    assert [layers[name]["status"] for name in ("first", "last")] == ["weight_only", "float"]
+    symmetric = Quantized(qtool, net.model(), net.feeds(4), "extends: absmax\ntarget: openvino")
+    assert symmetric.operand("first", 0)[2] == np.uint8(128)

@@ -60,10 +60,12 @@ typedef struct {
     bool per_tensor_grouped_transpose; /* one weight scale for a ConvTranspose with groups */
     bool per_tensor_left_weights;      /* one scale for a weight on the left of a product */
     bool left_weights_in_float;        /* its kernels take none there */
-    bool signed_wide_products;         /* the right one of two 16-bit factors is symmetric int16 */
-    bool half_scales;                  /* a float16 model keeps to float16 throughout */
-    bool symmetric_only;               /* zero points must be 0 */
-    bool saturates;                    /* uint8 x int8 products are summed in pairs in 16 bits */
+    bool misreads_transposed_conv; /* a 1 x 1 Conv of quantized weights alone, before a Transpose */
+    bool convolutions_need_sizes;  /* static ones may be wrong if the input's sides are open */
+    bool signed_wide_products;     /* the right one of two 16-bit factors is symmetric int16 */
+    bool half_scales;              /* a float16 model keeps to float16 throughout */
+    bool symmetric_only;           /* zero points must be 0 */
+    bool saturates;                /* uint8 x int8 products are summed in pairs in 16 bits */
     bool integer_bias;
     bool quantizes_float_layers; /* it would quantize a float layer between a DQ and a Q */
     bool per_tensor_matmul;      /* MatMul weights cannot have a scale for each channel */

@@ -27,6 +27,7 @@ typedef const char *qt_finder(qt_finding_draft *found);
 qt_finder qt_find_worst_layers;
 qt_finder qt_find_error_between_layers;
 qt_finder qt_find_cpu_fallback;
+qt_finder qt_find_open_shapes;
 qt_finder qt_find_slowness;
 qt_finder qt_find_gain_from_auto;
 qt_finder qt_find_gain_from_unpacking;

@@ -248,6 +248,7 @@ static const struct {
     {"never_calibrated", find_uncalibrated, false},
     {"split_region", find_split_regions, false},
     {"cpu_fallback", qt_find_cpu_fallback, false},
+    {"open_shapes", qt_find_open_shapes, false},
     {"slower_than_float", qt_find_slowness, false},
     {"better_with_auto", qt_find_gain_from_auto, false},
     {"faster_unpacked", qt_find_gain_from_unpacking, false},
