@@ -9,6 +9,7 @@ import argparse
 import json
 import math
 import resource
+import shutil
 import statistics
 import sys
 import time
@@ -58,8 +59,7 @@ def quantize(options: argparse.Namespace, folder: Path, output: Path) -> dict[st
 
 def holds_budget(options: argparse.Namespace, folder: Path, output: Path) -> bool:
     report = output.with_suffix(".compared.json")
-    data = folder / "eval" if (folder / "eval").exists() else folder / "calib"
-    words = [folder / "model.onnx", output, "-d", data]
+    words = [folder / "model.onnx", output, "-d", folder / "eval"]
     call(options.qtool, "compare", *words, "--report", report)
     outputs = json.loads(report.read_text())["outputs"]
     return all((o["fidelity"] or 0) >= o["min_fidelity"] for o in outputs if o["min_fidelity"])
@@ -82,9 +82,21 @@ def speed_ups(folder: Path, models: dict[str, Path], seconds: float) -> dict[str
     return {name: sum(least["float"]) / sum(least[name]) for name in models}
 
 
-def measure(options: argparse.Namespace, folder: Path) -> Rows:
-    results = options.cache / "auto" / options.cpu / folder.name
-    results.mkdir(parents=True, exist_ok=True)
+def shortened(source: Path, folder: Path, most_feeds: int) -> Path:
+    """A copy of the model, with the first of its feeds."""
+    if not folder.exists():
+        files = [*source.glob("model.*")]
+        for part in ("calib", "eval"):
+            (folder / part).mkdir(parents=True)
+            files += oracle.feed_files(source / part)[:most_feeds]
+        for file in files:
+            shutil.copy(file, folder / file.relative_to(source))
+    return folder
+
+
+def measure(options: argparse.Namespace, source: Path) -> Rows:
+    results = options.cache / "auto" / options.cpu / source.name
+    folder = shortened(source, results / "float", options.max_feeds)
     kept = results / "rows.json"
     rows: Rows = json.loads(kept.read_text()) if kept.exists() else {}
     for name in options.rows if "quantize" in options.steps else []:
@@ -145,7 +157,7 @@ def summarize(tables: dict[str, Rows]) -> int:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folders", nargs="+", type=Path, help="each with model.onnx and calib/")
+    parser.add_argument("folders", nargs="+", type=Path, help="with model.onnx, calib/ and eval/")
     parser.add_argument("--qtool", type=Path, required=True)
     parser.add_argument("--cache", type=Path, required=True)
     parser.add_argument("--torch", type=Path, required=True, help="the PyTorch environment")
@@ -153,6 +165,7 @@ def main() -> int:
     steps = ["quantize", "time", "judge", "print"]
     parser.add_argument("--steps", nargs="+", choices=steps, default=steps)
     parser.add_argument("--rows", nargs="+", choices=PRESETS + PEERS, default=PRESETS + PEERS)
+    parser.add_argument("--max-feeds", type=int, default=16, help="to calibrate, and to judge")
     parser.add_argument("--seconds", type=float, default=5, help="of timing, for each model")
     options = parser.parse_args()
     tables = {folder.name: measure(options, folder) for folder in options.folders}

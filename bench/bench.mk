@@ -4,6 +4,7 @@ BENCH_CACHE ?= $(BUILD)/bench
 BENCH_DATA ?= ../shared/data
 BENCH_ZOO ?= $(wildcard ../shared/zoo)
 BENCH_CASES ?= ../shared/cases
+BENCH_DETECTORS ?= ../shared/detectors
 BENCH_ENV ?= $(BUILD)/bench-env
 BENCH_NNCF ?= $(BUILD)/bench-nncf
 BENCH_FLAGS ?=
@@ -15,7 +16,7 @@ BENCH_TABLE_OPTIONS = --nncf $(BENCH_NNCF) --torch $(BENCH_ENV) $(BENCH_OPTIONS)
 bench_models = $(patsubst %,$(BENCH_CACHE)/%/model.onnx,$(1))
 
 .PHONY: bench $(addprefix bench-,resnet models deployed memory vision transformers presets \
-	large bounded tuner convolutions shapes damage export costs auto)
+	large bounded tuner convolutions shapes damage export costs auto verdicts voice runtimes)
 
 bench: $(BUILD)/qtool $(BUILD)/peak $(VENV)/ready $(call bench_models,resnet18 mobilenetv2 minilm)
 	$(VENV)/bin/python bench/speed.py --peak $(BUILD)/peak $(addprefix --zoo ,$(BENCH_ZOO)) \
@@ -32,11 +33,25 @@ $(BUILD)/cost_terms: $(BUILD)/bench/cost_terms.o $(BUILD)/libqtool.a
 bench-costs: $(BUILD)/qtool $(BUILD)/cost_terms $(VENV)/ready
 	$(VENV)/bin/python bench/fit_costs.py --terms $(BUILD)/cost_terms $(BENCH_OPTIONS)
 
-BENCH_AUTO ?= resnet18 resnet50 mobilenetv2 dinov2-small distilbert minilm minilm-optimized \
-	smollm2 smollm2-genai t5-decoder-merged
-bench-auto: $(BUILD)/qtool $(VENV)/ready $(call bench_models,$(BENCH_AUTO)) | $(BENCH_ENV)/ready
-	$(VENV)/bin/python bench/auto.py $(addprefix $(BENCH_CACHE)/,$(BENCH_AUTO)) \
-		$(dir $(wildcard $(BENCH_ZOO)/*/model.onnx)) --torch $(BENCH_ENV) $(BENCH_OPTIONS)
+BENCH_VERDICTS := resnet18 mobilenetv2 minilm distilbert smollm2 distilgpt2-plain dinov2-small detr \
+	piper-ljspeech piper-john
+BENCH_VERDICT_OPTIONS = $(addprefix --zoo ,$(BENCH_ZOO)) --detectors $(BENCH_DETECTORS) \
+	--data $(BENCH_DATA) --torch $(BENCH_ENV) $(BENCH_OPTIONS)
+bench-verdicts: $(BUILD)/qtool $(VENV)/ready $(call bench_models,$(BENCH_VERDICTS)) | $(BENCH_ENV)/ready
+	$(VENV)/bin/python bench/verdicts.py --set all $(BENCH_VERDICT_OPTIONS)
+
+bench-voice: $(BUILD)/qtool $(VENV)/ready $(call bench_models,piper-ljspeech) | $(BENCH_ENV)/ready
+	$(VENV)/bin/python bench/voice_default.py $(BENCH_VERDICT_OPTIONS)
+
+# With the decoded YOLOX, once bench-verdicts has made it.
+bench-auto: $(BUILD)/qtool $(VENV)/ready bench-export
+	$(VENV)/bin/python bench/auto.py $(dir $(wildcard $(BENCH_CACHE)/*/model.onnx \
+		$(BENCH_CACHE)/verdicts/yolox-decoded/model.onnx $(BENCH_ZOO)/*/model.onnx)) \
+		--torch $(BENCH_ENV) $(BENCH_OPTIONS)
+
+bench-runtimes: $(BUILD)/qtool $(VENV)/ready $(RUNTIMES)
+	$(VENV)/bin/python bench/runtimes.py $(BENCH_CASES) $(BENCH_ZOO) --max-feeds 4 \
+		--environments $(BUILD)/runtimes $(BENCH_OPTIONS)
 
 bench-resnet: $(BUILD)/qtool $(VENV)/ready $(BENCH_CACHE)/resnet18/model.onnx
 	$(VENV)/bin/python bench/versus.py $(BENCH_OPTIONS)

@@ -31,14 +31,14 @@ class Runtime:
 DEFAULT = {"target": "onnxruntime"}
 RUNTIMES = {
     "onnxruntime-1.17": Runtime(
-        "onnxruntime", DEFAULT | {"runtime_version": "1.17"}, "ort117", "1.17."
+        "onnxruntime", DEFAULT | {"runtime_version": "1.17"}, "onnxruntime-1.17", "1.17."
     ),
-    "onnxruntime-1.24": Runtime("onnxruntime", DEFAULT, "ort124", "1.24."),
-    "onnxruntime-1.32": Runtime("onnxruntime", DEFAULT, "optional", "1.32."),
-    "onnxruntime-vnni": Runtime("onnxruntime", {"target": "onnxruntime-vnni"}, "optional"),
-    "openvino": Runtime("openvino", {"target": "openvino"}, "optional"),
+    "onnxruntime-1.24": Runtime("onnxruntime", DEFAULT, "onnxruntime-1.24", "1.24."),
+    "onnxruntime-1.32": Runtime("onnxruntime", DEFAULT, "newest", "1.32."),
+    "onnxruntime-vnni": Runtime("onnxruntime", {"target": "onnxruntime-vnni"}, "newest"),
+    "openvino": Runtime("openvino", {"target": "openvino"}, "newest"),
     "qnn": Runtime("qnn", {"target": "qnn"}, "qnn", needs_fixed_shapes=True, close_db=3),
-    "tvm": Runtime("tvm", {"target": "tvm"}, "optional", needs_fixed_shapes=True),
+    "tvm": Runtime("tvm", {"target": "tvm"}, "newest", needs_fixed_shapes=True),
 }
 
 

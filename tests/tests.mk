@@ -50,15 +50,18 @@ $(BUILD)/older-venv/ready: tests/older-requirements.txt
 test-older-runtime: $(BUILD)/qtool $(BUILD)/older-venv/ready
 	QTOOL=$(BUILD)/qtool $(BUILD)/older-venv/bin/python -m pytest -q tests/older_runtime.py
 
-# Other runtimes, in an environment of their own. OpenVINO's telemetry package is kept out of it.
-$(BUILD)/optional-venv/ready: tests/optional/requirements.txt
+# Other runtimes, each in an environment of its own. OpenVINO's telemetry package is kept out.
+RUNTIMES := $(patsubst tests/optional/%-requirements.txt,$(BUILD)/runtimes/%/ready, \
+	$(wildcard tests/optional/*-requirements.txt))
+$(BUILD)/runtimes/%/ready: tests/optional/%-requirements.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --requirement $<
 	$(@D)/bin/pip uninstall --quiet --yes openvino-telemetry
 	touch $@
 
-test-optional: $(BUILD)/qtool $(BUILD)/optional-venv/ready
-	QTOOL=$(BUILD)/qtool $(BUILD)/optional-venv/bin/python -m pytest -q -rs tests/optional
+test-optional: $(BUILD)/qtool $(RUNTIMES)
+	QTOOL=$(BUILD)/qtool QTOOL_RUNTIMES=$(BUILD)/runtimes \
+		$(BUILD)/runtimes/newest/bin/python -m pytest -q -rs tests/optional
 
 # Kernel sets that this CPU may lack, against the portable set: only the kernels are built.
 ARM_CC ?= aarch64-linux-gnu-gcc
