@@ -16,7 +16,7 @@ BENCH_TABLE_OPTIONS = --nncf $(BENCH_NNCF) --torch $(BENCH_ENV) $(BENCH_OPTIONS)
 bench_models = $(patsubst %,$(BENCH_CACHE)/%/model.onnx,$(1))
 
 .PHONY: bench $(addprefix bench-,resnet models deployed memory vision transformers presets \
-	large bounded tuner convolutions shapes damage export costs auto verdicts voice runtimes)
+	large bounded tuner convolutions shapes damage export costs auto verdicts voice runtimes tokenizer)
 
 bench: $(BUILD)/qtool $(BUILD)/peak $(VENV)/ready $(call bench_models,resnet18 mobilenetv2 minilm)
 	$(VENV)/bin/python bench/speed.py --peak $(BUILD)/peak $(addprefix --zoo ,$(BENCH_ZOO)) \
@@ -52,6 +52,9 @@ bench-auto: $(BUILD)/qtool $(VENV)/ready bench-export
 bench-runtimes: $(BUILD)/qtool $(VENV)/ready $(RUNTIMES)
 	$(VENV)/bin/python bench/runtimes.py $(BENCH_CASES) $(BENCH_ZOO) --max-feeds 4 \
 		--environments $(BUILD)/runtimes $(BENCH_OPTIONS)
+
+bench-tokenizer: $(BUILD)/qtool $(VENV)/ready
+	$(VENV)/bin/python bench/tokenizer.py --qtool $(BUILD)/qtool --data $(BENCH_DATA) $(BENCH_FLAGS)
 
 bench-resnet: $(BUILD)/qtool $(VENV)/ready $(BENCH_CACHE)/resnet18/model.onnx
 	$(VENV)/bin/python bench/versus.py $(BENCH_OPTIONS)

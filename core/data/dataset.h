@@ -35,6 +35,7 @@ typedef struct {
 
 typedef struct {
     qt_strings paths;
+    const char *model_path; /* which a tokenizer.json may lie beside; or NULL */
     const qt_data_options *options;
     int64_t batch_size; /* samples that a dynamic batch axis is split into; 0 leaves it whole */
     bool skip_bad;

@@ -90,5 +90,12 @@ uint64_t qt_data_settings_fingerprint(const qt_data_request *request) {
     }
     state = hash_texts(state, texts, QT_LENGTH(texts));
     state = hash_texts(state, options->table.columns.items, options->table.columns.count);
+    const qt_text_options *text = &options->text;
+    if (text->input || text->split || text->window ||
+        text->columns.count) { /* so that files without them keep their hash */
+        state = hash_texts(state, (const char *[]){text->input, text->split}, 2);
+        state = hash_texts(state, text->columns.items, text->columns.count);
+        state = qt_hash_number(state, (uint64_t)text->window);
+    }
     return hash_rules(hash_rules(state, &options->fill), &options->state);
 }

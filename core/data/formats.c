@@ -13,6 +13,7 @@ static const qt_data_format formats[] = {
      qt_open_audio},
     {{".json", ".jsonl", ".ndjson"}, QT_DATA_TEXT, qt_open_json},
     {{".csv", ".tsv"}, QT_DATA_TEXT, qt_open_table},
+    {{".txt"}, QT_DATA_PROSE, qt_open_prose},
 };
 
 const qt_data_format *qt_format_of(const char *path) {

@@ -22,6 +22,7 @@ enum {
 typedef struct {
     qt_arena *arena;
     qt_strings *files;
+    bool takes_prose;
     size_t entries; /* of all folders and lists so far, data or not */
 } data_listing;
 
@@ -40,9 +41,9 @@ typedef struct {
 
 static int kind_of(const char *name) {
     static const char *const beside_data[] = {
-        "labels.*",       "label.*",           "metadata.*",         "*config.json",
-        "tokenizer.json", "dataset_info.json", "vocab.json",         "state.json",
-        "*report.json",   "output_*.pb",       "pytorch_model*.bin",
+        "labels.*",           "label.*",    "metadata.*", "*config.json", "tokenizer.json",
+        "dataset_info.json",  "vocab.json", "state.json", "*report.json", "output_*.pb",
+        "pytorch_model*.bin", "vocab.txt",  "merges.txt", "readme.*",     "license.*",
     };
     const qt_data_format *format = qt_format_of(name);
     for (size_t index = 0; format && index < QT_LENGTH(beside_data); index++) {
@@ -132,7 +133,10 @@ static int main_kind(const folder_search *found) {
     for (int kind = 1; kind < QT_DATA_TEXT; kind++) {
         best = found->counts[kind] > found->counts[best] ? kind : best;
     }
-    return found->counts[best] ? best : QT_DATA_TEXT;
+    if (found->counts[best]) {
+        return best;
+    }
+    return found->counts[QT_DATA_TEXT] || !found->whole->takes_prose ? QT_DATA_TEXT : QT_DATA_PROSE;
 }
 
 static qt_status list_folder(data_listing *whole, const char *folder, qt_error *error) {
@@ -148,6 +152,10 @@ static qt_status list_folder(data_listing *whole, const char *folder, qt_error *
             qt_log_detail("%s: passed over", file->path);
             stray = stray ? stray : file->path;
         }
+    }
+    if (!found.counts[kind] && found.counts[QT_DATA_PROSE]) {
+        return QT_FAIL(error, QT_BAD_INPUT, "%s: holds no data but text, which " QT_NEEDS_TOKENIZER,
+                       folder);
     }
     if (!found.counts[kind]) {
         return QT_FAIL(error, QT_BAD_INPUT,
@@ -202,12 +210,9 @@ static const char *resolve(qt_arena *arena, const char *folder, const char *line
     return path ? path : qt_path_join(arena, folder, line);
 }
 
-static qt_status list_line(data_listing *whole, const char *list, size_t number, qt_bytes text,
+/* `is_unknown` tells a line that names no data from other faults. */
+static qt_status list_line(data_listing *whole, const char *list, qt_bytes text, bool *is_unknown,
                            qt_error *error) {
-    if (text.size >= PATH_MAX) {
-        return QT_FAIL(error, QT_BAD_INPUT, "%s:%zu: is too long; list one path on each line", list,
-                       number);
-    }
     text = bare_line(text);
     if (!text.size || text.data[0] == '#') {
         return QT_OK;
@@ -215,42 +220,58 @@ static qt_status list_line(data_listing *whole, const char *list, size_t number,
     QT_SCRATCH(scratch);
     const char *line = qt_copy_span(&scratch, (const char *)text.data, text.size);
     const char *path =
-        qt_copy_text(whole->arena, resolve(&scratch, qt_path_folder(&scratch, list), line));
+        text.size < PATH_MAX
+            ? qt_copy_text(whole->arena, resolve(&scratch, qt_path_folder(&scratch, list), line))
+            : "";
     if (qt_path_is_folder(path)) {
         return list_folder(whole, path, error);
     }
-    if (!qt_format_of(path)) {
+    *is_unknown = !qt_format_of(path);
+    if (*is_unknown) {
         return QT_FAIL(error, QT_BAD_INPUT,
-                       "%s:%zu: '%.*s' is not a data file or folder; list one path on each line, "
-                       "start other lines with #, and name a table .csv",
-                       list, number, (int)QT_MIN(text.size, 80), (const char *)text.data);
+                       "'%.80s' %s; list one path on each line, start other lines with #, and name "
+                       "a table .csv%s",
+                       line, *path ? "is not a data file or folder" : "is too long",
+                       whole->takes_prose ? "" : ". Prose " QT_NEEDS_TOKENIZER);
     }
     QT_PUSH(whole->arena, *whole->files, path);
     return QT_OK;
 }
 
+/* A .txt whose first line names no data is prose. */
 static qt_status list_lines(data_listing *whole, const char *list, qt_error *error) {
+    QT_SCRATCH(scratch);
     const char *text = NULL;
     QT_TRY(qt_refuse_stream(list, error));
-    QT_TRY(qt_read_text(whole->arena, list, MAX_LIST_BYTES, &text, error));
+    QT_TRY(qt_read_text(&scratch, list, MAX_LIST_BYTES, &text, error));
     for (const char *at = text; *at; at++) {
         whole->entries += *at == '\n' || !at[1];
     }
     QT_TRY(check_entries(whole, list, error));
     size_t before = whole->files->count;
     for (size_t number = 1; *text; number++) {
-        size_t length = strcspn(text, "\n");
-        QT_TRY(list_line(whole, list, number, (qt_bytes){(const uint8_t *)text, length}, error));
-        text += length + (text[length] != '\0');
+        qt_bytes line = {(const uint8_t *)text, strcspn(text, "\n")};
+        bool is_unknown = false;
+        qt_status status = list_line(whole, list, line, &is_unknown, error);
+        if (is_unknown && whole->takes_prose && whole->files->count == before &&
+            qt_format_of(list)) {
+            QT_PUSH(whole->arena, *whole->files, list);
+            return QT_OK;
+        }
+        if (is_unknown) {
+            qt_error_prefix(error, "%s:%zu", list, number);
+        }
+        QT_TRY(status);
+        text += line.size + (text[line.size] != '\0');
     }
     return whole->files->count > before
                ? QT_OK
                : QT_FAIL(error, QT_BAD_INPUT, "%s: lists no data; put one path on each line", list);
 }
 
-qt_status qt_list_data(qt_arena *arena, const qt_strings *paths, qt_strings *files,
-                       qt_error *error) {
-    data_listing whole = {arena, files};
+qt_status qt_list_data(qt_arena *arena, const qt_strings *paths, bool takes_prose,
+                       qt_strings *files, qt_error *error) {
+    data_listing whole = {arena, files, takes_prose};
     for (size_t index = 0; index < paths->count; index++) {
         const char *path = paths->items[index];
         if (!qt_path_exists(path)) {

@@ -37,6 +37,14 @@ typedef struct {
 } qt_token_options;
 
 typedef struct {
+    const char *input;
+    const char *tokenizer; /* a path */
+    qt_strings columns;    /* of a text, and perhaps of its pair */
+    const char *split;     /* lines, windows */
+    int64_t window;
+} qt_text_options;
+
+typedef struct {
     const char *separator;
     const char *decimal;
     qt_strings columns;
@@ -57,6 +65,7 @@ typedef struct {
     qt_image_options image;
     qt_audio_options audio;
     qt_token_options tokens;
+    qt_text_options text;
     qt_table_options table;
     qt_raw_options raw;
     qt_input_rules fill;  /* zeros, ones, range, empty or a number */

@@ -5,6 +5,7 @@
 #include "core/data/listing.h"
 
 #include "core/base/files/watch.h"
+#include "core/data/records/text.h"
 #include <stdlib.h>
 
 qt_status qt_dataset_open(qt_arena *arena, const qt_graph *graph, const qt_data_request *request,
@@ -12,7 +13,8 @@ qt_status qt_dataset_open(qt_arena *arena, const qt_graph *graph, const qt_data_
     qt_dataset *opened = QT_NEW(arena, qt_dataset);
     QT_TRY(qt_inputs_describe(arena, graph, request, &opened->inputs, error));
     QT_TRY(qt_assign_rules(arena, graph, &opened->inputs, error));
-    QT_TRY(qt_list_data(arena, &request->paths, &opened->files, error));
+    qt_attach_tokenizer(arena, &opened->inputs);
+    QT_TRY(qt_list_data(arena, &request->paths, opened->inputs.tokenizer, &opened->files, error));
     if (!opened->files.count) {
         return QT_FAIL(error, QT_BAD_USAGE, "no data is given; name a file or folder with -d");
     }

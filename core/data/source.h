@@ -42,6 +42,9 @@ qt_opener qt_open_image;
 qt_opener qt_open_audio;
 qt_opener qt_open_json;
 qt_opener qt_open_table;
+qt_opener qt_open_prose;
+
+#define QT_NEEDS_TOKENIZER "needs a tokenizer.json beside the model, or data.text.tokenizer"
 
 /* A folder is read for one kind of data; its other files are stray. */
 typedef enum {
@@ -49,7 +52,8 @@ typedef enum {
     QT_DATA_IMAGES,
     QT_DATA_AUDIO,
     QT_DATA_RAW,
-    QT_DATA_TEXT, /* read only where there is nothing else, as it is often labels or notes */
+    QT_DATA_TEXT,  /* read only where there is nothing else, as it is often labels or notes */
+    QT_DATA_PROSE, /* likewise, and only for a model with a tokenizer */
     QT_DATA_KIND_COUNT,
 } qt_data_kind;
 

@@ -61,6 +61,7 @@ qt_status qt_load_runnable(qt_arena *arena, const qt_input_options *input, qt_mo
 qt_data_request qt_request_data(const qt_input_options *input, const qt_qconfig *qconfig) {
     return (qt_data_request){
         .paths = input->data,
+        .model_path = input->models.items[0],
         .options = &qconfig->data,
         .batch_size = qconfig->calibration.batch_size,
         .skip_bad = input->skip_bad,

@@ -112,6 +112,49 @@ static const qt_key token_keys[] = {
     {0},
 };
 
+/* In full, so that a prepared model finds it from any folder. */
+static qt_status read_tokenizer(const qt_reader *reader, const qt_key *key, const qt_yaml *node,
+                                void *field) {
+    QT_TRY(qt_expect(reader, key, node, QT_YAML_SCALAR, "the path of a tokenizer.json"));
+    const char *path = qt_source_path(reader, node->text);
+    path = qt_path_is_folder(path) ? qt_path_join(reader->arena, path, "tokenizer.json") : path;
+    const char *real = qt_path_real(reader->arena, path);
+    *(const char **)field = real ? real : path;
+    return QT_OK;
+}
+
+static void write_tokenizer(qt_text *out, const qt_key *key, const void *field) {
+    qt_text_kind.write(out, key, field);
+}
+
+static qt_status read_text_columns(const qt_reader *reader, const qt_key *key, const qt_yaml *node,
+                                   void *field) {
+    QT_TRY(qt_texts_kind.read(reader, key, node, field));
+    return ((const qt_strings *)field)->count <= 2
+               ? QT_OK
+               : qt_mismatch(reader, key, node, "one name or two");
+}
+
+static void write_text_columns(qt_text *out, const qt_key *key, const void *field) {
+    qt_texts_kind.write(out, key, field);
+}
+
+static const qt_kind tokenizer_kind = {read_tokenizer, write_tokenizer, "\"type\": \"string\""};
+static const qt_kind text_columns_kind = {read_text_columns, write_text_columns,
+                                          "\"type\": [\"array\", \"string\"], \"maxItems\": 2"};
+static const qt_word splits[] = {{"lines"}, {"windows"}, {0}};
+
+#define TEXT(member, kind) #member, &(kind), QT_FIELD(qt_text_options, member)
+
+static const qt_key text_keys[] = {
+    {TEXT(input, qt_text_kind), "The model input that takes the token ids."},
+    {TEXT(tokenizer, tokenizer_kind), "A tokenizer.json, if none lies beside the model."},
+    {TEXT(columns, text_columns_kind), "The field or column of a text, and that of its pair."},
+    {TEXT(split, qt_word_kind), "What a sample of a .txt is.", .words = splits},
+    {TEXT(window, qt_integer_kind), "The most tokens in a sample of a .txt.", NULL, 1, 1e7},
+    {0},
+};
+
 #define TABLE(member, kind) #member, &qt_##kind##_kind, QT_FIELD(qt_table_options, member)
 
 static const qt_key table_keys[] = {
@@ -142,6 +185,7 @@ const qt_key qt_data_keys[] = {
     {SECTION(image), "JPEG and PNG photos.", .keys = image_keys},
     {SECTION(audio), "Sound files.", .keys = audio_keys},
     {SECTION(tokens), "Rows of token ids.", .keys = token_keys},
+    {SECTION(text), "Raw text.", .keys = text_keys},
     {SECTION(table), "CSV and TSV files.", .keys = table_keys},
     {SECTION(raw), "Binary files without a header.", .keys = raw_keys},
     {"fill", &input_rules_kind, QT_FIELD(qt_data_options, fill),

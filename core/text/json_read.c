@@ -75,6 +75,34 @@ static bool is_word(qt_bytes token, const char *word) {
     return token.size == strlen(word) && memcmp(token.data, word, token.size) == 0;
 }
 
+/* cJSON would end a string at an escaped NUL. */
+static const char LONG_NUL[] = "\xC0\x80";
+
+static void add_token(qt_text *text, qt_bytes token) {
+    static const char escape[] = "\\u0000";
+    const size_t length = strlen(escape);
+    size_t done = 0;
+    for (size_t at = 0; at + length <= token.size; at += token.data[at] == '\\' ? 2 : 1) {
+        if (memcmp(token.data + at, escape, length) == 0) {
+            qt_text_add(text, token.data + done, at - done);
+            qt_text_add(text, LONG_NUL, strlen(LONG_NUL));
+            done = at + length;
+        }
+    }
+    qt_text_add(text, token.data + done, token.size - done);
+}
+
+qt_bytes qt_json_bytes(qt_arena *arena, const char *string) {
+    uint8_t *bytes = QT_NEW_ARRAY(arena, uint8_t, strlen(string) + 1);
+    size_t size = 0;
+    for (; *string; size++) {
+        bool is_nul = *string == *LONG_NUL;
+        bytes[size] = is_nul ? 0 : (uint8_t)*string;
+        string += is_nul && string[1] ? 2 : 1;
+    }
+    return (qt_bytes){bytes, size};
+}
+
 /* Standard JSON for the tokens before `end`, each on the line where it was. */
 static qt_text standardize(qt_arena *arena, qt_cursor cursor, size_t end) {
     qt_text text = {.arena = arena};
@@ -93,7 +121,7 @@ static qt_text standardize(qt_arena *arena, qt_cursor cursor, size_t end) {
             qt_text_print(&text, "\"%.*s\"", (int)token.size, (const char *)token.data);
         } else if (first != ',' || (next != ']' && next != '}')) {
             qt_text_add(&text, " ", is_in_word(previous) && is_in_word(first));
-            qt_text_add(&text, token.data, token.size);
+            add_token(&text, token);
         }
         previous = first;
     }

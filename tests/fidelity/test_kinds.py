@@ -289,3 +289,11 @@ def test_any_results_under_any_kind_give_a_fidelity_or_a_message(qtool, seed):
         else:
             assert output_of(report)["kind"] == kind or not kind
             assert report["verdict"] != "good", report["verdict_reason"]
+
+
+def test_outlier_channels_do_not_make_logits_of_a_hidden_state(qtool, random):
+    rows = random.standard_normal((8, 1, 16, 64))
+    np.put_along_axis(rows, random.integers(4, size=(8, 1, 16, 1)), 12, axis=-1)
+    for name, kind in [("last_hidden_state", "embedding"), ("y", "tokens")]:
+        outputs = [{name: x} for x in rows]
+        assert output_of(judge(qtool, outputs, outputs))["kind"] == kind

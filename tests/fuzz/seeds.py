@@ -35,6 +35,7 @@ BY_ENDING = {
     ".npz": ["arrays"],
     ".pb": ["arrays"],
     ".report.json": ["records"],
+    "tokenizer.json": ["tokenizer"],
     ".csv": ["tables", "records"],
     ".tsv": ["tables", "records"],
     ".txt": ["tables", "records"],

@@ -55,9 +55,9 @@ def lay_out_vision(folder):
 def lay_out_text(folder):
     onnx.save(encoder()[0], folder / "encoder.onnx")
     onnx.save(language_model(width=128), folder / "language.onnx")
-    shutil.copy(ROOT / "examples/text/to_ids.py", folder)
     words = [f"w{number}" for number in range(VOCABULARY)]
-    model = {"type": "WordLevel", "unk_token": "w0", "vocab": {w: int(w[1:]) for w in words}}
+    model = {"type": "WordPiece", "unk_token": "w0", "max_input_chars_per_word": 9}
+    model["vocab"] = {word: int(word[1:]) for word in words}
     tokenizer = {"version": "1.0", "pre_tokenizer": {"type": "Whitespace"}, "model": model}
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     random = np.random.default_rng(0)
@@ -151,7 +151,7 @@ class Shell:
         ("docs/poor-accuracy.md", lay_out_vision, ["try.onnx"]),
         ("docs/detection.md", lay_out_detection, ["detector.int8.onnx"]),
         ("docs/audio.md", lay_out_audio, ["denoiser.int8.onnx", "voice.int8.onnx"]),
-        ("docs/text.md", lay_out_text, ["encoder.small.onnx", "language.w4.onnx"]),
+        ("docs/text.md", lay_out_text, ["encoder.int8.onnx", "language.w4.onnx"]),
     ],
 )
 def test_page_works_as_written(qtool, page, lay_out, results):

@@ -38,6 +38,7 @@ typedef struct {
     bool has_state;
     size_t output_count;
     qt_data_request request;
+    struct qt_lazy_tokenizer *tokenizer; /* NULL if the model has none */
 } qt_inputs;
 
 /* Names and types; qt_assign_rules then adds the rest. */

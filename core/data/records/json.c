@@ -1,6 +1,7 @@
 /* JSON and JSON Lines: a record for each sample, or one document with a stack for each input. */
 #include "core/data/inputs/arrays.h"
 #include "core/data/inputs/samples.h"
+#include "core/data/records/text.h"
 #include "core/text/encoding.h"
 #include "core/text/json_read.h"
 
@@ -120,8 +121,34 @@ static qt_status read_fields(const qt_inputs *inputs, json_fields fields, qt_bat
     return QT_OK;
 }
 
+/* A record's raw text, or that of its pair; NULL if it has none, or has the ids as well. */
+static const char *text_of(const qt_inputs *inputs, const cJSON *record, size_t index) {
+    const char *name = qt_text_column(inputs, index);
+    for (const cJSON *item = cJSON_IsObject(record) ? record->child : NULL; item;
+         item = item->next) {
+        if (!cJSON_IsString(item) && !cJSON_IsNull(item) && qt_input_find(inputs, item->string)) {
+            return NULL;
+        }
+    }
+    if (cJSON_IsString(record) && inputs->tokenizer) {
+        return index ? NULL : record->valuestring;
+    }
+    bool may_be_text = inputs->tokenizer || !qt_input_find(inputs, "text");
+    return name && may_be_text && cJSON_IsObject(record)
+               ? cJSON_GetStringValue(cJSON_GetObjectItem(record, name))
+               : NULL;
+}
+
 static qt_status read_record(const qt_inputs *inputs, const cJSON *record, qt_batch_draft *sample,
                              qt_error *error) {
+    qt_bytes texts[2];
+    size_t count = 0;
+    for (; count < 2 && text_of(inputs, record, count); count++) {
+        texts[count] = qt_json_bytes(sample->arena, text_of(inputs, record, count));
+    }
+    if (count) {
+        return qt_put_texts(inputs, texts, count, sample, error);
+    }
     json_fields fields = NULL;
     QT_TRY(find_fields(sample->arena, inputs, record, &fields, error));
     return read_fields(inputs, fields, sample, error);
@@ -232,11 +259,11 @@ static qt_status open_document(qt_source *source, json_reader *reader, qt_error 
     const cJSON *root = NULL;
     QT_TRY(qt_json_parse(&source->arena, source->path, &reader->cursor, false, &root, error));
     const cJSON *records = wrapped_records(source->inputs, root);
-    if (records) {
-        reader->record = records->child;
-        qt_serve_samples(source,
-                         &(qt_samples){(uint64_t)cJSON_GetArraySize(records), .fills_batch = true,
-                                       .context = reader, .read = read_from_list});
+    if (records || text_of(source->inputs, root, 0)) {
+        reader->record = records ? records->child : root;
+        uint64_t count = records ? (uint64_t)cJSON_GetArraySize(records) : 1;
+        qt_serve_samples(source, &(qt_samples){count, .fills_batch = true, .context = reader,
+                                               .read = read_from_list});
         return QT_OK;
     }
     QT_TRY(find_fields(&source->arena, source->inputs, root, &reader->fields, error));
@@ -273,7 +300,8 @@ qt_status qt_open_json(qt_source *source, qt_error *error) {
     char second = qt_json_next(&inside);
     bool is_list =
         is_single && first == '[' &&
-        (second == '{' || second == ']' || (second == '[' && parts > MAX_DOCUMENT_PARTS));
+        (second == '{' || second == ']' || (second == '"' && source->inputs->tokenizer) ||
+         (second == '[' && parts > MAX_DOCUMENT_PARTS));
     reader->by_line = !is_list && has_value_on_each_line(reader->cursor);
     reader->cursor = is_list ? inside : reader->cursor;
     if (is_single && !is_list && !reader->by_line) {

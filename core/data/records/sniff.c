@@ -235,7 +235,7 @@ qt_status qt_sniff_table(qt_arena *arena, const char *path, qt_bytes text, char 
     if (!typical) {
         return QT_FAIL(error, QT_BAD_INPUT,
                        "has no numbers in its first %zu rows; qtool takes a table of numbers or "
-                       "token ids, not text",
+                       "token ids, or text in the columns that data.text.columns names",
                        found->count);
     }
     const sniffed_row *data = first_data_row(found, typical);

@@ -4,6 +4,7 @@
 #include "core/data/inputs/samples.h"
 #include "core/data/records/columns.h"
 #include "core/data/records/sniff.h"
+#include "core/data/records/text.h"
 #include "core/text/encoding.h"
 #include "core/text/number.h"
 
@@ -245,8 +246,9 @@ static size_t count_headings(const void *context, const qt_row *row) {
     return count;
 }
 
-static qt_status find_layout(qt_source *source, qt_bytes text, qt_table_layout *layout,
-                             qt_error *error) {
+/* The qconfig's, or the candidates in order of preference. */
+static qt_status find_separators(const qt_source *source, const char **separators,
+                                 qt_error *error) {
     const char *given = source->inputs->request.options->table.separator;
     given = given && (qt_equal(given, "tab") || qt_equal(given, "\\t")) ? "\t" : given;
     given = given && qt_equal(given, "space") ? " " : given;
@@ -254,10 +256,14 @@ static qt_status find_layout(qt_source *source, qt_bytes text, qt_table_layout *
         return QT_FAIL(error, QT_BAD_USAGE,
                        "data.table.separator in the qconfig must be one character, tab or space");
     }
-    qt_table_hints hints = {.separators = qt_has_ending(source->path, ".tsv") ? "\t,;|" : ",;\t|",
-                            .count_headings = count_headings,
-                            .context = source->inputs};
-    char separator = (char)(given ? *given : qt_sniff_separator(text, &hints));
+    *separators = given ? given : qt_has_ending(source->path, ".tsv") ? "\t,;|" : ",;\t|";
+    return QT_OK;
+}
+
+static qt_status find_layout(qt_source *source, qt_bytes text, const char *separators,
+                             qt_table_layout *layout, qt_error *error) {
+    qt_table_hints hints = {separators, count_headings, source->inputs};
+    char separator = (char)(separators[1] ? qt_sniff_separator(text, &hints) : *separators);
     return qt_sniff_table(&source->arena, source->path, text, separator, &hints, layout, error);
 }
 
@@ -268,7 +274,14 @@ qt_status qt_open_table(qt_source *source, qt_error *error) {
     reader->source = source;
     qt_bytes text = {0};
     QT_TRY(qt_map_text(arena, source->path, &text, error));
-    QT_TRY(find_layout(source, text, &reader->layout, error));
+    const char *separators = NULL;
+    QT_TRY(find_separators(source, &separators, error));
+    bool has_text = false;
+    QT_TRY(qt_open_text_table(source, text, separators, &has_text, error));
+    if (has_text) {
+        return QT_OK;
+    }
+    QT_TRY(find_layout(source, text, separators, &reader->layout, error));
     QT_TRY(qt_choose_columns(arena, inputs, &reader->layout, &reader->columns, error));
     qt_samples samples = {
         .fills_batch = true, .is_uniform = true, .context = reader, .read = read_sample};

@@ -138,6 +138,9 @@ static const char *reason_for_logits(const qt_output_spec *output, qt_row_sample
     if (QT_NAME_HAS(output->value, "logit")) {
         return "it is named as logits";
     }
+    if (qt_embedding_reason(output->value)) { /* whose outlier channels stand out too */
+        return NULL;
+    }
     /* Two classes are trained to be each other's negative. */
     bool stands_out = rows.width >= LEAST_CLASSES
                           ? traits->standing > CLEAR_STANDING

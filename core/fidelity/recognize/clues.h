@@ -74,4 +74,7 @@ void qt_recognize_values(const qt_recognition *work, qt_output_spec *output);
 void qt_give_kind(qt_output_spec *output, qt_output_kind kind, const qt_metric *metric,
                   const char *reason);
 
+/* What in the graph speaks for an embedding; NULL if nothing does. */
+const char *qt_embedding_reason(const qt_value *value);
+
 #endif

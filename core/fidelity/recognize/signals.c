@@ -66,14 +66,10 @@ bool qt_recognize_audio(const qt_recognition *work, qt_output_spec *output) {
     return true;
 }
 
-/* NULL if there is none. */
-static const char *embedding_reason(const qt_value *value, bool has_unit_length) {
+const char *qt_embedding_reason(const qt_value *value) {
     static const char *const norms[] = {
         "LayerNormalization", "SkipLayerNormalization", "SimplifiedLayerNormalization",
         "RMSNormalization",   "LpNormalization",        NULL};
-    if (has_unit_length) {
-        return "its rows have a length of 1";
-    }
     if (qt_is_one_of(qt_origin_of(value), norms)) {
         return "a norm makes it";
     }
@@ -102,7 +98,8 @@ bool qt_recognize_embedding(const qt_recognition *work, qt_output_spec *output) 
         qt_row_add(row, length > 0 ? (float)(1 / length / (double)rows.count) : 0, mean,
                    rows.width);
     }
-    const char *reason = embedding_reason(output->value, has_unit_length);
+    const char *reason =
+        has_unit_length ? "its rows have a length of 1" : qt_embedding_reason(output->value);
     if (!reason && !asked) {
         return false;
     }

@@ -1,0 +1,100 @@
+/* Plain text: a sample for each line, or windows over the whole. A long line is cut into windows.
+ */
+#include "core/base/checked.h"
+#include "core/base/log.h"
+#include "core/data/inputs/samples.h"
+#include "core/data/records/text.h"
+#include "core/text/encoding.h"
+#include "core/text/number.h"
+
+enum {
+    MAX_PROSE_BYTES = 1 << 26,
+    USUAL_WINDOW = 256,
+};
+
+typedef struct {
+    size_t first; /* of the file's tokens */
+    size_t count;
+    size_t line; /* or 0 */
+} token_window;
+
+typedef struct {
+    qt_source *source;
+    const qt_tokenizer *tokenizer;
+    size_t room; /* in a window, beside the special tokens */
+    qt_token_ids ids;
+    QT_VEC(token_window) windows;
+} prose_reader;
+
+static qt_status add_windows(prose_reader *reader, qt_bytes text, size_t line, qt_error *error) {
+    qt_arena *arena = &reader->source->arena;
+    QT_SCRATCH(scratch);
+    qt_token_ids ids = {0};
+    QT_TRY(qt_tokenize(&scratch, reader->tokenizer, text, &ids, error));
+    for (size_t at = 0; at < ids.count; at++) {
+        if (at % reader->room == 0) {
+            QT_PUSH(arena, reader->windows,
+                    (token_window){reader->ids.count, QT_MIN(reader->room, ids.count - at), line});
+        }
+        QT_PUSH(arena, reader->ids, ids.items[at]);
+    }
+    return QT_OK;
+}
+
+static qt_status add_lines(prose_reader *reader, const char *text, qt_error *error) {
+    for (size_t number = 1; *text; number++) {
+        qt_bytes line = {(const uint8_t *)text, strcspn(text, "\n")};
+        if (qt_trim(line).size) {
+            QT_TRY(add_windows(reader, line, number, error));
+        }
+        text += line.size + (text[line.size] != '\0');
+    }
+    return QT_OK;
+}
+
+static qt_status read_window(void *context, uint64_t index, qt_batch_draft *sample,
+                             qt_error *error) {
+    const prose_reader *reader = context;
+    token_window window = reader->windows.items[index];
+    sample->line = window.line;
+    qt_token_ids ids = {reader->ids.items + window.first, window.count};
+    return qt_put_tokens(reader->source->inputs, &ids, 1, sample, error);
+}
+
+static qt_status choose_room(prose_reader *reader, qt_error *error) {
+    const qt_inputs *inputs = reader->source->inputs;
+    size_t most = 0;
+    QT_TRY(qt_fixed_row_length(inputs, &most, error));
+    most = most ? most : qt_row_lengths_of(reader->tokenizer).most;
+    size_t given = (size_t)inputs->request.options->text.window;
+    size_t window = given ? given : most ? most : USUAL_WINDOW;
+    window = most ? QT_MIN(window, most) : window;
+    size_t special = qt_special_token_count(reader->tokenizer, 1);
+    if (window <= special) {
+        return QT_FAIL(error, QT_BAD_USAGE,
+                       "a window of %zu tokens has no room beside the special ones", window);
+    }
+    reader->room = window - special;
+    return QT_OK;
+}
+
+qt_status qt_open_prose(qt_source *source, qt_error *error) {
+    prose_reader *reader = QT_NEW(&source->arena, prose_reader);
+    reader->source = source;
+    QT_TRY(qt_tokenizer_for(source->inputs, &reader->tokenizer, error));
+    QT_TRY(choose_room(reader, error));
+    QT_SCRATCH(scratch);
+    const char *text = NULL;
+    QT_TRY(qt_read_text(&scratch, source->path, MAX_PROSE_BYTES, &text, error));
+    const char *split = source->inputs->request.options->text.split;
+    bool by_line = split ? qt_equal(split, "lines") : qt_closes_texts(reader->tokenizer);
+    if (!split) {
+        qt_note("text is read %s; data.text.split changes that",
+                by_line ? "a line at a time" : "in windows that run across lines");
+    }
+    QT_TRY(by_line ? add_lines(reader, text, error)
+                   : add_windows(reader, qt_bytes_of(text), 0, error));
+    qt_serve_samples(source, &(qt_samples){reader->windows.count, .fills_batch = true,
+                                           .context = reader, .read = read_window});
+    return QT_OK;
+}

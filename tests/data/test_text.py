@@ -1,0 +1,117 @@
+"""Raw text in JSON, tables and plain files."""
+
+import csv
+import json
+
+import pytest
+from support import tokenizing, transformers
+from support.tokenizing import echo, expected_rows, rows_of
+
+LINES = ['The cat\'s mat, "naïve"', "# 3.14 on a mat; they'll", "don't"]
+PAIRS = list(zip(LINES, reversed(LINES), strict=True))
+
+
+@pytest.fixture
+def bert(qtool):
+    return tokenizing.install(qtool.folder, tokenizing.bert())
+
+
+def with_data(qtool, section):
+    return ["-c", qtool.save_text(f"data: {section}")]
+
+
+@pytest.mark.parametrize(
+    "document",
+    [LINES, [{"text": line, "label": 1} for line in LINES], {"data": [{"Text": t} for t in LINES]}],
+)
+def test_json_documents(qtool, bert, document):
+    data = qtool.save_text(json.dumps(document, indent=1), ".json")
+    assert rows_of(qtool, data) == expected_rows(bert, LINES)
+
+
+def test_ids_beside_the_text_are_taken_as_they_are(qtool):
+    (qtool.folder / "tokenizer.json").write_text("damaged, and never read")
+    data = qtool.save_text('{"text": "a cat", "input_ids": [7, 8]}', ".jsonl")
+    assert rows_of(qtool, data) == [([7, 8], [0, 0], [1, 1])]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize(
+    "header, delimiter, section",
+    [
+        (["label", "Text", "text_pair"], ",", "{}"),
+        (["label", "first", "second"], ";", "{text: {columns: [first, second]}}"),
+        (None, ",", "{text: {columns: [2, 3]}}"),
+    ],
+)
+def test_tables(qtool, bert, header, delimiter, section, encoding):
+    with (qtool.folder / "pairs.csv").open("w", newline="", encoding=encoding) as file:
+        rows = [header] * bool(header) + [[1, *pair] for pair in PAIRS] + [[]]
+        csv.writer(file, delimiter=delimiter).writerows(rows)
+    assert rows_of(qtool, "pairs.csv", *with_data(qtool, section)) == expected_rows(bert, PAIRS)
+
+
+@pytest.mark.parametrize(
+    "table, section, message",
+    [
+        ("text,label\na cat, a mat,1", "{}", "quote texts"),
+        ("text,label\n,1", "{}", "column 1 is empty"),
+        ("sentence\na cat", "{text: {columns: sentences}}", "no header with 'sentences'"),
+        ("sentence\na cat\na mat", "{}", "data.text.columns"),
+    ],
+)
+def test_a_table_that_does_not_fit_says_why(qtool, bert, table, section, message):
+    words = [qtool.save_model(echo()), "-d", qtool.save_text(table, ".csv"), "-o", "ids.npz"]
+    assert message in qtool("run", *words, *with_data(qtool, section), status=3).stderr
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\n \n"])
+def test_an_encoder_takes_a_line_at_a_time(qtool, bert, end):
+    (qtool.folder / "lines.txt").write_bytes(end.join(LINES).encode())
+    assert rows_of(qtool, "lines.txt") == expected_rows(bert, LINES)
+
+
+def test_a_decoder_takes_windows_and_loses_no_token(qtool):
+    tokenizer, text = tokenizing.llama_3(), "\n".join(LINES * 9)
+    tokenizing.install(qtool.folder, tokenizer)
+    rows = rows_of(qtool, qtool.save_text(text, ".txt"), *with_data(qtool, "{text: {window: 16}}"))
+    assert {(ids[0], len(ids)) for ids, *_ in rows[:-1]} == {(1, 16)}
+    assert [each for ids, *_ in rows for each in ids[1:]] == expected_rows(tokenizer, [text])[0][0][
+        1:
+    ]
+
+
+def test_a_fixed_length_keeps_the_special_tokens(qtool, bert):
+    data = qtool.save_text(json.dumps(LINES), ".json")
+    expected = expected_rows(bert | tokenizing.of_length(8), LINES)
+    assert rows_of(qtool, data, model=echo([1, 8])) == expected
+
+
+def test_a_folder_of_text_and_a_list_of_files(qtool, bert):
+    (qtool.folder / "texts").mkdir()
+    for name, line in zip(["a", "b", "c", "README"], [*LINES, "Not data"], strict=True):
+        (qtool.folder / f"texts/{name}.txt").write_text(line)
+    listing = qtool.save_text("texts/a.txt\ntexts/b.txt\ntexts/c.txt", ".txt")
+    assert rows_of(qtool, "texts") == rows_of(qtool, listing) == expected_rows(bert, LINES)
+
+
+@pytest.mark.parametrize("name, text", [("a.txt", "Prose."), ("a.jsonl", '{"text": "Prose."}')])
+def test_text_without_a_tokenizer_says_what_to_do(qtool, name, text):
+    (qtool.folder / "texts").mkdir()
+    (qtool.folder / "texts" / name).write_text(text)
+    for data in ("texts", f"texts/{name}"):
+        done = qtool("run", qtool.save_model(echo()), "-d", data, "-o", "ids.npz", status=3)
+        assert "tokenizer.json beside the model, or data.text.tokenizer" in done.stderr
+
+
+def test_a_prepared_model_finds_its_tokenizer_from_elsewhere(qtool):
+    for folder in ("own", "prepared"):
+        (qtool.folder / folder).mkdir()
+    tokenizing.install(qtool.folder / "own", tokenizing.bert())
+    model, data = qtool.save_model(transformers.encoder()[0]), qtool.save_text(LINES[0], ".txt")
+    options = with_data(qtool, "{text: {tokenizer: own}}")
+    qtool("quantize", model, *options, "-d", data, "-o", "whole.onnx")
+    qtool("prepare", model, *options, "-o", "prepared/p.onnx")
+    qtool("calibrate", "prepared/p.onnx", "-d", data, "-o", "stats")
+    qtool("convert", "prepared/p.onnx", "-s", "stats", "-o", "steps.onnx")
+    assert (qtool.folder / "steps.onnx").read_bytes() == (qtool.folder / "whole.onnx").read_bytes()
