@@ -65,10 +65,10 @@ def holds_budget(options: argparse.Namespace, folder: Path, output: Path) -> boo
     return all((o["fidelity"] or 0) >= o["min_fidelity"] for o in outputs if o["min_fidelity"])
 
 
-def speed_ups(folder: Path, models: dict[str, Path], seconds: float) -> dict[str, float]:
+def speed_ups(source: Path, models: dict[str, Path], files: list[Path], seconds: float) -> dict[str, float]:
     """From the least of many turns on one thread, as a shared machine has slow spells."""
-    feeds = [oracle.read_tensors(f) for f in oracle.feed_files(folder / "calib")[:TIMED_FEEDS]]
-    paths = {"float": folder / "model.onnx", **models}
+    feeds = [oracle.read_tensors(file) for file in files]
+    paths = {"float": source, **models}
     sessions = {name: oracle.open_session(path, threads=1) for name, path in paths.items()}
     least = {name: [math.inf] * len(feeds) for name in sessions}
     end, turns = time.monotonic() + seconds, 0
@@ -108,7 +108,8 @@ def measure(options: argparse.Namespace, source: Path) -> Rows:
             kept.write_text(json.dumps(rows))
     models = {name: results / f"{name}.onnx" for name in rows if "failure" not in rows[name]}
     if "time" in options.steps and any("speed_up" not in rows[name] for name in models):
-        for name, figure in speed_ups(folder, models, options.seconds).items():
+        files = oracle.feed_files(folder / "calib")[:TIMED_FEEDS]
+        for name, figure in speed_ups(folder / "model.onnx", models, files, options.seconds).items():
             rows[name]["speed_up"] = figure
     for name, path in models.items() if "judge" in options.steps else []:
         # Only a rival that is faster than auto needs a verdict.

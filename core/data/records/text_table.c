@@ -100,6 +100,9 @@ static qt_bytes unescaped(qt_arena *arena, const qt_table_layout *layout, qt_byt
 static bool next_row(text_table *table, qt_cursor *cursor) {
     do {
         qt_read_row(&table->source->arena, cursor, table->layout.separator, &table->row);
+        qt_bytes first = qt_cell(&table->row, 0);
+        bool is_fence = first.size == 3 && memcmp(first.data, "```", first.size) == 0;
+        table->row.cells.count = is_fence ? 0 : table->row.cells.count;
     } while (!table->row.cells.count && qt_peek(cursor, 0));
     return table->row.cells.count;
 }
