@@ -36,12 +36,20 @@ def processor_seconds(*command: Word) -> float:
 
 
 def quantize(options: argparse.Namespace, folder: Path, output: Path) -> dict[str, Any]:
-    name, model, data = output.stem, folder / "model.onnx", ["-d", folder / "calib"]
+    name, model = output.stem, folder / "model.onnx"
+    data: list[Word] = ["-d", folder / "calib"]
     row: dict[str, Any] = {}
     if name in PRESETS:
         qconfig = output.with_suffix(".yaml")
         qconfig.write_text(f"extends: {name}\ncpu: {options.cpu}\n")
-        words = [model, "-c", qconfig, *(data if name in PRESETS[:3] else []), "-o", output]
+        words: list[Word] = [
+            model,
+            "-c",
+            qconfig,
+            *(data if name in PRESETS[:3] else []),
+            "-o",
+            output,
+        ]
         row["seconds"] = processor_seconds(options.qtool, "quantize", *words)
         row["estimate"] = read_report(output)["speed"]["by_cpu"].get(options.cpu)
     elif name.endswith("dynamic"):
@@ -57,15 +65,25 @@ def quantize(options: argparse.Namespace, folder: Path, output: Path) -> dict[st
     return row
 
 
+def loads(model: Path) -> bool:
+    try:
+        oracle.open_session(model, threads=1)
+    except Exception:  # ONNX Runtime's errors share no narrower base class
+        return False
+    return True
+
+
 def holds_budget(options: argparse.Namespace, folder: Path, output: Path) -> bool:
     report = output.with_suffix(".compared.json")
-    words = [folder / "model.onnx", output, "-d", folder / "eval"]
+    words: list[Word] = [folder / "model.onnx", output, "-d", folder / "eval"]
     call(options.qtool, "compare", *words, "--report", report)
     outputs = json.loads(report.read_text())["outputs"]
     return all((o["fidelity"] or 0) >= o["min_fidelity"] for o in outputs if o["min_fidelity"])
 
 
-def speed_ups(source: Path, models: dict[str, Path], files: list[Path], seconds: float) -> dict[str, float]:
+def speed_ups(
+    source: Path, models: dict[str, Path], files: list[Path], seconds: float
+) -> dict[str, float]:
     """From the least of many turns on one thread, as a shared machine has slow spells."""
     feeds = [oracle.read_tensors(file) for file in files]
     paths = {"float": source, **models}
@@ -106,10 +124,15 @@ def measure(options: argparse.Namespace, source: Path) -> Rows:
             except CommandError as error:
                 rows[name] = {"failure": str(error)[-200:]}
             kept.write_text(json.dumps(rows))
+    for name in PEERS if "time" in options.steps else []:
+        if rows.get(name) == {} and not loads(results / f"{name}.onnx"):
+            rows[name]["failure"] = "ONNX Runtime does not load it"
     models = {name: results / f"{name}.onnx" for name in rows if "failure" not in rows[name]}
     if "time" in options.steps and any("speed_up" not in rows[name] for name in models):
         files = oracle.feed_files(folder / "calib")[:TIMED_FEEDS]
-        for name, figure in speed_ups(folder / "model.onnx", models, files, options.seconds).items():
+        for name, figure in speed_ups(
+            folder / "model.onnx", models, files, options.seconds
+        ).items():
             rows[name]["speed_up"] = figure
     for name, path in models.items() if "judge" in options.steps else []:
         # Only a rival that is faster than auto needs a verdict.

@@ -32,7 +32,7 @@ class Net:
         self.x, self.shape, self.first = "x", [0], [0]
 
     def pick(self, choices: Sequence[Any]) -> Any:
-        return choices[self.random.integers(len(choices))]
+        return choices[int(self.random.integers(len(choices)))]
 
     def start(self, *shape: int) -> None:
         self.shape, self.first = list(shape), list(shape)
@@ -92,9 +92,10 @@ class Net:
     def model(self) -> onnx.ModelProto:
         # Some sizes stay open, as exporters leave them, which rules out a few fusions.
         first = ["n", *self.first[1:]] if self.first[0] == 1 and self.pick([0, 1]) else self.first
+        shapes: list[tuple[str, Any]] = [("x", first), (self.x, [None] * len(self.shape))]
         ends = [
             [helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)]
-            for name, shape in [("x", first), (self.x, [None] * len(self.shape))]
+            for name, shape in shapes
         ]
         graph = helper.make_graph(self.nodes, "generated", ends[0], ends[1], self.constants)
         opsets = [helper.make_opsetid("", 20), helper.make_opsetid(MICROSOFT, 1)]
@@ -224,7 +225,7 @@ def pool(net: Net, op_type: str) -> None:
 
 BETWEEN: list[Callable[[Net], object]] = [
     *(
-        lambda net, kind=kind: activate(net, kind)  # type: ignore[misc]
+        lambda net, kind=kind: activate(net, kind)
         for kind in ["Clip", "SiLU", "SiLU", "HardSwish", "HardSwish", "LeakyRelu", "Sigmoid"]
     ),
     lambda net: activate(net, net.pick(["Gelu", "Tanh", "Elu"])),

@@ -22,7 +22,18 @@ def check(qtool: Path, library: Path, folder: Path, preset: str) -> Goal:
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch, "model.onnx")
         data = ["-d", str(folder / "calib"), "--max-feeds", "4", "--eval", str(feed)]
-        call(qtool, "quantize", folder / "model.onnx", "-c", preset, *data, "-o", output, "--runtime", library)
+        call(
+            qtool,
+            "quantize",
+            folder / "model.onnx",
+            "-c",
+            preset,
+            *data,
+            "-o",
+            output,
+            "--runtime",
+            library,
+        )
         reported = read_report(output)["speed"]["measured_speed_up"]
         measured = speed_ups(folder / "model.onnx", {preset: output}, files, SECONDS)[preset]
     text = f"{folder.name}: {reported:.2f} reported, {measured:.2f} in Python"
@@ -36,7 +47,9 @@ def main() -> int:
     parser.add_argument("-c", "--config", default="minmax")
     options = parser.parse_args()
     (library,) = (Path(oracle.ort.__file__).parent / "capi").glob("libonnxruntime.so.*")
-    return conclude([check(options.qtool, library, each, options.config) for each in options.folders])
+    return conclude(
+        [check(options.qtool, library, each, options.config) for each in options.folders]
+    )
 
 
 if __name__ == "__main__":

@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 
 # Read when ONNX Runtime loads, so every script here imports this module before it.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-import onnxruntime as ort
+import onnxruntime
+
+ort = onnxruntime
 
 Array = NDArray[Any]
 Tensors = dict[str, Array]
@@ -63,6 +65,10 @@ def feed_files(folder: Path) -> list[Path]:
     if not files:
         raise FileNotFoundError(f"{folder} holds no .npz feeds")
     return files
+
+
+def write_tensors(path: Path, tensors: dict[str, Any]) -> None:
+    np.savez(path, **tensors)
 
 
 def read_tensors(path: Path) -> Tensors:

@@ -21,6 +21,8 @@ def main() -> None:
         if not any(fused.get_fused_operator_statistics().values()):
             raise SystemExit("the transformer optimizer finds nothing to fuse")
         model = fused.model
+        if all(each.domain != "com.microsoft" for each in model.opset_import):
+            model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
     quantization.quantize_dynamic(
         model,
         options.output,

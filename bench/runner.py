@@ -8,7 +8,6 @@ import argparse
 import sys
 from pathlib import Path
 
-import numpy as np
 import oracle
 from engines import ENGINES
 
@@ -36,7 +35,7 @@ def main() -> int:
     if options.output:
         options.output.mkdir(parents=True, exist_ok=True)
         for file, result in zip(files, results, strict=True):
-            np.savez(options.output / file.name, **result)
+            oracle.write_tensors(options.output / file.name, result)
     if options.float:
         expected = oracle.run(options.float, feeds)
         print(f"worst output: {oracle.worst_sqnr(expected, results):.1f} dB")

@@ -36,9 +36,11 @@ def gaps(report: Any, ran: Ran, subject: Subject, close_db: float) -> list[str]:
         elif reported is None:
             if subject.expected[0][name].dtype.kind == "f":
                 found.append(f"{name}: the report has no figure")
-        elif min(reported, actual := ran.sqnr_db[name]) < BOTH_GOOD_DB:
-            if abs(reported - actual) > close_db:
-                found.append(f"{name} has {actual:.1f} dB for a reported {reported:.1f}")
+        elif (
+            min(reported, actual := ran.sqnr_db[name]) < BOTH_GOOD_DB
+            and abs(reported - actual) > close_db
+        ):
+            found.append(f"{name} has {actual:.1f} dB for a reported {reported:.1f}")
     return found if report["outputs"] else ["the report measures no output"]
 
 

@@ -14,7 +14,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import oracle
 from engines import ENGINES, PACKAGES
 
@@ -67,7 +66,7 @@ def serve(engine: str) -> None:
     def run(model: Path, feeds: Path, outputs: Path) -> Any:
         loaded = ENGINES[engine](model)
         for file in oracle.feed_files(feeds):
-            np.savez(outputs / file.name, **loaded.run(oracle.read_tensors(file)))
+            oracle.write_tensors(outputs / file.name, loaded.run(oracle.read_tensors(file)))
         return {"kernels": loaded.kernels, "refused": loaded.refused}
 
     def optimize(model: Path, optimized: Path) -> None:

@@ -161,7 +161,7 @@ def test_webgpu_takes_weights_alone(qtool):
 
 @pytest.mark.parametrize("transposed", [False, True])
 def test_16_bit_activations_are_not_rounded_again_by_the_runtime(qtool, transposed):
-    """ONNX Runtime 1.32 would make a MatMulNBits of the product, which rounds its input to 8 bits."""
+    """ONNX Runtime 1.32 would make it a MatMulNBits, which rounds its input to 8 bits."""
     net = Builder()
     x = net.Exp(net.input("x", [4, 128]))
     net.output(net.Gemm(x, net.weight(128, 128), transB=int(transposed)), 2)

@@ -1,4 +1,4 @@
-"""The forms that prepare gives to a target with `rewrites`. Each must compute what the source does."""
+"""The forms that prepare gives to a target with `rewrites`. They must compute the same."""
 
 import math
 

@@ -3,6 +3,7 @@
 import base64
 import itertools
 import json
+import re
 import struct
 from collections import Counter
 
@@ -11,7 +12,9 @@ from tokenizers import Tokenizer
 
 from support.builder import Builder
 
-WORDS = "the The cat's sat on a mat, they'll naïve İstanbul ΟΔΟΣ ﬁne 2024 3.14 中文 don't A".split()
+WORDS = re.split(
+    " ", "the The cat's sat on a mat, they'll naïve İstanbul ΟΔΟΣ ﬁne 2024 3.14 中文 don't A"
+)
 ODD = [
     *" \t\n\r\0\x85\xa0\u180e\u200b\u3000\u2581\u0301\u07fd\u2e43\u08e2\ufffd!$-_7²é😀ａ한",
     "  ",
