@@ -229,9 +229,10 @@ static qt_status list_line(data_listing *whole, const char *list, qt_bytes text,
     *is_unknown = !qt_format_of(path);
     if (*is_unknown) {
         return QT_FAIL(error, QT_BAD_INPUT,
-                       "'%.80s' %s; list one path on each line, start other lines with #, and name "
+                       "%s; list one path on each line, start other lines with #, and name "
                        "a table .csv%s",
-                       line, *path ? "is not a data file or folder" : "is too long",
+                       *path ? qt_format(&scratch, "'%.80s' is not a data file or folder", line)
+                             : "is too long",
                        whole->takes_prose ? "" : ". Prose " QT_NEEDS_TOKENIZER);
     }
     QT_PUSH(whole->arena, *whole->files, path);

@@ -97,7 +97,7 @@ static qt_status read_step(const normalizer_reader *reader, const cJSON *step) {
         return add_replacement(reader, "\\A", qt_member_text(step, "prepend", ""), false);
     }
     if (qt_equal(type, "StripAccents")) {
-        return add_replacement(reader, "\\p{M}", "", false);
+        return add_replacement(reader, qt_combining_marks, "", false);
     }
     if (qt_equal(type, "Strip")) {
         return read_strip(reader, step);

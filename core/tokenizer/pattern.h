@@ -7,6 +7,7 @@
 typedef struct qt_token_pattern qt_token_pattern;
 
 /* Patterns of one character. */
+extern const char qt_combining_marks[];
 extern const char qt_bert_marks[];
 extern const char qt_bert_punctuation[];
 extern const char qt_bert_controls[];

@@ -296,4 +296,4 @@ def test_outlier_channels_do_not_make_logits_of_a_hidden_state(qtool, random):
     np.put_along_axis(rows, random.integers(4, size=(8, 1, 16, 1)), 12, axis=-1)
     for name, kind in [("last_hidden_state", "embedding"), ("y", "tokens")]:
         outputs = [{name: x} for x in rows]
-        assert output_of(judge(qtool, outputs, outputs))["kind"] == kind
+        assert output_of(judge(qtool, outputs, outputs), name)["kind"] == kind

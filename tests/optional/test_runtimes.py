@@ -3,8 +3,6 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
-
 import numpy as np
 import onnx
 import pytest
@@ -12,7 +10,7 @@ from support.builder import Builder, declare
 from support.networks import conv, linear, perceptron, residual_cnn
 from support.tool import ROOT
 
-ENVIRONMENTS = Path(os.environ.get("QTOOL_RUNTIMES", ROOT / "build/runtimes")).resolve()
+ENVIRONMENTS = os.environ.get("QTOOL_RUNTIMES")
 PRESETS = ["minmax", "int8", "auto", "dynamic", "w8", "w4g128", "a16w8"]
 TARGETS = ["onnxruntime-1.17", "onnxruntime-1.24", "onnxruntime-1.32", "openvino", "qnn", "tvm"]
 
@@ -51,6 +49,7 @@ def folder(tmp_path_factory):
     return root
 
 
+@pytest.mark.skipif(not ENVIRONMENTS, reason="for make test-optional")
 @pytest.mark.parametrize("target", TARGETS)
 def test_the_runtime_gives_what_the_report_says(qtool, folder, target):
     command = [sys.executable, ROOT / "bench/runtimes.py", folder / "models", "-t", target]
