@@ -50,9 +50,8 @@ static geometry geometry_of(const qt_tally *tally) {
     g.positions = g.samples * qt_elements(&output, 2, output.rank);
     qt_ints pads = qt_attribute_ints(node, "pads");
     qt_ints strides = qt_attribute_ints(node, "strides");
-    double padding = pads.count >= 2 ? (double)pads.items[pads.count / 2 - 1] +
-                                           (double)pads.items[pads.count - 1]
-                                     : 0;
+    size_t axes = pads.count / 2;
+    double padding = axes ? (double)pads.items[axes - 1] + (double)pads.items[pads.count - 1] : 0;
     if (qt_starts_with(qt_attribute_string(node, "auto_pad", ""), "SAME")) {
         padding = qt_elements(&weight, weight.rank - 1, weight.rank) - 1;
     }

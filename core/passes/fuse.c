@@ -19,7 +19,7 @@ static const polynomial NONE = {{NAN, NAN, NAN, NAN}};
 
 /* NaN unless it is a constant that broadcasts to any shape as it is. */
 static double number(const qt_value *value) {
-    return qt_is_one_number(value) && value->constant.shape.rank <= 1
+    return value && qt_is_one_number(value) && value->constant.shape.rank <= 1
                ? qt_tensor_double(&value->constant, 0)
                : NAN;
 }

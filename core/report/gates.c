@@ -5,7 +5,7 @@
 
 static const struct {
     const char *name;
-    double factor;
+    int factor;
     int decimals;
     const char *unit;
     bool is_ceiling;

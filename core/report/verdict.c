@@ -125,7 +125,7 @@ static judgement judge(const qt_report *report) {
     judgement found = judge_outputs(report);
     const qt_plan *plan = report->measurement->pair->plan;
     const qt_tuning *tuning = plan ? plan->tuning : NULL;
-    if (found.verdict == QT_GOOD && report->is_fitted_data) {
+    if (found.verdict == QT_GOOD && plan && report->is_fitted_data) {
         return (judgement){
             QT_UNSURE,
             qt_format(arena,

@@ -54,7 +54,7 @@ static qt_status read_added_tokens(qt_arena *arena, const cJSON *list, qt_tokeni
 static qt_status expect_word(const cJSON *object, const char *key, const char *word,
                              qt_error *error) {
     const char *found = qt_member_text(object, key, word);
-    return qt_equal(found, word) ? QT_OK : qt_unknown_part(object->string, found, error);
+    return qt_equal(found, word) ? QT_OK : qt_unknown_part(key, found, error);
 }
 
 static qt_status read_lengths(const cJSON *root, qt_tokenizer *tokenizer, qt_error *error) {

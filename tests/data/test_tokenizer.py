@@ -66,7 +66,7 @@ GROWING = {"type": "Replace", "pattern": {"String": "a"}, "content": "aaaa"}
         ({"post_processor": {"type": "Other"}}, 4, "post_processor 'Other'"),
         ({"model": {"type": "WordLevel", "vocab": {}}}, 4, "the model 'WordLevel'"),
         ({"model": {"vocab": {}, "merges": [], "dropout": 0.1}}, 4, "'dropout'"),
-        ({"truncation": {"direction": "Left", "max_length": 8}}, 4, "truncation 'Left'"),
+        ({"truncation": {"direction": "Left", "max_length": 8}}, 4, "direction 'Left'"),
         ({"pre_tokenizer": {"type": "Split", "pattern": {"Regex": "("}}}, 4, "the pattern '('"),
         ({"normalizer": {"type": "Sequence", "normalizers": [GROWING] * 40}}, 4, "times as long"),
         ({"model": {"vocab": {"a": 0}, "merges": ["a b"]}}, 3, "merge 1"),

@@ -33,7 +33,7 @@ static qt_score score_overlap(qt_arena *scratch, const qt_output_spec *output,
         if (!isfinite(p)) {
             continue;
         }
-        double q = isfinite(got[index]) ? got[index] : p < 0.5;
+        double q = isfinite(got[index]) ? got[index] : (float)(p < 0.5);
         score.weight += QT_MAX(p, q);
         score.loss[0] += fabs(p - q);
         score.items += !is_mask || p > 0.5 || q > 0.5;

@@ -62,7 +62,7 @@ bool qt_is_waveform(const qt_recognition *work, size_t output);
 /* The recognizers, in the order in which they are asked. Each leaves alone the outputs that have a
  * kind, and those whose rule gives another. */
 void qt_recognize_state(const qt_recognition *work, const qt_data_options *data);
-void qt_recognize_detections(const qt_recognition *work);
+void qt_recognize_detections(const qt_recognition *shared);
 /* These say whether they took the output, and take it if at all possible where its rule says so. */
 bool qt_recognize_labels(const qt_recognition *work, qt_output_spec *output);
 bool qt_recognize_audio(const qt_recognition *work, qt_output_spec *output);

@@ -125,7 +125,8 @@ static bool is_constant(const qt_recognition *work, size_t output) {
     for (size_t batch = 1; batch < work->examples->count; batch++) {
         const qt_tensor *other = qt_example_of(work, batch, output);
         if (!qt_is_comparable(first, other) || first->dtype != other->dtype ||
-            (qt_tensor_count(first) && memcmp(first->data, other->data, qt_tensor_bytes(first)))) {
+            (qt_tensor_count(first) &&
+             memcmp(first->data, other->data, qt_tensor_bytes(first)) != 0)) {
             return false;
         }
     }

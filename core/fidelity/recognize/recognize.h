@@ -18,6 +18,6 @@ qt_status qt_check_output_rules(const qt_model *model, const qt_qconfig *qconfig
 /* The qconfig's rules come first, and one that its output cannot follow is an error. The task keeps
  * nothing of the examples but their graph. */
 qt_status qt_recognize_task(qt_arena *arena, const qt_examples *examples, const qt_qconfig *qconfig,
-                            const qt_task_spec **task, qt_error *error);
+                            const qt_task_spec **result, qt_error *error);
 
 #endif

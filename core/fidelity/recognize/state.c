@@ -17,7 +17,8 @@ static const char *stem_of(qt_arena *arena, const char *name) {
     qt_text stem = {.arena = arena};
     while (*name) {
         size_t word = 0;
-        while (word < QT_LENGTH(words) && strncasecmp(name, words[word], strlen(words[word]))) {
+        while (word < QT_LENGTH(words) &&
+               strncasecmp(name, words[word], strlen(words[word])) != 0) {
             word++;
         }
         if (word == QT_LENGTH(words) && isalnum((unsigned char)*name)) {

@@ -130,7 +130,7 @@ static void add_speed(cJSON *root, const qt_report *report) {
                      qt_cpu_name(report->qconfig ? report->qconfig->cpu : QT_CPU_ANY));
     cJSON *by_cpu = cJSON_AddObjectToObject(object, "by_cpu");
     cJSON *measured = cJSON_AddArrayToObject(object, "measured_cpus");
-    for (qt_cpu cpu = 0; speed && cpu < QT_CPU_COUNT; cpu++) {
+    for (qt_cpu cpu = 0; speed && report->qconfig && cpu < QT_CPU_COUNT; cpu++) {
         if (isnan(speed->by_cpu[cpu])) {
             continue;
         }

@@ -221,7 +221,7 @@ static bool add_maps(cJSON *object, const qt_output_spec *output, const qt_tenso
         }
         maps[side] = picture_of(&scratch, &shown);
     }
-    if (!maps[0].values || QT_MIN(maps[0].height, maps[0].width) < LEAST_SIDE) {
+    if (!maps[0].values || !maps[1].values || QT_MIN(maps[0].height, maps[0].width) < LEAST_SIDE) {
         return false;
     }
     int64_t count = maps[0].height * maps[0].width * maps[0].channels;
