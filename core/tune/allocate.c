@@ -180,7 +180,8 @@ static void reweigh_around(allocation *work, size_t changed) {
     const qt_noise_sources *sources = work->target->sources;
     const qt_noise_uses *uses = &sources->by_layer[changed];
     reweigh(work, changed);
-    for (const qt_noise_use *use = uses->items; use < uses->items + uses->count; use++) {
+    for (size_t nth = 0; nth < uses->count; nth++) {
+        const qt_noise_use *use = &uses->items[nth];
         const qt_noise_source *source = sources->list.items[use->source];
         for (size_t index = 0; index < source->users.count; index++) {
             size_t layer = source->users.items[index].layer;

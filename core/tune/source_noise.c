@@ -137,7 +137,8 @@ static qt_status see(void *context, const qt_value *value, qt_tensor *tensor, qt
     const qt_positions *indices = &table->sources_at[value->id];
     QT_SCRATCH(scratch);
     const qt_tensor *real = qt_real_part(&scratch, &run->padding, tensor);
-    for (const size_t *index = indices->items; index < indices->items + indices->count; index++) {
+    for (size_t nth = 0; nth < indices->count; nth++) {
+        const size_t *index = &indices->items[nth];
         const qt_noise_source *source = table->sources->list.items[*index];
         local_errors *errors = &table->errors[run->index * table->sources->list.count + *index];
         QT_TRY(add_error(&errors->planned, source->activation, real, value, error));

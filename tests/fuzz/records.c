@@ -3,6 +3,7 @@
 #include "tests/fuzz/fuzz.h"
 
 #include "core/base/checked.h"
+#include "core/fidelity/kinds/metrics.h"
 #include "core/report/baseline.h"
 #include "core/report/formats/formats.h"
 #include "core/tune/trial_log.h"
@@ -25,6 +26,7 @@ static uint64_t hash_after(const char *text, const char *key) {
 
 static qt_search *made_up_search(qt_arena *arena) {
     qt_search *search = QT_NEW(arena, qt_search);
+    search->budget = QT_NEW(arena, qt_budget);
     search->base.plan = QT_NEW(arena, qt_plan);
     search->space = QT_NEW(arena, qt_precision_space);
     search->space->count = LAYERS;
@@ -73,9 +75,15 @@ static qt_status use_log(qt_arena *arena, const char *path, const char *text, qt
 static qt_status use_baseline(qt_arena *arena, const char *path, qt_error *error) {
     const qt_baseline *baseline = NULL;
     QT_TRY(qt_baseline_read(arena, path, &baseline, error));
-    qt_report report = {arena, &(qt_measurement){&(qt_model_pair){0}, .batches = 4},
-                        .title = "model", .quantized_bytes = 1000, .suggested_qconfig = ""};
-    QT_PUSH(arena, report.outputs, (qt_output_row){"y", 30, 0.99, 0.1, 1, NAN, ""});
+    qt_report report = {
+        arena, &(qt_measurement){&(qt_model_pair){0}, .batches = 4, .task = &(qt_task_spec){0}},
+        .title = "model", .quantized_bytes = 1000, .suggested_qconfig = ""};
+    qt_output_spec spec = {
+        .kind = QT_OUTPUT_VALUES, .metric = &qt_sequence_metric, .bounds = {0.98, 0.9}};
+    QT_PUSH(arena, report.outputs,
+            (qt_output_row){"y", 30, 0.99, 0.1, 1, NAN, "", "values", "", "", "", 0.99, 0.98, 1,
+                            0.98, .spec = &spec, .figures = QT_NEW(arena, qt_output_figures)});
+    report.verdict_reason = "";
     for (size_t index = 0; index < LAYERS; index++) {
         QT_PUSH(arena, report.layers,
                 (qt_layer_row){NAMES[index], .status = "static",

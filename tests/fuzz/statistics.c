@@ -119,7 +119,7 @@ qt_status fuzz_target(qt_arena *arena, qt_bytes input, qt_error *error) {
     }
     qt_model *quantized = NULL;
     qt_sim_state sim = {plan, stats};
-    QT_TRY(qt_convert(&sim, false, &quantized, error));
+    QT_TRY(qt_convert(&sim, &(qt_job_options){0}, &quantized, error));
     plan = sim.plan;
     for (size_t index = 0; index < plan->activations.count; index++) {
         float scale = plan->activations.items[index]->scale;

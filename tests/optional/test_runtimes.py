@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+
 import numpy as np
 import onnx
 import pytest

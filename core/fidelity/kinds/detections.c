@@ -75,7 +75,8 @@ qt_score qt_score_image(const qt_detection_layout *layout, const qt_decoded_rows
     int64_t extras = rows[0].extras && rows[1].extras ? layout->extras.count : 0;
     for (int side = 0; side < 2; side++) {
         qt_detections found = qt_suppress(&scratch, layout, candidates[side], floor);
-        for (const qt_detection *item = found.items; item < found.items + found.count; item++) {
+        for (size_t nth = 0; nth < found.count; nth++) {
+            const qt_detection *item = &found.items[nth];
             const qt_detection *match = match_of(*item, candidates[!side], layout->is_list);
             double weight = item->score - floor;
             double loss = match ? 1 - likeness(*item, *match) : 1;

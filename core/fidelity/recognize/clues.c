@@ -124,7 +124,8 @@ static bool has_mark(const qt_values *values, const bool *marks) {
 void qt_mark_followers(const qt_graph *graph, bool passes_layers, bool *marks) {
     QT_SCRATCH(scratch);
     qt_nodes nodes = qt_graph_all_nodes(&scratch, graph);
-    for (qt_node **at = nodes.items; at < nodes.items + nodes.count; at++) {
+    for (size_t nth = 0; nth < nodes.count; nth++) {
+        qt_node **at = &nodes.items[nth];
         const qt_node *node = *at;
         bool blocks = qt_node_does(node, QT_READS_SHAPE) ||
                       (!passes_layers && qt_layer_kind_of(node) & (QT_CONVOLUTION | QT_LINEAR));

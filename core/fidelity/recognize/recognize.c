@@ -64,7 +64,8 @@ qt_status qt_check_output_rules(const qt_model *model, const qt_qconfig *qconfig
 static const qt_output_rule *rule_for(const qt_output_rules *rules, const qt_value *output) {
     static const qt_output_rule none = {0};
     const qt_output_rule *found = &none;
-    for (const qt_output_rule *rule = rules->items; rule < rules->items + rules->count; rule++) {
+    for (size_t nth = 0; nth < rules->count; nth++) {
+        const qt_output_rule *rule = &rules->items[nth];
         if (qt_equal(rule->key, output->name)) {
             return rule;
         }

@@ -54,7 +54,8 @@ qt_variant qt_variant_create(qt_arena *arena, const qt_model *model) {
 void qt_variant_add(qt_variant *variant, const qt_sites *sites, qt_perturbation perturbation) {
     const qt_perturbation *kept =
         qt_arena_copy(variant->arena, &perturbation, 1, sizeof perturbation);
-    for (const qt_site *site = sites->items; site < sites->items + sites->count; site++) {
+    for (size_t nth = 0; nth < sites->count; nth++) {
+        const qt_site *site = &sites->items[nth];
         if (!site->reader) {
             variant->at_value[site->value->id] = kept;
             continue;
