@@ -29,7 +29,8 @@ wide_operators: [Softmax]
 
 # HTP refuses Erf, a 16-bit LayerNormalization without a bias and a bias shaped [1, 1, N]. It takes any
 # Clip after a layer for a Relu. A BatchNormalization's constants do not survive rounding.
-rewrites: [Gelu, LayerNormalization, BatchNormalization, Clip, Add]
+# Its 16-bit Reciprocal is wrong.
+rewrites: [Gelu, LayerNormalization, BatchNormalization, Clip, Reciprocal, Add]
 
 # Those of onnxruntime-qnn 2.7's manual, less the ones that its HTP refuses between Q and DQ.
 operators: [Abs, Add, And, ArgMax, ArgMin, Asin, Atan, Attention, AveragePool, BatchNormalization,

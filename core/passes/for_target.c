@@ -110,6 +110,21 @@ static bool split_clip(qt_node *node, bool only_asks) {
     return true;
 }
 
+static bool divide_one(qt_node *node, bool only_asks) {
+    qt_value *input = qt_node_input(node, 0);
+    if (!qt_node_is(node, "Reciprocal") || !input || !qt_is_float(input->type.dtype)) {
+        return false;
+    }
+    QT_SCRATCH(scratch);
+    const qt_tensor *one = qt_rounded(&scratch, input->type.dtype, (double[]){1}, 1);
+    if (one && !only_asks) {
+        qt_tensor scalar = qt_tensor_share(one);
+        scalar.shape = QT_SCALAR;
+        qt_become(node, "Div", QT_VALUES(qt_constant_for(node, "one", scalar), input));
+    }
+    return one != NULL;
+}
+
 static bool flatten_bias(qt_node *node, bool only_asks) {
     size_t side = qt_node_is(node, "Gemm") ? 2 : !qt_value_constant(qt_node_input(node, 0));
     bool adds = side == 2 ||
@@ -143,6 +158,7 @@ static const target_rewrite REWRITES[] = {
     {"LayerNormalization", split_rows, 0, "LayerNormalization of 16 rows split", has_faulty_rows},
     {"BatchNormalization", make_depthwise_conv, 0, "BatchNormalization turned into Conv"},
     {"Clip", split_clip, 0, "Clip turned into Max and Min"},
+    {"Reciprocal", divide_one, 0, "Reciprocal turned into Div"},
     {"Add", flatten_bias, 0, "bias flattened"},
 };
 

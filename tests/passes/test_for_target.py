@@ -132,3 +132,8 @@ def test_a_model_prepared_for_another_target_is_warned_of(qtool):
 )
 def test_no_layer_normalization_has_just_16_rows(qtool, shape, reshapes):
     assert operators(prepare(qtool, after_a_layer(layer_norm, shape)))["Reshape"] == reshapes
+
+
+def test_a_reciprocal_becomes_a_division(qtool):
+    model = prepare(qtool, after_a_layer(lambda net, x: net.Reciprocal(net.Exp(x))))
+    assert set(operators(model)) == {"MatMul", "Exp", "Div"}
