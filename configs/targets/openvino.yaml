@@ -25,3 +25,6 @@ newest_ir_version: 13
 # Two more faults of that version.
 misreads_transposed_conv: true
 convolutions_need_sizes: true
+
+# Beside static layers, it fails to load a recurrent one with quantized weights.
+weight_only_layers: [Conv, ConvTranspose, Gemm, MatMul, Gather]

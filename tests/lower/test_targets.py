@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from support import oracle
 from support.builder import Builder
-from support.networks import linear, perceptron, residual_cnn
+from support.networks import linear, perceptron, recurrent, residual_cnn
 from support.quantized import Quantized, saturating_kernels
 from support.reports import by_name, read_report
 from support.tool import ROOT
@@ -198,3 +198,9 @@ def test_openvino_gets_none_of_the_forms_that_it_miscomputes(qtool):
     assert [layers[name]["status"] for name in ("first", "last")] == ["weight_only", "float"]
     symmetric = Quantized(qtool, net.model(), net.feeds(4), "extends: absmax\ntarget: openvino")
     assert symmetric.operand("first", 0)[2] == np.uint8(128)
+
+
+def test_openvino_gets_recurrent_layers_in_float(qtool):
+    net = recurrent("LSTM")
+    layers = Quantized(qtool, net.model(), net.feeds(4), "extends: auto\ntarget: openvino").layers
+    assert [layers[name]["status"] for name in ("cell", "head")] == ["float", "static"]
