@@ -46,7 +46,7 @@ static void lay_out_dynamic(const qt_layer *layer, qt_weight *weight) {
 int64_t qt_whole_block(const qt_target *target, const qt_layer *layer, const qt_value *weight,
                        int64_t wanted) {
     enum {
-        SMALLEST = 16 /* below it, the scales outweigh what 4 bits save */
+        SMALLEST = 16 /* kernels are wrong on groups that are no multiple of it */
     };
     const qt_tensor *tensor = &weight->constant;
     int64_t length = qt_layer_is(layer, QT_CONVOLUTION)
@@ -54,7 +54,7 @@ int64_t qt_whole_block(const qt_target *target, const qt_layer *layer, const qt_
                          : tensor->shape.dims[layer->reduction_axis];
     const qt_numbers *sizes = &target->block_sizes;
     for (int64_t block = QT_MIN(wanted, length); block >= QT_CLAMP(wanted, 1, SMALLEST); block--) {
-        bool is_taken = !sizes->count;
+        bool is_taken = !sizes->count && block % SMALLEST == 0;
         for (int index = 0; index < sizes->count; index++) {
             is_taken |= sizes->items[index] == (double)block;
         }

@@ -130,7 +130,7 @@ def test_tensorrt_rules(qtool):
     assert result.sqnr(optimize=False) > 25
 
 
-@pytest.mark.parametrize("width, block", [(576, 96), (256, 128), (13, None)])
+@pytest.mark.parametrize("width, block", [(576, 96), (256, 128), (13, None), (392, None)])
 def test_openvino_gets_groups_that_divide_their_axis(qtool, width, block):
     net = perceptron(width, 1)
     result = Quantized(qtool, net.model(), net.feeds(4), "extends: w4g128\ntarget: openvino")
