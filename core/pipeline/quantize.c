@@ -85,7 +85,7 @@ static qt_status open_evaluation(conversion_job *job, qt_error *error) {
     }
     QT_STAGE("checking the evaluation data", 0.01);
     qt_input_options eval = {
-        .models = job->options->input.models, .data = input->eval, .skip_bad = input->skip_bad};
+        .models = input->models, .data = input->eval, .skip_bad = input->skip_bad};
     QT_TRY(qt_open_data(job->arena, &eval, job->plan->model, job->plan->qconfig, &job->evaluation,
                         error));
     return qt_dataset_visit(job->evaluation, &(qt_visitor){.visit = read_only}, error);

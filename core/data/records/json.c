@@ -123,28 +123,28 @@ static qt_status read_fields(const qt_inputs *inputs, json_fields fields, qt_bat
 
 /* A record's raw text, or that of its pair; NULL if it has none, or has the ids as well. */
 static const char *text_of(const qt_inputs *inputs, const cJSON *record, size_t index) {
+    if (!cJSON_IsObject(record)) {
+        return inputs->tokenizer && !index ? cJSON_GetStringValue(record) : NULL;
+    }
     const char *name = qt_text_column(inputs, index);
-    for (const cJSON *item = cJSON_IsObject(record) ? record->child : NULL; item;
-         item = item->next) {
+    const char *text = name ? cJSON_GetStringValue(cJSON_GetObjectItem(record, name)) : NULL;
+    if (!text || (!inputs->tokenizer && qt_input_find(inputs, "text"))) {
+        return NULL;
+    }
+    for (const cJSON *item = record->child; item; item = item->next) {
         if (!cJSON_IsString(item) && !cJSON_IsNull(item) && qt_input_find(inputs, item->string)) {
             return NULL;
         }
     }
-    if (cJSON_IsString(record) && inputs->tokenizer) {
-        return index ? NULL : record->valuestring;
-    }
-    bool may_be_text = inputs->tokenizer || !qt_input_find(inputs, "text");
-    return name && may_be_text && cJSON_IsObject(record)
-               ? cJSON_GetStringValue(cJSON_GetObjectItem(record, name))
-               : NULL;
+    return text;
 }
 
 static qt_status read_record(const qt_inputs *inputs, const cJSON *record, qt_batch_draft *sample,
                              qt_error *error) {
     qt_bytes texts[2];
     size_t count = 0;
-    for (; count < 2 && text_of(inputs, record, count); count++) {
-        texts[count] = qt_json_bytes(sample->arena, text_of(inputs, record, count));
+    for (const char *text = NULL; count < 2 && (text = text_of(inputs, record, count)); count++) {
+        texts[count] = qt_json_bytes(sample->arena, text);
     }
     if (count) {
         return qt_put_texts(inputs, texts, count, sample, error);

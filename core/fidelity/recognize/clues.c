@@ -125,8 +125,7 @@ void qt_mark_followers(const qt_graph *graph, bool passes_layers, bool *marks) {
     QT_SCRATCH(scratch);
     qt_nodes nodes = qt_graph_all_nodes(&scratch, graph);
     for (size_t nth = 0; nth < nodes.count; nth++) {
-        qt_node **at = &nodes.items[nth];
-        const qt_node *node = *at;
+        const qt_node *node = nodes.items[nth];
         bool blocks = qt_node_does(node, QT_READS_SHAPE) ||
                       (!passes_layers && qt_layer_kind_of(node) & (QT_CONVOLUTION | QT_LINEAR));
         bool is_marked = !blocks && has_mark(&node->inputs, marks);
