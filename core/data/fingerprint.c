@@ -3,7 +3,9 @@
 #include "core/base/checked.h"
 #include "core/base/files/file.h"
 #include "core/base/hash.h"
+#include "core/data/audio/extractor.h"
 #include "core/data/order.h"
+#include "core/data/records/text.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -42,6 +44,49 @@ static uint64_t hash_file(uint64_t state, const char *path, bool is_sampled) {
     return is_sampled ? hash_pieces(state, path, about.st_size) : state;
 }
 
+static uint64_t hash_whole(uint64_t state, const char *path) {
+    QT_SCRATCH(scratch);
+    qt_bytes bytes = {0};
+    qt_error ignored;
+    bool is_read = path && qt_file_map(&scratch, path, &bytes, &ignored) == QT_OK;
+    return is_read ? qt_hash_bytes(state, bytes.data, bytes.size) : state;
+}
+
+/* Only reading tells raw text from ids. */
+static void read_first_batch(const qt_inputs *inputs, const char *path) {
+    qt_source source = {.path = path, .inputs = inputs, .batch_count = 1, .sample_count = 1};
+    qt_error ignored;
+    if (qt_open_format(&source, &ignored) == QT_OK && source.batch_count) {
+        qt_batch_draft draft = {&source.arena, qt_arena_tensors(&source.arena, inputs->count),
+                                .samples = 1};
+        source.read(&source, 0, &draft, &ignored);
+    }
+    qt_arena_free(&source.arena);
+}
+
+/* Those that came with the model count only where the data needs them. */
+static uint64_t hash_side_files(uint64_t state, const qt_dataset *dataset) {
+    QT_SCRATCH(scratch);
+    const qt_inputs *inputs = &dataset->inputs;
+    const char *first[QT_DATA_KIND_COUNT] = {0};
+    for (size_t index = dataset->files.count; index-- > 0;) {
+        const qt_data_format *format = qt_format_of(dataset->files.items[index]);
+        first[format ? format->kind : QT_DATA_TENSORS] = dataset->files.items[index];
+    }
+    qt_audio_recipe audio = {0};
+    qt_error ignored;
+    if (first[QT_DATA_AUDIO] && qt_audio_recipe_for(&scratch, inputs, &audio, &ignored) == QT_OK) {
+        state = hash_whole(state, audio.followed);
+    }
+    const qt_tokenizer *tokenizer = NULL;
+    if (first[QT_DATA_PROSE]) {
+        qt_tokenizer_for(inputs, &tokenizer, &ignored);
+    } else if (first[QT_DATA_TEXT] && inputs->tokenizer) {
+        read_first_batch(inputs, first[QT_DATA_TEXT]);
+    }
+    return hash_whole(state, qt_tokenizer_in_use(inputs));
+}
+
 uint64_t qt_dataset_fingerprint(const qt_dataset *dataset) {
     size_t stride = dataset->files.count / MAX_SAMPLED_FILES + 1;
     uint64_t state = 0;
@@ -53,7 +98,7 @@ uint64_t qt_dataset_fingerprint(const qt_dataset *dataset) {
         }
         state = hash_file(state, path, index % stride == 0);
     }
-    return state;
+    return hash_side_files(state, dataset);
 }
 
 static uint64_t hash_texts(uint64_t state, const char *const *texts, size_t count) {
@@ -97,5 +142,8 @@ uint64_t qt_data_settings_fingerprint(const qt_data_request *request) {
         state = hash_texts(state, text->columns.items, text->columns.count);
         state = qt_hash_number(state, (uint64_t)text->window);
     }
+    const int64_t features[] = {options->audio.mels, options->audio.fft_length,
+                                options->audio.hop_length};
+    state = features[0] ? qt_hash_bytes(state, features, sizeof features) : state;
     return hash_rules(hash_rules(state, &options->fill), &options->state);
 }

@@ -5,8 +5,9 @@
 
 #include "core/data/dataset.h"
 
-/* Of the files' order and sizes and a bounded sample of their bytes. Names and dates play no part,
- * so a copy on another machine has the same one. */
+/* Of the files' order and sizes and a bounded sample of their bytes, and of the tokenizer.json or
+ * preprocessor_config.json that they go through. Names and dates play no part, so a copy on another
+ * machine has the same one. */
 uint64_t qt_dataset_fingerprint(const qt_dataset *dataset);
 
 /* Of what turns files into batches: the options and the batch size. */

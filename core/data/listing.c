@@ -16,6 +16,7 @@ enum {
     MAX_LIST_BYTES = 1 << 28,
     MAX_ENTRIES = 1 << 22,
     MAX_DEPTH = 100,
+    SNIFFED_LINES = 16,
     STRAY = QT_DATA_KIND_COUNT,
 };
 
@@ -210,64 +211,100 @@ static const char *resolve(qt_arena *arena, const char *folder, const char *line
     return path ? path : qt_path_join(arena, folder, line);
 }
 
-/* `is_unknown` tells a line that names no data from other faults. */
-static qt_status list_line(data_listing *whole, const char *list, qt_bytes text, bool *is_unknown,
-                           qt_error *error) {
-    text = bare_line(text);
-    if (!text.size || text.data[0] == '#') {
-        return QT_OK;
+/* Takes the next line that is neither blank nor a comment, and counts the lines. */
+static bool next_entry(const char **text, size_t *number, qt_bytes *entry) {
+    while (**text) {
+        size_t length = strcspn(*text, "\n");
+        *entry = bare_line((qt_bytes){(const uint8_t *)*text, length});
+        *text += length + ((*text)[length] != '\0');
+        ++*number;
+        if (entry->size && entry->data[0] != '#') {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* NULL unless it names a folder, or a file with the ending of data, which may be missing. */
+static const char *path_of_entry(qt_arena *arena, const char *list, qt_bytes entry) {
+    if (entry.size >= PATH_MAX) {
+        return NULL;
     }
     QT_SCRATCH(scratch);
-    const char *line = qt_copy_span(&scratch, (const char *)text.data, text.size);
-    const char *path =
-        text.size < PATH_MAX
-            ? qt_copy_text(whole->arena, resolve(&scratch, qt_path_folder(&scratch, list), line))
-            : "";
-    if (qt_path_is_folder(path)) {
-        return list_folder(whole, path, error);
+    const char *path = resolve(&scratch, qt_path_folder(&scratch, list),
+                               qt_copy_span(&scratch, (const char *)entry.data, entry.size));
+    return qt_path_is_folder(path) || qt_format_of(path) ? qt_copy_text(arena, path) : NULL;
+}
+
+/* A heading may well be the name of a folder, and a sentence end in that of a file. */
+static bool is_prose(const char *list, const char *text) {
+    QT_SCRATCH(scratch);
+    size_t entries = 0;
+    size_t paths = 0;
+    qt_bytes entry;
+    for (size_t number = 0; entries < SNIFFED_LINES && next_entry(&text, &number, &entry);) {
+        entries++;
+        paths += path_of_entry(&scratch, list, entry) != NULL;
     }
-    *is_unknown = !qt_format_of(path);
-    if (*is_unknown) {
+    return 2 * paths <= entries;
+}
+
+static const char *advice_on_prose(const data_listing *whole) {
+    return whole->takes_prose ? "Prose that looks like paths goes in a .jsonl, as {\"text\": ...}"
+                              : "Prose " QT_NEEDS_TOKENIZER;
+}
+
+static qt_status list_entries(data_listing *whole, const char *list, const char *text,
+                              qt_error *error) {
+    size_t before = whole->files->count;
+    bool has_any = false;
+    qt_bytes entry;
+    for (size_t number = 0; next_entry(&text, &number, &entry);) {
+        const char *path = path_of_entry(whole->arena, list, entry);
+        if (!path) {
+            const char *fault =
+                entry.size < PATH_MAX
+                    ? qt_format(whole->arena, "'%.*s' is not a data file or folder",
+                                (int)QT_MIN(entry.size, 80), (const char *)entry.data)
+                    : "is too long";
+            return QT_FAIL(error, QT_BAD_INPUT,
+                           "%s:%zu: %s; list one path on each line, start other lines "
+                           "with #, and name a table .csv. %s",
+                           list, number, fault, advice_on_prose(whole));
+        }
+        has_any = has_any || qt_path_exists(path);
+        if (qt_path_is_folder(path)) {
+            QT_TRY(list_folder(whole, path, error));
+        } else {
+            QT_PUSH(whole->arena, *whole->files, path);
+        }
+    }
+    if (whole->files->count == before) {
+        return QT_FAIL(error, QT_BAD_INPUT, "%s: lists no data; put one path on each line", list);
+    }
+    if (!has_any) {
         return QT_FAIL(error, QT_BAD_INPUT,
-                       "%s; list one path on each line, start other lines with #, and name "
-                       "a table .csv%s",
-                       *path ? qt_format(&scratch, "'%.80s' is not a data file or folder", line)
-                             : "is too long",
-                       whole->takes_prose ? "" : ". Prose " QT_NEEDS_TOKENIZER);
+                       "%s: is taken for a list of paths, but %.200s cannot be read, nor any "
+                       "other; make them relative to the list. %s",
+                       list, whole->files->items[before], advice_on_prose(whole));
     }
-    QT_PUSH(whole->arena, *whole->files, path);
     return QT_OK;
 }
 
-/* A .txt whose first line names no data is prose. */
 static qt_status list_lines(data_listing *whole, const char *list, qt_error *error) {
     QT_SCRATCH(scratch);
     const char *text = NULL;
     QT_TRY(qt_refuse_stream(list, error));
     QT_TRY(qt_read_text(&scratch, list, MAX_LIST_BYTES, &text, error));
+    if (whole->takes_prose && qt_format_of(list) && is_prose(list, text)) {
+        QT_PUSH(whole->arena, *whole->files, list);
+        return QT_OK;
+    }
     for (const char *at = text; *at; at++) {
         whole->entries += *at == '\n' || !at[1];
     }
     QT_TRY(check_entries(whole, list, error));
-    size_t before = whole->files->count;
-    for (size_t number = 1; *text; number++) {
-        qt_bytes line = {(const uint8_t *)text, strcspn(text, "\n")};
-        bool is_unknown = false;
-        qt_status status = list_line(whole, list, line, &is_unknown, error);
-        if (is_unknown && whole->takes_prose && whole->files->count == before &&
-            qt_format_of(list)) {
-            QT_PUSH(whole->arena, *whole->files, list);
-            return QT_OK;
-        }
-        if (is_unknown) {
-            qt_error_prefix(error, "%s:%zu", list, number);
-        }
-        QT_TRY(status);
-        text += line.size + (text[line.size] != '\0');
-    }
-    return whole->files->count > before
-               ? QT_OK
-               : QT_FAIL(error, QT_BAD_INPUT, "%s: lists no data; put one path on each line", list);
+    return list_entries(whole, list, text, error);
 }
 
 qt_status qt_list_data(qt_arena *arena, const qt_strings *paths, bool takes_prose,
@@ -290,4 +327,18 @@ qt_status qt_list_data(qt_arena *arena, const qt_strings *paths, bool takes_pros
         QT_TRY(qt_file_check_unreserved(files->items[index], error));
     }
     return QT_OK;
+}
+
+/* A Hugging Face repository keeps its models in a folder onnx/. */
+const char *qt_find_beside(qt_arena *arena, const char *model, const char *name) {
+    if (!model) {
+        return NULL;
+    }
+    const char *folder = qt_path_is_folder(model) ? model : qt_path_folder(arena, model);
+    const char *path = qt_path_join(arena, folder, name);
+    const char *real = qt_path_real(arena, folder);
+    if (!qt_path_exists(path) && real && qt_equal(qt_path_name(real), "onnx")) {
+        path = qt_path_join(arena, folder, qt_path_join(arena, "..", name));
+    }
+    return qt_path_exists(path) && !qt_path_is_special(path) ? path : NULL;
 }

@@ -10,4 +10,7 @@
 qt_status qt_list_data(qt_arena *arena, const qt_strings *paths, bool takes_prose,
                        qt_strings *files, qt_error *error);
 
+/* The path of a file that came with the model, or NULL. `model` may be its folder, or NULL. */
+const char *qt_find_beside(qt_arena *arena, const char *model, const char *name);
+
 #endif

@@ -2,24 +2,45 @@
 #include "core/base/files/file.h"
 #include "core/base/map.h"
 #include "core/data/image/transform.h"
-#include "core/data/options.h"
+#include "core/data/preprocessor.h"
 #include "core/qconfig/sections.h"
 #include "core/qconfig/source.h"
 
 #define LARGE 1e9
 
+/* The path that the node gives, or that of the file `name` in it if it is a folder. */
+static qt_status read_path(const qt_reader *reader, const qt_key *key, const qt_yaml *node,
+                           const char *name, const char **path) {
+    QT_TRY(qt_expect(reader, key, node, QT_YAML_SCALAR,
+                     qt_format(reader->arena, "the path of a %s", name)));
+    *path = qt_source_path(reader, node->text);
+    *path = qt_path_is_folder(*path) ? qt_path_join(reader->arena, *path, name) : *path;
+    return QT_OK;
+}
+
 static qt_status read_preprocessor(const qt_reader *reader, const qt_key *key, const qt_yaml *node,
-                                   void *field) {
-    QT_TRY(qt_expect(reader, key, node, QT_YAML_SCALAR, "the path of a preprocessor_config.json"));
-    const char *path = qt_source_path(reader, node->text);
+                                   void *field, bool is_audio) {
+    const char *path = NULL;
+    QT_TRY(read_path(reader, key, node, QT_PREPROCESSOR_FILE, &path));
     qt_status status = qt_refuse_stream(path, reader->error);
     if (status == QT_OK) {
-        status = qt_read_preprocessor_config(reader->arena, path, field, reader->error);
+        status = is_audio ? qt_read_feature_extractor(reader->arena, path, field, reader->error)
+                          : qt_read_preprocessor_config(reader->arena, path, field, reader->error);
     }
     if (status != QT_OK) {
         qt_error_at_mark(reader->error, node->mark);
     }
     return status;
+}
+
+static qt_status read_image_processor(const qt_reader *reader, const qt_key *key,
+                                      const qt_yaml *node, void *field) {
+    return read_preprocessor(reader, key, node, field, false);
+}
+
+static qt_status read_feature_extractor(const qt_reader *reader, const qt_key *key,
+                                        const qt_yaml *node, void *field) {
+    return read_preprocessor(reader, key, node, field, true);
 }
 
 /* They go after those of the base, because the last glob that matches an input holds. */
@@ -63,7 +84,8 @@ static void write_input_rules(qt_text *out, const qt_key *key, const void *field
     qt_text_print(out, "}");
 }
 
-static const qt_kind preprocessor_kind = {read_preprocessor, NULL, "\"type\": \"string\""};
+static const qt_kind processor_kind = {read_image_processor, NULL, "\"type\": \"string\""};
+static const qt_kind extractor_kind = {read_feature_extractor, NULL, "\"type\": \"string\""};
 static const qt_kind input_rules_kind = {
     read_input_rules, write_input_rules,
     "\"type\": \"object\", \"additionalProperties\": {\"type\": [\"string\", \"number\"]}"};
@@ -89,7 +111,7 @@ static const qt_key image_keys[] = {
      .max_count = 1},
     {IMAGE(mean, numbers), "One number, or one for each channel.", .max_count = 3},
     {IMAGE(std, numbers), "One number, or one for each channel.", .max_count = 3},
-    {"preprocessor", &preprocessor_kind,
+    {"preprocessor", &processor_kind,
      .help = "A Hugging Face preprocessor_config.json, for what the other keys leave open."},
     {0},
 };
@@ -98,9 +120,15 @@ static const qt_key image_keys[] = {
 
 static const qt_key audio_keys[] = {
     {AUDIO(input, text), "The model input that takes the sound."},
-    {AUDIO(sample_rate, integer), "The rate that the model expects, in Hz.", NULL, 1, 1e6},
+    {AUDIO(sample_rate, integer), "The rate that the model expects, in Hz.", NULL, 1,
+     QT_MAX_SAMPLE_RATE},
     {AUDIO(length, integer), "Cut or pad each clip to this many samples.", NULL, 1, LARGE},
     {AUDIO(normalize, flag), "Bring each clip to mean 0 and variance 1."},
+    {AUDIO(mels, integer), .lowest = 1, .highest = QT_MAX_MELS},
+    {AUDIO(fft_length, integer), .lowest = 1, .highest = QT_MAX_FFT_LENGTH},
+    {AUDIO(hop_length, integer), .lowest = 1, .highest = QT_MAX_FFT_LENGTH},
+    {"preprocessor", &extractor_kind,
+     .help = "The preprocessor_config.json of Whisper or Wav2Vec2, if none lies beside the model."},
     {0},
 };
 
@@ -115,9 +143,8 @@ static const qt_key token_keys[] = {
 /* In full, so that a prepared model finds it from any folder. */
 static qt_status read_tokenizer(const qt_reader *reader, const qt_key *key, const qt_yaml *node,
                                 void *field) {
-    QT_TRY(qt_expect(reader, key, node, QT_YAML_SCALAR, "the path of a tokenizer.json"));
-    const char *path = qt_source_path(reader, node->text);
-    path = qt_path_is_folder(path) ? qt_path_join(reader->arena, path, "tokenizer.json") : path;
+    const char *path = NULL;
+    QT_TRY(read_path(reader, key, node, "tokenizer.json", &path));
     const char *real = qt_path_real(reader->arena, path);
     *(const char **)field = real ? real : path;
     return QT_OK;

@@ -1,5 +1,7 @@
 """Audio, against the standard library's writer and sines from NumPy."""
 
+import json
+
 import numpy as np
 import pytest
 from support.builder import Builder
@@ -62,3 +64,65 @@ def test_bad_audio_is_refused(qtool, clip):
     for size in (44, 20, 0):
         clip.write_bytes(clip.read_bytes()[:size])
         assert Reading(qtool, ANY_LENGTH, clip, status=3).says("clip.WAV")
+
+
+WHISPER = {"feature_extractor_type": "WhisperFeatureExtractor", "chunk_length": 1}
+FEATURES = echo(input_features=["batch", "mels", "frames"])
+
+
+def beside(qtool, config):
+    (qtool.folder / "preprocessor_config.json").write_text(json.dumps(config))
+
+
+def log_mel(sound, mels):
+    padded = np.pad(np.pad(sound, (0, 16000 - len(sound))), 200, "reflect")
+    frames = np.lib.stride_tricks.sliding_window_view(padded, 400)[::160][:-1]
+    power = abs(np.fft.rfft(frames * np.hanning(401)[:-1])) ** 2
+    scale = np.linspace(0, 15 + 27 * np.log(8) / np.log(6.4), mels + 2)
+    hertz = np.where(scale < 15, scale * 200 / 3, 1000 * 6.4 ** ((scale - 15) / 27))
+    filters = [
+        np.interp(np.arange(201) * 40, corners, [0, 2 / (corners[2] - corners[0]), 0])
+        for corners in np.lib.stride_tricks.sliding_window_view(hertz, 3)
+    ]
+    levels = np.log10(np.maximum(filters @ power.T, 1e-10))
+    return (np.maximum(levels, levels.max() - 8) + 4) / 4
+
+
+@pytest.mark.parametrize("mels", [80, 128])
+def test_whisper_gets_log_mel_features_of_all_the_sound(qtool, clip, mels):
+    sound = np.random.default_rng(mels).integers(-9000, 9000, (20000, 1)).astype(np.int16)
+    write_wave(clip, sound, 16000)
+    config = WHISPER | {"feature_size": mels}
+    named = {"preprocessor": str(qtool.save_text(json.dumps(config), ".json"))}
+    by_name = Reading(qtool, echo(x=[1, mels, 100]), clip, audio=named)["x"]
+    expected = [log_mel(piece / 2**15, mels) for piece in np.split(sound[:, 0], [16000])]
+    np.testing.assert_allclose(by_name, expected, atol=1e-5)
+    beside(qtool, config)
+    same(Reading(qtool, FEATURES, clip)["input_features"], by_name)
+
+
+@pytest.mark.parametrize(
+    "config, message",
+    [
+        (None, "data.audio.preprocessor"),
+        ({"feature_extractor_type": "ASTFeatureExtractor"}, "ASTFeatureExtractor"),
+        (WHISPER | {"dither": 0.1}, "dither"),
+        (WHISPER | {"padding_side": "left"}, "padding_side"),
+        (WHISPER | {"hop_length": 0}, "hop_length"),
+        (WHISPER | {"n_fft": 8000}, "n_fft"),
+    ],
+)
+def test_features_that_qtool_cannot_compute_are_refused(qtool, clip, config, message):
+    if config:
+        beside(qtool, config)
+    reading = Reading(qtool, FEATURES, clip, status=None)
+    assert reading.status in (3, 4) and reading.says(message)
+
+
+def test_wav2vec2_s_extractor_is_followed_unless_the_qconfig_speaks(qtool, clip):
+    expected = Reading(qtool, ANY_LENGTH, clip, audio={"sample_rate": 16000, "normalize": True})
+    beside(qtool, {"feature_extractor_type": "Wav2Vec2FeatureExtractor", "do_normalize": True})
+    same(Reading(qtool, ANY_LENGTH, clip)["x"], expected["x"])
+    same(Reading(qtool, ANY_LENGTH, clip, audio={"sample_rate": 8000})["x"], MONO[None])
+    beside(qtool, ["damaged"])
+    same(Reading(qtool, ANY_LENGTH, clip)["x"], MONO[None])

@@ -115,3 +115,53 @@ def test_a_prepared_model_finds_its_tokenizer_from_elsewhere(qtool):
     qtool("calibrate", "prepared/p.onnx", "-d", data, "-o", "stats")
     qtool("convert", "prepared/p.onnx", "-s", "stats", "-o", "steps.onnx")
     assert (qtool.folder / "steps.onnx").read_bytes() == (qtool.folder / "whole.onnx").read_bytes()
+
+
+@pytest.mark.parametrize("first", ["texts", "See notes.txt", "# A title"])
+def test_prose_may_start_like_a_list(qtool, bert, first):
+    (qtool.folder / "texts").mkdir()
+    data = qtool.save_text("\n".join([first, *LINES]), ".txt")
+    assert rows_of(qtool, data) == expected_rows(bert, [first, *LINES])
+
+
+def test_prose_that_is_taken_for_a_list_says_what_to_do(qtool, bert):
+    words = [qtool.save_model(echo()), "-d", qtool.save_text("See notes.txt", ".txt")]
+    assert '{"text": ...}' in qtool("run", *words, "-o", "ids.npz", status=3).stderr
+
+
+def test_quoted_numbers_are_text_only_beside_words(qtool, bert):
+    assert rows_of(qtool, qtool.save_text('["7", "8"]', ".json")) == [([7, 8], [0, 0], [1, 1])]
+    mixed = qtool.save_text('["7", "cat"]', ".json")
+    assert rows_of(qtool, mixed) == expected_rows(bert, ["7", "cat"])
+
+
+def statistics_of(qtool, data):
+    """Their header has the data's fingerprint, which --resume compares."""
+    if not (qtool.folder / "p.onnx").exists():
+        qtool("prepare", qtool.save_model(transformers.encoder()[0]), "-o", "p.onnx")
+    qtool("calibrate", "p.onnx", "-d", data, "-o", "stats", "--max-feeds", "3")
+    return (qtool.folder / "stats").read_bytes()
+
+
+@pytest.mark.parametrize(
+    "text, ending, is_used",
+    [("cat", ".txt", True), ('"cat"', ".jsonl", True), ('{"input_ids": [7]}', ".jsonl", False)],
+)
+def test_the_fingerprint_covers_the_tokenizer_where_it_is_used(qtool, bert, text, ending, is_used):
+    data = qtool.save_text(text, ending)
+    before = statistics_of(qtool, data)
+    with (qtool.folder / "tokenizer.json").open("a") as file:
+        file.write("\n")
+    assert (statistics_of(qtool, data) != before) == is_used
+
+
+def test_max_feeds_takes_the_whole_text_s_first_windows(qtool):
+    tokenizing.install(qtool.folder, tokenizing.llama_3())
+    data = qtool.save_text("\n".join(LINES * 300), ".txt")
+    model = qtool.save_model(transformers.encoder()[0])
+    options = with_data(qtool, "{text: {window: 8}}")
+    rows = rows_of(qtool, qtool.save_text("\n".join(LINES * 9), ".txt"), *options)[:3]
+    ids = qtool.save_text(json.dumps([{"input_ids": row[0]} for row in rows]), ".json")
+    qtool("quantize", model, *options, "-d", data, "--max-feeds", "3", "-o", "text.onnx")
+    qtool("quantize", model, *options, "-d", ids, "-o", "ids.onnx")
+    assert (qtool.folder / "text.onnx").read_bytes() == (qtool.folder / "ids.onnx").read_bytes()

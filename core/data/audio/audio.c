@@ -1,12 +1,14 @@
 /* Sound to tensors: mixed down, resampled, and cut or padded to the model's length. With recurrent
- * state, a clip is played through in pieces of that length instead. */
+ * state, a clip is played through in pieces of that length instead, and so it is for log-mel
+ * features. */
 #include "core/data/source.h"
 
 #if QT_AUDIO
 
 #include "core/base/checked.h"
 #include "core/base/log.h"
-#include "core/data/audio/resample.h"
+#include "core/data/audio/extractor.h"
+#include "core/data/audio/mel.h"
 #include "core/data/inputs/samples.h"
 
 #include <errno.h>
@@ -117,6 +119,15 @@ static qt_status load_clip(qt_arena *scratch, audio_reader *reader, qt_error *er
     return QT_OK;
 }
 
+static qt_status read_features(const audio_reader *reader, const qt_sound *piece,
+                               qt_batch_draft *sample, qt_error *error) {
+    int64_t frames = qt_divide_up(piece->count, reader->options->hop_length);
+    sample->lengths = qt_arena_copy(sample->arena, &frames, 1, sizeof frames);
+    qt_tensor *tensor = &sample->tensors[reader->input->index];
+    QT_TRY(qt_log_mel(piece, reader->options, tensor, error));
+    return qt_convert_for(reader->input, tensor, error);
+}
+
 static qt_status read_piece(void *context, uint64_t index, qt_batch_draft *sample,
                             qt_error *error) {
     audio_reader *reader = context;
@@ -128,6 +139,12 @@ static qt_status read_piece(void *context, uint64_t index, qt_batch_draft *sampl
         *error = reader->error;
         return reader->status;
     }
+    int64_t first = (int64_t)index * reader->length;
+    int64_t count = QT_MIN(reader->length, reader->clip.count - first);
+    if (reader->options->mels) {
+        return read_features(reader, &(qt_sound){reader->clip.samples + first, count}, sample,
+                             error);
+    }
     const qt_input *input = reader->input;
     qt_shape shape = {QT_MAX(input->type.rank, reader->axis + 1)};
     for (int axis = 0; axis < shape.rank; axis++) {
@@ -135,8 +152,6 @@ static qt_status read_piece(void *context, uint64_t index, qt_batch_draft *sampl
     }
     qt_tensor *tensor = &sample->tensors[input->index];
     QT_TRY(qt_tensor_zeros(tensor, QT_FLOAT32, shape, error));
-    int64_t first = (int64_t)index * reader->length;
-    int64_t count = QT_MIN(reader->length, reader->clip.count - first);
     sample->lengths = qt_arena_copy(sample->arena, &count, 1, sizeof count);
     float *values =
         memcpy(tensor->data, reader->clip.samples + first, (size_t)count * sizeof(float));
@@ -167,7 +182,7 @@ static qt_status measure_clip(audio_reader *reader, qt_error *error) {
     clip->count =
         qt_divide_up(QT_MIN(about->frames, QT_MAX_ELEMENTS) * clip->rate, about->samplerate);
     reader->length = reader->length > 0 ? reader->length : clip->count;
-    if (!reader->source->inputs->has_state) {
+    if (!reader->source->inputs->has_state && !reader->options->mels) {
         clip->count = QT_MIN(clip->count, reader->length);
     }
     if (QT_MAX(clip->count, reader->length) > MAX_SAMPLES ||
@@ -188,9 +203,13 @@ static qt_status measure_clip(audio_reader *reader, qt_error *error) {
 qt_status qt_open_audio(qt_source *source, qt_error *error) {
     audio_reader *reader = QT_NEW(&source->arena, audio_reader);
     reader->source = source;
-    reader->options = &source->inputs->request.options->audio;
-    QT_TRY(qt_input_choose(source->inputs, reader->options->input, "data.audio.input",
-                           &reader->input, error));
+    qt_audio_recipe *recipe = QT_NEW(&source->arena, qt_audio_recipe);
+    QT_TRY(qt_audio_recipe_for(&source->arena, source->inputs, recipe, error));
+    if (recipe->followed) {
+        qt_note("sound is prepared as %s says", recipe->followed);
+    }
+    reader->options = &recipe->options;
+    reader->input = recipe->input;
     reader->axis = time_axis(reader->input);
     if (reader->axis < 0) {
         return qt_misfit(reader->input, "sound, whose channels are", &QT_SHAPE(1), error);

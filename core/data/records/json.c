@@ -17,6 +17,7 @@ typedef struct {
     uint64_t index; /* of the sample that `cursor` or `fields` is at */
     qt_cursor cursor;
     bool by_line;
+    bool has_texts; /* its bare strings are raw text, not quoted numbers */
     json_fields fields;
     bool *is_stack;      /* for each field: it moves on to its sibling with each sample */
     const cJSON *record; /* or the document lists whole records */
@@ -122,9 +123,10 @@ static qt_status read_fields(const qt_inputs *inputs, json_fields fields, qt_bat
 }
 
 /* A record's raw text, or that of its pair; NULL if it has none, or has the ids as well. */
-static const char *text_of(const qt_inputs *inputs, const cJSON *record, size_t index) {
+static const char *text_of(const json_reader *reader, const cJSON *record, size_t index) {
+    const qt_inputs *inputs = reader->source->inputs;
     if (!cJSON_IsObject(record)) {
-        return inputs->tokenizer && !index ? cJSON_GetStringValue(record) : NULL;
+        return reader->has_texts && !index ? cJSON_GetStringValue(record) : NULL;
     }
     const char *name = qt_text_column(inputs, index);
     const char *text = name ? cJSON_GetStringValue(cJSON_GetObjectItem(record, name)) : NULL;
@@ -139,11 +141,12 @@ static const char *text_of(const qt_inputs *inputs, const cJSON *record, size_t 
     return text;
 }
 
-static qt_status read_record(const qt_inputs *inputs, const cJSON *record, qt_batch_draft *sample,
+static qt_status read_record(const json_reader *reader, const cJSON *record, qt_batch_draft *sample,
                              qt_error *error) {
+    const qt_inputs *inputs = reader->source->inputs;
     qt_bytes texts[2];
     size_t count = 0;
-    for (const char *text = NULL; count < 2 && (text = text_of(inputs, record, count)); count++) {
+    for (const char *text = NULL; count < 2 && (text = text_of(reader, record, count)); count++) {
         texts[count] = qt_json_bytes(sample->arena, text);
     }
     if (count) {
@@ -174,7 +177,7 @@ static qt_status read_from_text(void *context, uint64_t index, qt_batch_draft *s
     const cJSON *record = NULL;
     QT_TRY(qt_json_parse(sample->arena, reader->source->path, &cursor, reader->by_line, &record,
                          error));
-    return read_record(reader->source->inputs, record, sample, error);
+    return read_record(reader, record, sample, error);
 }
 
 static qt_status read_from_list(void *context, uint64_t index, qt_batch_draft *sample,
@@ -183,7 +186,7 @@ static qt_status read_from_list(void *context, uint64_t index, qt_batch_draft *s
     for (; reader->index < index; reader->index++) {
         reader->record = reader->record->next;
     }
-    return read_record(reader->source->inputs, reader->record, sample, error);
+    return read_record(reader, reader->record, sample, error);
 }
 
 static qt_status read_from_stacks(void *context, uint64_t index, qt_batch_draft *sample,
@@ -259,7 +262,7 @@ static qt_status open_document(qt_source *source, json_reader *reader, qt_error 
     const cJSON *root = NULL;
     QT_TRY(qt_json_parse(&source->arena, source->path, &reader->cursor, false, &root, error));
     const cJSON *records = wrapped_records(source->inputs, root);
-    if (records || text_of(source->inputs, root, 0)) {
+    if (records || text_of(reader, root, 0)) {
         reader->record = records ? records->child : root;
         uint64_t count = records ? (uint64_t)cJSON_GetArraySize(records) : 1;
         qt_serve_samples(source, &(qt_samples){count, .fills_batch = true, .context = reader,
@@ -287,6 +290,23 @@ static bool has_value_on_each_line(qt_cursor cursor) {
            (is_closed || (next == '{' && qt_ends_line((char)cursor.text.data[cursor.at - 1])));
 }
 
+/* Whether every value from the cursor to the end of its list is a number, quoted or not. */
+static bool are_numbers(qt_cursor cursor) {
+    for (char next = qt_json_next(&cursor); next && next != ']';
+         next = skip_value(&cursor, false)) {
+        QT_SCRATCH(scratch);
+        qt_cursor copy = cursor;
+        const cJSON *value = NULL;
+        qt_error ignored;
+        if (next == '{' || next == '[' ||
+            qt_json_parse(&scratch, "", &copy, false, &value, &ignored) != QT_OK ||
+            !qt_json_number(value, &(double){0})) {
+            return false;
+        }
+    }
+    return true;
+}
+
 qt_status qt_open_json(qt_source *source, qt_error *error) {
     json_reader *reader = QT_NEW(&source->arena, json_reader);
     *reader = (json_reader){source, .cursor.line = 1};
@@ -298,10 +318,11 @@ qt_status qt_open_json(qt_source *source, qt_error *error) {
     bool is_single = first && !qt_json_next(&after);
     qt_advance(&inside);
     char second = qt_json_next(&inside);
-    bool is_list =
-        is_single && first == '[' &&
-        (second == '{' || second == ']' || (second == '"' && source->inputs->tokenizer) ||
-         (second == '[' && parts > MAX_DOCUMENT_PARTS));
+    reader->has_texts = source->inputs->tokenizer &&
+                        !are_numbers(is_single && first == '[' ? inside : reader->cursor);
+    bool is_list = is_single && first == '[' &&
+                   (second == '{' || second == ']' || (second == '"' && reader->has_texts) ||
+                    (second == '[' && parts > MAX_DOCUMENT_PARTS));
     reader->by_line = !is_list && has_value_on_each_line(reader->cursor);
     reader->cursor = is_list ? inside : reader->cursor;
     if (is_single && !is_list && !reader->by_line) {

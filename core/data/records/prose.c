@@ -10,6 +10,8 @@
 enum {
     MAX_PROSE_BYTES = 1 << 26,
     USUAL_WINDOW = 256,
+    BYTES_PER_TOKEN = 8, /* more than most text has */
+    SPARE_TOKENS = 1024, /* those near a cut may differ from the whole text's */
 };
 
 typedef struct {
@@ -21,16 +23,35 @@ typedef struct {
 typedef struct {
     qt_source *source;
     const qt_tokenizer *tokenizer;
-    size_t room; /* in a window, beside the special tokens */
+    size_t room;   /* in a window, beside the special tokens */
+    size_t wanted; /* windows, past which --max-feeds reads none */
     qt_token_ids ids;
     QT_VEC(token_window) windows;
 } prose_reader;
+
+/* Of enough of the text to give `count` tokens, or of all of it. */
+static qt_status tokenize_start(qt_arena *arena, const qt_tokenizer *tokenizer, qt_bytes text,
+                                size_t count, qt_token_ids *ids, qt_error *error) {
+    count += SPARE_TOKENS;
+    for (size_t size = count * BYTES_PER_TOKEN;; size *= 2) {
+        while (size < text.size && text.data[size] != ' ' && text.data[size] != '\n') {
+            size++;
+        }
+        ids->count = 0;
+        QT_TRY(qt_tokenize(arena, tokenizer, (qt_bytes){text.data, QT_MIN(size, text.size)}, ids,
+                           error));
+        if (size >= text.size || ids->count >= count) {
+            return QT_OK;
+        }
+    }
+}
 
 static qt_status add_windows(prose_reader *reader, qt_bytes text, size_t line, qt_error *error) {
     qt_arena *arena = &reader->source->arena;
     QT_SCRATCH(scratch);
     qt_token_ids ids = {0};
-    QT_TRY(qt_tokenize(&scratch, reader->tokenizer, text, &ids, error));
+    size_t needed = QT_MIN(reader->wanted * reader->room, text.size);
+    QT_TRY(tokenize_start(&scratch, reader->tokenizer, text, needed, &ids, error));
     for (size_t at = 0; at < ids.count; at++) {
         if (at % reader->room == 0) {
             QT_PUSH(arena, reader->windows,
@@ -42,7 +63,7 @@ static qt_status add_windows(prose_reader *reader, qt_bytes text, size_t line, q
 }
 
 static qt_status add_lines(prose_reader *reader, const char *text, qt_error *error) {
-    for (size_t number = 1; *text; number++) {
+    for (size_t number = 1; *text && reader->windows.count < reader->wanted; number++) {
         qt_bytes line = {(const uint8_t *)text, strcspn(text, "\n")};
         if (qt_trim(line).size) {
             QT_TRY(add_windows(reader, line, number, error));
@@ -78,9 +99,20 @@ static qt_status choose_room(prose_reader *reader, qt_error *error) {
     return QT_OK;
 }
 
+static size_t count_wanted(const qt_inputs *inputs) {
+    uint64_t batches = inputs->request.max_batches;
+    int64_t rows = 1;
+    for (size_t index = 0; index < inputs->count; index++) {
+        rows = QT_MAX(rows, qt_input_size(&inputs->items[index], 0));
+    }
+    return batches && batches < MAX_PROSE_BYTES / (uint64_t)rows ? batches * (size_t)rows
+                                                                 : MAX_PROSE_BYTES;
+}
+
 qt_status qt_open_prose(qt_source *source, qt_error *error) {
     prose_reader *reader = QT_NEW(&source->arena, prose_reader);
     reader->source = source;
+    reader->wanted = count_wanted(source->inputs);
     QT_TRY(qt_tokenizer_for(source->inputs, &reader->tokenizer, error));
     QT_TRY(choose_room(reader, error));
     QT_SCRATCH(scratch);

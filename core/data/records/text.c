@@ -1,9 +1,9 @@
 #include "core/data/records/text.h"
 
 #include "core/base/checked.h"
-#include "core/base/files/file.h"
 #include "core/base/log.h"
 #include "core/data/inputs/samples.h"
+#include "core/data/listing.h"
 
 #include <pthread.h>
 
@@ -22,21 +22,10 @@ static void release_tokenizer(void *object) {
     pthread_mutex_destroy(&lazy->lock);
 }
 
-/* A Hugging Face repository keeps its models in a folder onnx/. */
-static const char *find_beside(qt_arena *arena, const char *model) {
-    const char *folder = qt_path_folder(arena, model);
-    const char *path = qt_path_join(arena, folder, "tokenizer.json");
-    const char *real = qt_path_real(arena, folder);
-    if (!qt_path_exists(path) && real && qt_equal(qt_path_name(real), "onnx")) {
-        path = qt_path_join(arena, folder, "../tokenizer.json");
-    }
-    return qt_path_exists(path) ? path : NULL;
-}
-
 void qt_attach_tokenizer(qt_arena *arena, qt_inputs *inputs) {
     const qt_data_request *request = &inputs->request;
     const char *path = request->options->text.tokenizer;
-    path = path || !request->model_path ? path : find_beside(arena, request->model_path);
+    path = path ? path : qt_find_beside(arena, request->model_path, "tokenizer.json");
     if (path) {
         inputs->tokenizer = QT_NEW(arena, struct qt_lazy_tokenizer);
         inputs->tokenizer->path = path;
@@ -58,6 +47,10 @@ qt_status qt_tokenizer_for(const qt_inputs *inputs, const qt_tokenizer **tokeniz
     pthread_mutex_unlock(&lazy->lock);
     *tokenizer = lazy->tokenizer;
     return lazy->tokenizer ? QT_OK : QT_FAIL(error, lazy->status, "%s", lazy->error.message);
+}
+
+const char *qt_tokenizer_in_use(const qt_inputs *inputs) {
+    return inputs->tokenizer && inputs->tokenizer->tokenizer ? inputs->tokenizer->path : NULL;
 }
 
 const char *qt_text_column(const qt_inputs *inputs, size_t index) {

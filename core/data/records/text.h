@@ -11,6 +11,8 @@ void qt_attach_tokenizer(qt_arena *arena, qt_inputs *inputs);
 /* For any thread. */
 qt_status qt_tokenizer_for(const qt_inputs *inputs, const qt_tokenizer **tokenizer,
                            qt_error *error);
+/* Its path once text has needed it, or else NULL. Not during a pass. */
+const char *qt_tokenizer_in_use(const qt_inputs *inputs);
 
 /* The fields or columns that hold a sample's text and its pair. The second may be NULL. */
 const char *qt_text_column(const qt_inputs *inputs, size_t index);

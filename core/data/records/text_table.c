@@ -1,14 +1,11 @@
 /* Tables whose samples are raw text. Their columns go by name, or without a header by number. */
 #include "core/base/checked.h"
 #include "core/data/inputs/samples.h"
+#include "core/data/records/sniff.h"
 #include "core/data/records/text.h"
 #include "core/text/csv.h"
 
 #include <stdlib.h>
-
-enum {
-    MAX_TITLE_ROWS = 16
-};
 
 typedef struct {
     qt_source *source;
@@ -46,22 +43,34 @@ static bool names_an_input(const qt_inputs *inputs, const qt_row *row) {
     return false;
 }
 
-static bool find_header(text_table *table, qt_bytes text, char separator) {
-    const qt_inputs *inputs = table->source->inputs;
-    qt_table_layout *layout = &table->layout;
-    *layout = (qt_table_layout){separator, .cursor = {text, .line = 1}};
-    for (int tried = 0; tried < MAX_TITLE_ROWS && qt_peek(&layout->cursor, 0); tried++) {
-        qt_read_row(&table->source->arena, &layout->cursor, separator, &layout->header);
-        for (table->count = 0; table->count < 2 && qt_text_column(inputs, table->count) &&
-                               find_heading(&layout->header, qt_text_column(inputs, table->count),
-                                            &table->columns[table->count]);) {
-            table->count++;
-        }
-        if (table->count && table->count >= inputs->request.options->text.columns.count) {
-            return true;
-        }
+/* How many of the columns of text the row heads: 0 unless it has all that the qconfig names. */
+static size_t find_headings(const qt_inputs *inputs, const qt_row *row, size_t *columns) {
+    size_t count = 0;
+    while (count < 2 && qt_text_column(inputs, count) &&
+           find_heading(row, qt_text_column(inputs, count), &columns[count])) {
+        count++;
     }
+    return count >= inputs->request.options->text.columns.count ? count : 0;
+}
+
+static size_t count_headings(const void *context, const qt_row *row) {
+    return find_headings(context, row, (size_t[2]){0});
+}
+
+/* Nothing tells a row of text from a title, so the table needs its header. */
+static bool is_record(const qt_row *row) {
+    (void)row;
     return false;
+}
+
+static qt_status find_header(text_table *table, qt_bytes text, const char *separators,
+                             qt_error *error) {
+    qt_source *source = table->source;
+    qt_table_hints hints = {separators, count_headings, source->inputs, is_record};
+    QT_TRY(qt_sniff_table(&source->arena, source->path, text, qt_sniff_separator(text, &hints),
+                          &hints, &table->layout, error));
+    table->count = find_headings(source->inputs, &table->layout.header, table->columns);
+    return QT_OK;
 }
 
 static bool take_numbers(text_table *table, qt_bytes text, const char *separators) {
@@ -142,10 +151,10 @@ qt_status qt_open_text_table(qt_source *source, qt_bytes text, const char *separ
     }
     text_table *table = QT_NEW(&source->arena, text_table);
     table->source = source;
-    *has_text = take_numbers(table, text, separators);
-    for (const char *separator = separators; !*has_text && *separator; separator++) {
-        *has_text = find_header(table, text, *separator);
+    if (!take_numbers(table, text, separators)) {
+        QT_TRY(find_header(table, text, separators, error));
     }
+    *has_text = table->count > 0;
     if (!*has_text && given->count) {
         return QT_FAIL(
             error, QT_BAD_INPUT,

@@ -1,0 +1,78 @@
+#include "core/data/preprocessor.h"
+
+#include "core/text/encoding.h"
+#include "core/text/json_read.h"
+#include "core/text/number.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+enum {
+    MAX_CONFIG_BYTES = 1 << 22
+};
+
+qt_status qt_preprocessor_open(qt_arena *arena, const char *path, qt_preprocessor *file,
+                               qt_error *error) {
+    const char *text = NULL;
+    QT_TRY(qt_read_text(arena, path, MAX_CONFIG_BYTES, &text, error));
+    qt_cursor cursor = {qt_bytes_of(text), .line = 1};
+    *file = (qt_preprocessor){path, .error = error};
+    if (qt_json_next(&cursor)) {
+        QT_TRY(qt_json_parse(arena, path, &cursor, false, &file->root, error));
+    }
+    if (qt_json_next(&cursor) || !cJSON_IsObject(file->root)) {
+        return QT_FAIL(error, QT_BAD_INPUT,
+                       "%s: is not one JSON object; name a model's " QT_PREPROCESSOR_FILE, path);
+    }
+    const cJSON *type = qt_preprocessor_member(file->root, "image_processor_type");
+    type = type ? type : qt_preprocessor_member(file->root, "feature_extractor_type");
+    file->type = cJSON_IsString(type) ? type->valuestring : "";
+    return QT_OK;
+}
+
+const cJSON *qt_preprocessor_member(const cJSON *object, const char *key) {
+    const cJSON *value = cJSON_IsObject(object) ? cJSON_GetObjectItem(object, key) : NULL;
+    return cJSON_IsNull(value) ? NULL : value;
+}
+
+qt_status qt_preprocessor_number(const qt_preprocessor *file, const char *key, double *number) {
+    const cJSON *value = qt_preprocessor_member(file->root, key);
+    bool is_valid = !value || (qt_json_number(value, number) && isfinite(*number));
+    return is_valid ? QT_OK : qt_preprocessor_wrong(file, key, "a number");
+}
+
+qt_status qt_preprocessor_integer(const qt_preprocessor *file, const char *key, int64_t highest,
+                                  int64_t *integer) {
+    const cJSON *value = qt_preprocessor_member(file->root, key);
+    double number = 0;
+    if (!value) {
+        return QT_OK;
+    }
+    if (!qt_json_number(value, &number) || number < 1 || number > (double)highest ||
+        number != floor(number)) {
+        return QT_FAIL(file->error, QT_BAD_INPUT,
+                       "%s: '%s' must be a whole number from 1 to %" PRId64, file->path, key,
+                       highest);
+    }
+    *integer = (int64_t)number;
+    return QT_OK;
+}
+
+qt_status qt_preprocessor_flag(const qt_preprocessor *file, const char *key, bool *flag) {
+    double number = *flag;
+    if (qt_preprocessor_number(file, key, &number) != QT_OK) {
+        return qt_preprocessor_wrong(file, key, "true or false");
+    }
+    *flag = number != 0;
+    return QT_OK;
+}
+
+qt_status qt_preprocessor_wrong(const qt_preprocessor *file, const char *key, const char *wanted) {
+    return QT_FAIL(file->error, QT_BAD_INPUT, "%s: '%s' must be %s", file->path, key, wanted);
+}
+
+qt_status qt_preprocessor_refuse(const qt_preprocessor *file, const char *key) {
+    return QT_FAIL(file->error, QT_UNSUPPORTED,
+                   "%s: qtool cannot follow '%.80s'%s%.80s; save the processor's tensors as .npz",
+                   file->path, key, *file->type ? " of " : "", file->type);
+}
