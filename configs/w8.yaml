@@ -3,3 +3,5 @@ extends: minmax
 modules:
   "":
     activation: null
+integer_nbits: auto
+scale_type: float16

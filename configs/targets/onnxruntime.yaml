@@ -5,7 +5,7 @@ placement: regions
 default_activation_type: uint8
 activation_types: [uint8, int8, uint16, int16]
 weight_types: [int8, uint8, int4, uint4, int16, uint16]
-weight_only_types: [int8, uint8, int4, uint4, int16, uint16]
+weight_only_types: [int8, uint8, int4, uint4, int2, uint2, int16, uint16]
 
 # The other types, and ConvTranspose, are dequantized and run in float.
 kernel_activation_types: [uint8, int8]

@@ -4,13 +4,23 @@
 #include "core/calib/observers/observer.h"
 #include "core/calib/stats/ranges.h"
 #include "core/graph/attribute.h"
+#include "core/kernels/rows.h"
 #include "core/ops/support/view.h"
 #include "core/tensor/cast.h"
+#include "core/tensor/narrow.h"
 
 #include <math.h>
 
 /* Half of int32's range is left for the sum that the bias is added to. */
 static const double LARGEST_BIAS_CODE = 0x1p30;
+
+/* False if the largest was cut off, or if even that has few bits left. */
+static bool suit_float16(const qt_tensor *scales) {
+    qt_range range = {0, 0};
+    qt_finite_range(scales->data, qt_tensor_count(scales), -INFINITY, &range.min, &range.max,
+                    &(int64_t){0});
+    return range.max >= QT_FLOAT16_LEAST_NORMAL && range.max < QT_FLOAT16_LARGEST;
+}
 
 static qt_status choose_scales(void *context, size_t index, qt_arena *scratch, qt_error *error) {
     qt_weight *weight = ((qt_plan *)context)->weights.items[index];
@@ -19,6 +29,12 @@ static qt_status choose_scales(void *context, size_t index, qt_arena *scratch, q
     }
     qt_tensor *values = qt_arena_tensors(scratch, 1);
     QT_TRY(qt_weight_values(weight, values, error));
+    QT_TRY(qt_observe_weight(&weight->spec, &weight->grid, values, &weight->encoding, error));
+    if (!weight->grid.has_half_scales || suit_float16(&weight->encoding.scales)) {
+        return QT_OK;
+    }
+    weight->grid.has_half_scales = false;
+    qt_weight_release(weight);
     return qt_observe_weight(&weight->spec, &weight->grid, values, &weight->encoding, error);
 }
 

@@ -4,9 +4,12 @@
 #include "core/kernels/slabs.h"
 #include "core/ops/invoke.h"
 #include "core/ops/support/view.h"
+#include "core/ops/traits.h"
+#include "core/qconfig/request.h"
 
 enum {
-    UNPACKED_ROWS = 64
+    UNPACKED_ROWS = 64,
+    LONGEST_FOLDING = 2,
 };
 
 static bool has_large_codes(const qt_tensor *codes) {
@@ -56,11 +59,28 @@ static void compare_codes(const qt_tensor *weight, const qt_tensor *codes,
     }
 }
 
+/* A stored operand, or what a runtime folds one to. NULL for anything else. */
+static const qt_tensor *folded(qt_arena *scratch, const qt_value *value, int depth) {
+    const qt_node *node = value ? value->producer : NULL;
+    if (!depth || !qt_node_does(node, QT_CASTS | QT_MOVES | QT_REORDERS)) {
+        return qt_value_constant(value);
+    }
+    const qt_tensor **inputs = QT_NEW_ARRAY(scratch, const qt_tensor *, node->inputs.count);
+    for (size_t index = 0; index < node->inputs.count; index++) {
+        inputs[index] = folded(scratch, node->inputs.items[index], depth - 1);
+        if (!inputs[index]) {
+            return NULL;
+        }
+    }
+    qt_tensor *result = NULL;
+    return qt_evaluate(scratch, node, inputs, &result, &(qt_error){0}) == QT_OK ? result : NULL;
+}
+
 /* MatMulNBits itself is the surest way to unpack its weight: multiply rows of the identity. */
 static qt_error_stats compare_packed(qt_arena *scratch, const qt_node *node,
                                      const qt_tensor *weight) {
     qt_error_stats sum = {0};
-    const qt_tensor *scales = qt_value_constant(qt_node_input(node, 2));
+    const qt_tensor *scales = folded(scratch, qt_node_input(node, 2), LONGEST_FOLDING);
     qt_tensor *identity = qt_arena_tensors(scratch, 1);
     qt_error ignored;
     if (!scales || !qt_is_float(scales->dtype) || weight->shape.rank != 2) {
@@ -77,7 +97,7 @@ static qt_error_stats compare_packed(qt_arena *scratch, const qt_node *node,
     const qt_tensor **inputs = QT_NEW_ARRAY(scratch, const qt_tensor *, node->inputs.count);
     inputs[0] = identity;
     for (size_t index = 1; index < QT_MIN(node->inputs.count, 5); index++) { /* not the bias */
-        inputs[index] = qt_value_constant(node->inputs.items[index]);
+        inputs[index] = folded(scratch, node->inputs.items[index], LONGEST_FOLDING);
     }
     qt_tensor *product = NULL;
     if (qt_evaluate(scratch, node, inputs, &product, &ignored) == QT_OK) {
@@ -147,9 +167,10 @@ static qt_weight_figures measure_stored(qt_arena *scratch, const qt_layer_match 
     }
     if (qt_equal(match->node->op_type, "MatMulNBits")) {
         figures.error_stats = compare_packed(scratch, match->node, weight);
-        figures.dtype = qt_attribute_int(match->node, "bits", 4) == 4 ? QT_UINT4 : figures.dtype;
+        figures.dtype = qt_with_bits(QT_UINT8, qt_attribute_int(match->node, "bits", 4));
         figures.has_granularity = true;
-        figures.granularity = QT_PER_GROUP;
+        figures.granularity =
+            qt_node_is(qt_node_source(match->node, 2), "Expand") ? QT_PER_CHANNEL : QT_PER_GROUP;
     } else if (stored && qt_is_float(stored->dtype)) {
         qt_error_stats_add(&figures.error_stats, weight, stored);
     }

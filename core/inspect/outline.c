@@ -5,6 +5,7 @@
 #include "core/ops/registry.h"
 #include "core/plan/qat.h"
 #include "core/plan/tree.h"
+#include "core/qconfig/request.h"
 
 typedef struct {
     qt_arena *arena;
@@ -126,10 +127,11 @@ static void find_codes(const qt_node *node, qt_outline_row *row) {
     codes = codes ? codes : dequantized_codes(node, 1);
     codes = codes ? codes : dequantized_codes(node, 0);
     if (codes) {
-        bool is_packed =
-            qt_equal(node->op_type, "MatMulNBits") && qt_attribute_int(node, "bits", 4) == 4;
-        row->stored = is_packed ? QT_UINT4 : codes->dtype;
-        row->parameters = qt_tensor_count(codes) * (is_packed ? 2 : 1);
+        bool is_packed = qt_equal(node->op_type, "MatMulNBits");
+        row->stored =
+            is_packed ? qt_with_bits(QT_UINT8, qt_attribute_int(node, "bits", 4)) : codes->dtype;
+        row->parameters =
+            qt_tensor_count(codes) * qt_traits(codes->dtype)->bits / qt_traits(row->stored)->bits;
     }
 }
 

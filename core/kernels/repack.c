@@ -11,7 +11,7 @@ typedef struct {
     const qt_tensor *codes;
     int channel_axis;
     qt_tensor *packed;
-    bool are_nibbles;
+    int bits;
     uint8_t sign;
 } repacking;
 
@@ -19,9 +19,15 @@ typedef struct {
 static void unpack(const repacking *work, int64_t first, int64_t count, uint8_t *restrict codes) {
     const uint8_t *restrict bytes = work->codes->data;
     uint8_t sign = work->sign;
-    if (!work->are_nibbles) {
+    if (work->bits == 8) {
         for (int64_t index = 0; index < count; index++) {
             codes[index] = bytes[first + index] ^ sign;
+        }
+        return;
+    }
+    if (work->bits == 2) {
+        for (int64_t index = first; index < first + count; index++) {
+            *codes++ = (bytes[index >> 2] >> 2 * (index & 3) & 3) ^ sign;
         }
         return;
     }
@@ -41,9 +47,15 @@ static void unpack(const repacking *work, int64_t first, int64_t count, uint8_t 
 
 static inline void pack(const repacking *work, const uint8_t *restrict codes, int64_t stride,
                         int64_t count, uint8_t *restrict bytes) {
-    if (!work->are_nibbles) {
+    if (work->bits == 8) {
         for (int64_t index = 0; index < count; index++) {
             bytes[index] = codes[index * stride];
+        }
+        return;
+    }
+    if (work->bits == 2) {
+        for (int64_t index = 0; index < count; index++) {
+            bytes[index >> 2] |= (uint8_t)(codes[index * stride] << 2 * (index & 3));
         }
         return;
     }
@@ -65,7 +77,7 @@ static void repack_tile(const repacking *work, const int64_t *corner) {
     int axis = work->channel_axis;
     int64_t row_bytes = work->packed->shape.dims[1];
     uint8_t *to = (uint8_t *)work->packed->data + corner[axis] * row_bytes +
-                  (corner[1 - axis] >> work->are_nibbles);
+                  corner[1 - axis] * work->bits / 8;
     for (int64_t channel = 0; channel < sizes[axis]; channel++, to += row_bytes) {
         if (axis) {
             pack(work, tile + channel, TILE, sizes[0], to);
@@ -89,7 +101,7 @@ qt_status qt_repack_rows(const qt_tensor *codes, int channel_axis, int64_t row_b
                          qt_tensor *packed, qt_error *error) {
     const qt_dtype_traits *traits = qt_traits(codes->dtype);
     int64_t channels = codes->shape.dims[channel_axis];
-    repacking work = {codes, channel_axis, packed, traits->bits == 4,
+    repacking work = {codes, channel_axis, packed, traits->bits,
                       traits->kind == QT_KIND_SIGNED ? (uint8_t)(1U << (traits->bits - 1)) : 0};
     QT_TRY(qt_tensor_zeros(packed, QT_UINT8, QT_SHAPE(channels, row_bytes), error));
     qt_parallel_for((size_t)qt_divide_up(channels, TILE), repack_channels, &work);

@@ -6,11 +6,9 @@
 #include "core/ops/traits.h"
 #include "core/shapes/rule.h"
 #include "core/tensor/cast.h"
+#include "core/tensor/narrow.h"
 
 #include <math.h>
-
-static const float LARGEST = 65504;
-static const float SMALLEST = 0x1p-24F;
 
 /* Beside layers and plain operators. */
 static const char NARROWED[] =
@@ -114,7 +112,8 @@ static qt_status narrow_constant(const qt_tensor *wide, qt_tensor *narrow, qt_er
         qt_load_floats(wide, first, size, numbers);
         for (float *number = numbers; number < numbers + size; number++) {
             if (*number != 0 && isfinite(*number)) {
-                *number = copysignf(QT_CLAMP(fabsf(*number), SMALLEST, LARGEST), *number);
+                *number = copysignf(QT_CLAMP(fabsf(*number), QT_FLOAT16_LEAST, QT_FLOAT16_LARGEST),
+                                    *number);
             }
         }
         qt_store_floats(narrow, first, size, numbers);

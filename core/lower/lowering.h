@@ -111,7 +111,11 @@ void qt_reduce_gemm_to_product(qt_node *gemm);
 /* nbits.c */
 
 qt_status qt_lower_nbits(qt_lowering *work, const qt_layer *layer, qt_node *node);
-/* A Gather on a table that is stored as MatMulNBits takes it, so that the two can share it. */
+/* A table as MatMulNBits stores it, so that the two can share it, with its codes as a matrix. It
+ * has no zero points if they are all the middle code. */
+qt_status qt_packed_table(qt_lowering *work, const qt_layer *layer, qt_coded *table);
+/* GatherBlockQuantized on a table of ONNX's 4-bit types, or on a packed one. */
+qt_status qt_lower_block_lookup(qt_lowering *work, const qt_layer *layer, qt_node *node);
 qt_status qt_lower_packed_lookup(qt_lowering *work, const qt_layer *layer, qt_node *node);
 
 /* One for each mode. */

@@ -1,5 +1,6 @@
 /* Layers that store codes and compute in float. */
 #include "core/lower/lowering.h"
+#include "core/ops/support/view.h"
 #include "core/passes/rewrite.h"
 
 static qt_status read_in_float(qt_lowering *work, const qt_layer *layer, size_t index,
@@ -15,49 +16,53 @@ static qt_status read_in_float(qt_lowering *work, const qt_layer *layer, size_t 
 
 /* A row's scale or zero point for each index, ready to broadcast over the row. */
 static qt_value *gather_parameter(qt_lowering *work, qt_node *lookup, qt_value *parameter) {
-    qt_coded *column = qt_coded_in(work, parameter->graph, parameter); /* one for all lookups */
-    if (!column->scale) {
-        column->scale = qt_emit_cast((qt_insertion_point){parameter->graph}, parameter, QT_FLOAT32);
-        if (column->scale->constant.shape.rank) {
-            qt_tensor floats = qt_tensor_share(&column->scale->constant);
-            floats.shape = QT_SHAPE(qt_tensor_count(&floats), 1);
-            column->scale = qt_constant_derive(parameter->graph, parameter->name, "column", floats);
-        }
+    if (!parameter->constant.shape.rank) {
+        return qt_emit_cast(qt_before(lookup), parameter, QT_FLOAT32);
     }
-    return !column->scale->constant.shape.rank
-               ? column->scale
-               : qt_emit(qt_before(lookup), "Gather", parameter->name, "rows",
-                         QT_VALUES(column->scale, lookup->inputs.items[1]));
+    qt_value **column =
+        &qt_coded_in(work, parameter->graph, parameter)->codes; /* for all lookups */
+    if (!*column) {
+        qt_shape shape = QT_SHAPE(qt_tensor_count(&parameter->constant), 1);
+        *column = parameter->constant.shape.rank == 2
+                      ? parameter
+                      : qt_constant_derive(parameter->graph, parameter->name, "column",
+                                           qt_reshaped(&parameter->constant, shape));
+    }
+    qt_value *rows = qt_emit(qt_before(lookup), "Gather", parameter->name, "rows",
+                             QT_VALUES(*column, lookup->inputs.items[1]));
+    rows->type.dtype = parameter->type.dtype;
+    return qt_emit_cast(qt_before(lookup), rows, QT_FLOAT32);
+}
+
+static qt_status find_table(qt_lowering *work, const qt_layer *layer, qt_node *node,
+                            qt_coded *table) {
+    if (qt_layer_is_packed(layer)) {
+        QT_TRY(qt_packed_table(work, layer, table));
+        if (!table->zero_point) {
+            table->zero_point = qt_float_scalar(node->graph, node->name, "middle", -INT8_MIN);
+        }
+        return QT_OK;
+    }
+    const qt_coded *plain = NULL;
+    QT_TRY(qt_store_weight(work, node, layer->weight, &plain));
+    *table = *plain;
+    table->zero_point = qt_has_zero_points(layer->weight) ? table->zero_point : NULL;
+    return QT_OK;
 }
 
 /* Decodes the rows that are looked up, not the whole table. */
 static qt_status lower_row_lookup(qt_lowering *work, const qt_layer *layer, qt_node *node) {
-    const qt_coded *table = NULL;
-    QT_TRY(qt_store_weight(work, node, layer->weight, &table));
-    qt_node_set_input(node, 0, table->codes);
+    qt_coded table;
+    QT_TRY(find_table(work, layer, node, &table));
+    qt_node_set_input(node, 0, table.codes);
     qt_widen(node, layer->stored->constant.dtype);
-    qt_node *first =
-        qt_emit_after(node, "Mul", gather_parameter(work, node, table->scale), "codes");
+    qt_node *first = qt_emit_after(node, "Mul", gather_parameter(work, node, table.scale), "codes");
     qt_value *rows = qt_emit_cast(qt_before(first), node->outputs.items[0], QT_FLOAT32);
-    if (qt_has_zero_points(layer->weight)) {
+    if (table.zero_point) {
         rows = qt_emit(qt_before(first), "Sub", rows->name, "centred",
-                       QT_VALUES(rows, gather_parameter(work, node, table->zero_point)));
+                       QT_VALUES(rows, gather_parameter(work, node, table.zero_point)));
     }
     qt_node_set_input(first, 0, rows);
-    return QT_OK;
-}
-
-static qt_status lower_block_lookup(qt_lowering *work, const qt_layer *layer, qt_node *node) {
-    const qt_coded *table = NULL;
-    QT_TRY(qt_store_weight(work, node, layer->weight, &table));
-    qt_retype(node, "GatherBlockQuantized");
-    qt_move_to_microsoft(node);
-    qt_node_set_inputs(
-        node, QT_VALUES(table->codes, node->inputs.items[1], table->scale, table->zero_point));
-    qt_attribute_set_int(node, "gather_axis", 0);
-    qt_attribute_set_int(node, "quantize_axis", 1);
-    qt_attribute_set_int(node, "block_size", layer->weight->encoding.block);
-    qt_widen(node, layer->stored->constant.dtype);
     return QT_OK;
 }
 
@@ -84,7 +89,7 @@ qt_status qt_lower_weight_only(qt_lowering *work, const qt_layer *layer) {
             return qt_lower_packed_lookup(work, layer, node);
         }
         if (has_kernel && bits == 4) {
-            return lower_block_lookup(work, layer, node);
+            return qt_lower_block_lookup(work, layer, node);
         }
     }
     if (!is_plain && has_kernel && qt_layer_is_dense(layer)) {

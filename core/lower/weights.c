@@ -39,9 +39,21 @@ static qt_status emit_quantize(qt_lowering *work, qt_node *reader, const qt_weig
         floats = qt_constant_derive(at.graph, floats->name, "arranged", values);
     }
     floats = qt_emit_cast(at, floats, QT_FLOAT32);
+    /* ONNX Runtime fails on a Q to 2 bits, so those codes are bytes that a Clip keeps in range. */
+    bool is_clipped = qt_traits(weight->grid.dtype)->bits == 2;
+    qt_dtype dtype = is_clipped ? QT_INT8 : coded->zero_point->type.dtype;
+    coded->zero_point = qt_emit_cast(at, coded->zero_point, dtype);
     coded->codes = qt_emit(at, "QuantizeLinear", weight->value->name, "quantized",
                            QT_VALUES(floats, coded->scale, coded->zero_point));
     set_axis(coded->codes->producer, &weight->encoding);
+    if (is_clipped) {
+        const char *name = weight->value->name;
+        qt_value *lowest = qt_float_scalar(at.graph, name, "lowest", (float)weight->grid.lowest);
+        qt_value *highest = qt_float_scalar(at.graph, name, "highest", (float)weight->grid.highest);
+        coded->codes = qt_emit(at, "Clip", name, "clipped",
+                               QT_VALUES(coded->codes, qt_emit_cast(at, lowest, dtype),
+                                         qt_emit_cast(at, highest, dtype)));
+    }
     return QT_OK;
 }
 

@@ -101,44 +101,6 @@ static const char *static_obstacle(const qt_plan *plan, const qt_layer *layer) {
     return NULL;
 }
 
-/* Kernels take blocks of 16 to 256, in powers of two. Larger ones load, and compute wrongly. */
-static bool has_block_kernel(const qt_plan *plan, const qt_layer *layer) {
-    const qt_weight *weight = layer->weight;
-    int64_t block = weight->encoding.block;
-    const qt_release *release = &plan->qconfig->release;
-    int bits = qt_traits(weight->grid.dtype)->bits;
-    if (qt_layer_is(layer, QT_EMBEDDING) && release->no_block_gather) {
-        return false;
-    }
-    return plan->qconfig->target.microsoft_ops && !weight->is_from_qat &&
-           qt_is_integer(weight->grid.dtype) && bits <= (release->nbits_4_only ? 4 : 8) &&
-           block >= 16 && block <= 256 && (block & (block - 1)) == 0;
-}
-
-bool qt_layer_is_packed(const qt_layer *layer) {
-    if (!qt_layer_reads_blocks(layer) || !qt_layer_is(layer, QT_EMBEDDING)) {
-        return qt_layer_reads_blocks(layer);
-    }
-    return layer->tied ? qt_layer_reads_blocks(layer->tied)
-                       : qt_traits(layer->weight->grid.dtype)->bits == 8;
-}
-
-static qt_unpacking choose_unpacking(const qt_plan *plan, const qt_layer *layer) {
-    if (qt_layer_is(layer, QT_EMBEDDING)) { /* only the rows that are looked up */
-        return has_block_kernel(plan, layer) ? QT_UNPACK_IN_KERNEL : QT_UNPACK_EACH_RUN;
-    }
-    if (layer->scheme->unpack_at_load) {
-        return QT_UNPACK_AT_LOAD;
-    }
-    if (!qt_layer_is_dense(layer) || !has_block_kernel(plan, layer)) {
-        return QT_UNPACK_EACH_RUN;
-    }
-    /* A tied table may have widened it. */
-    bool keeps_width =
-        qt_traits(layer->weight->spec.dtype)->bits == qt_traits(layer->scheme->weight.dtype)->bits;
-    return layer->scheme->integer_nbits && keeps_width ? QT_UNPACK_NEVER : QT_UNPACK_IN_KERNEL;
-}
-
 void qt_plan_kernels(qt_plan *plan) {
     for (size_t index = 0; index < plan->layers.count; index++) {
         qt_layer *layer = &plan->layers.items[index];
@@ -147,7 +109,7 @@ void qt_plan_kernels(qt_plan *plan) {
             obstacle = static_obstacle(plan, layer);
         }
         if (layer->mode == QT_MODE_WEIGHT_ONLY) {
-            layer->unpacking = choose_unpacking(plan, layer);
+            layer->unpacking = qt_choose_unpacking(plan, layer);
         }
         layer->has_integer_kernel = !obstacle;
         layer->kernel_reason = obstacle ? obstacle : "";

@@ -23,6 +23,7 @@ typedef struct {
     double lowest;
     double highest;
     bool symmetric; /* zero lies at the middle code, rounding up, and the range is centred on it */
+    bool has_half_scales; /* they are stored in float16: see qt_stored_scale */
 } qt_grid;
 
 /* The grid that a spec asks for. QT_REDUCE_IF_NEEDED counts as no reduction. */
@@ -141,7 +142,7 @@ typedef struct qt_layer {
     const char *reason; /* why the mode or the weight is not what the rule asks; "" if it is */
     qt_weight *weight;  /* NULL in float; shared by layers that use a weight in the same way */
     qt_weight *recurrent_weight;     /* an LSTM's second one, or NULL */
-    const struct qt_layer *tied;     /* the other of a Gather and a Gemm that share `weight` */
+    const struct qt_layer *tied;     /* a Gather's Gemm or a Gemm's Gather, which share `weight` */
     qt_activation_quantizer *input;  /* NULL unless static */
     qt_activation_quantizer *output; /* of `result` or its folded clamp; NULL if left in float */
     qt_tensor new_bias;              /* float32: an algorithm's, in place of `bias`; or no tensor */
@@ -171,6 +172,8 @@ static inline bool qt_layer_reads_blocks(const qt_layer *layer) {
 
 /* Whether its codes are stored as MatMulNBits takes them. */
 bool qt_layer_is_packed(const qt_layer *layer);
+/* The block that such a layer's kernel works in, with a scale for each channel too. */
+int64_t qt_packed_block(const qt_layer *layer);
 /* The lowest that can express its input and its weight. */
 int qt_layer_opset(const qt_layer *layer);
 

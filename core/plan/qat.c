@@ -134,6 +134,9 @@ const qt_tensor *qt_integer_weight(const qt_node *node) {
     }
     qt_operand_layout layout = qt_operand_layout_of(node);
     size_t input = layout == QT_OPERANDS_QLINEAR ? 3 : 1;
+    if (layout == QT_OPERANDS_PACKED && qt_node_is(qt_node_source(node, input), "Reshape")) {
+        return qt_value_constant(qt_node_input(qt_node_source(node, input), 0));
+    }
     return layout == QT_OPERANDS_FLOAT ? NULL : qt_value_constant(qt_node_input(node, input));
 }
 

@@ -308,6 +308,16 @@ static qt_dtype wide_input_type(const qt_scheme *schemes, const qt_node *node) {
     return QT_UNDEFINED;
 }
 
+bool qt_is_decoder(const qt_model *model) {
+    const qt_values *outputs = &model->graph->outputs;
+    for (size_t index = 0; index < outputs->count; index++) {
+        if (qt_starts_with(outputs->items[index]->name, "present")) {
+            return true;
+        }
+    }
+    return false;
+}
+
 qt_status qt_resolve_schemes(qt_arena *arena, const qt_model *model, const qt_qconfig *qconfig,
                              const qt_scheme **schemes, qt_error *error) {
     qt_scheme *resolved = QT_NEW_ARRAY(arena, qt_scheme, model->node_count);
@@ -321,6 +331,8 @@ qt_status qt_resolve_schemes(qt_arena *arena, const qt_model *model, const qt_qc
     }
     qt_nodes nodes = qt_graph_all_nodes(&scratch, model->graph);
     const bool *is_in_transformer = mark_transformer(&scratch, model, nodes);
+    bool integer_nbits =
+        qconfig->integer_nbits == QT_IN_DECODERS ? qt_is_decoder(model) : qconfig->integer_nbits;
     for (size_t index = 0; index < nodes.count; index++) {
         const qt_node *node = nodes.items[index];
         const qt_layer *layer = layer_of[node->id];
@@ -342,10 +354,7 @@ qt_status qt_resolve_schemes(qt_arena *arena, const qt_model *model, const qt_qc
         scheme->rule = scheme->choice ? QT_CHOSEN_RULE : scheme->rule;
         scheme->unpack_at_load = qconfig->target.folds_constants &&
                                  qt_override_or(settings.unpack_at_load, qconfig->unpack_at_load);
-        /* Beside 8-bit weights, rounding the input would be most of the error. */
-        bool is_narrow = qt_traits(scheme->weight.dtype)->bits == 4;
-        scheme->integer_nbits =
-            qt_override_or(settings.integer_nbits, qconfig->integer_nbits && is_narrow);
+        scheme->integer_nbits = qt_override_or(settings.integer_nbits, integer_nbits);
     }
     for (size_t index = 0; index < model->folded_modules.count; index++) {
         qt_module_at(&scratch, &work.folded, model->folded_modules.items[index]);

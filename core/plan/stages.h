@@ -20,6 +20,13 @@ qt_spec qt_weight_spec(qt_plan *plan, qt_layer *layer);
 int64_t qt_whole_block(const qt_target *target, const qt_layer *layer, const qt_value *weight,
                        int64_t wanted);
 
+/* Changes a spec with groups to the width and group size that serve the layer's kernel. */
+void qt_fit_groups_to_kernel(qt_plan *plan, qt_layer *layer, qt_spec *spec);
+/* These three are for a layer that has its weight. The first foretells qt_layer_reads_blocks. */
+bool qt_reads_blocks(const qt_plan *plan, const qt_layer *layer);
+bool qt_has_half_scales(const qt_plan *plan, const qt_layer *layer);
+qt_unpacking qt_choose_unpacking(const qt_plan *plan, const qt_layer *layer);
+
 /* Gives each quantized layer its weights, without scales. */
 qt_status qt_plan_weights(qt_plan *plan, qt_error *error);
 

@@ -38,6 +38,13 @@ void qt_find_ties(qt_plan *plan) {
             table->reason = qt_format(plan->arena, "it shares the codes of '%s'", head->node->name);
         }
     }
+    /* A merged decoder has an output layer in each branch. */
+    for (size_t index = 0; index < plan->layers.count; index++) {
+        qt_layer *layer = &plan->layers.items[index];
+        if (is_head(layer)) {
+            layer->tied = heads[layer->stored->id]->tied;
+        }
+    }
 }
 
 qt_spec qt_weight_spec(qt_plan *plan, qt_layer *layer) {

@@ -4,6 +4,7 @@
 #include "core/graph/limits.h"
 #include "core/plan/qat.h"
 #include "core/plan/stages.h"
+#include "core/qconfig/request.h"
 #include "core/tensor/cast.h"
 
 static void use_one_scale(qt_plan *plan, qt_layer *layer, qt_weight *weight, const char *reason) {
@@ -74,7 +75,7 @@ static void make_blocks_whole(qt_plan *plan, qt_layer *layer, qt_weight *weight)
             spec->observer == QT_OBSERVER_GROUPWISE ? QT_OBSERVER_MINMAX : spec->observer;
         /* OpenVINO also miscomputes rows of an odd number of 4-bit codes. */
         if (qt_traits(spec->dtype)->bits < 8) {
-            spec->dtype = spec->dtype == QT_INT4 ? QT_INT8 : QT_UINT8;
+            spec->dtype = qt_with_bits(spec->dtype, 8);
         }
         qt_layer_explain(plan, layer,
                          "8 bits and a scale for each channel, as no group divides its weight");
@@ -91,6 +92,9 @@ static void lay_out(qt_plan *plan, qt_layer *layer, qt_weight *weight) {
     const qt_target *target = &plan->qconfig->target;
     if (weight->spec.granularity == QT_PER_GROUP && target->whole_blocks) {
         make_blocks_whole(plan, layer, weight);
+    }
+    if (weight->spec.granularity == QT_PER_GROUP) {
+        qt_fit_groups_to_kernel(plan, layer, &weight->spec);
     }
     if (weight->spec.granularity == QT_PER_CHANNEL && layer->channel_axis == QT_NO_AXIS) {
         use_one_scale(plan, layer, weight, "a vector has no channels");
@@ -245,6 +249,7 @@ static qt_status plan_weight(qt_plan *plan, qt_layer *layer, qt_error *error) {
         lay_out(plan, layer, weight);
     }
     weight->grid = qt_grid_of(&weight->spec);
+    weight->grid.has_half_scales = qt_has_half_scales(plan, layer);
     if (qt_kernel_obstacle(plan, layer)) {
         return QT_OK;
     }
@@ -295,8 +300,9 @@ static bool may_transpose(const qt_plan *plan, const qt_layer *layer) {
     const qt_weight *weight = layer->weight;
     return layer->mode == QT_MODE_WEIGHT_ONLY && plan->qconfig->target.qoperator &&
            !layer->scheme->unpack_at_load && qt_layer_is_dense(layer) &&
-           weight->encoding.axis == 1 && !weight->encoding.block && !weight->is_from_qat &&
-           qt_is_integer(weight->grid.dtype) && qt_traits(weight->grid.dtype)->bits == 8;
+           !qt_reads_blocks(plan, layer) && weight->encoding.axis == 1 && !weight->encoding.block &&
+           !weight->is_from_qat && qt_is_integer(weight->grid.dtype) &&
+           qt_traits(weight->grid.dtype)->bits == 8;
 }
 
 static void transpose_weights(qt_plan *plan) {

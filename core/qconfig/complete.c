@@ -35,7 +35,10 @@ static qt_spec complete_activation(const qt_target *target, const qt_request *re
 }
 
 static qt_spec complete_weight(const qt_request *request) {
-    bool is_affine = qt_asks(request, QT_ASK_SYMMETRIC) && !request->spec.symmetric;
+    /* Symmetric codes of 2 bits would use three of their four levels. */
+    bool is_affine = qt_asks(request, QT_ASK_SYMMETRIC)
+                         ? !request->spec.symmetric
+                         : qt_asks(request, QT_ASK_BITS) && request->bits == 2;
     bool is_groupwise = request->spec.observer == QT_OBSERVER_GROUPWISE;
     qt_dtype dtype = choose_type(request, is_affine ? QT_UINT8 : QT_INT8);
     bool symmetric =
@@ -115,6 +118,9 @@ static qt_status check_side(const side *s, uint32_t types) {
     }
     if (spec->reduce_range == QT_REDUCE_ALWAYS && qt_is_float(spec->dtype)) {
         return REFUSE(s, QT_ASK_REDUCE_RANGE, "'reduce_range' is for integers, not float8");
+    }
+    if (spec->reduce_range == QT_REDUCE_ALWAYS && qt_traits(spec->dtype)->bits == 2) {
+        return REFUSE(s, QT_ASK_REDUCE_RANGE, "'reduce_range' would leave codes of 1 bit");
     }
     bool has_range = qt_asks(s->request, QT_ASK_MIN) && qt_asks(s->request, QT_ASK_MAX);
     if (spec->observer == QT_OBSERVER_FIXED && (!has_range || spec->min >= spec->max)) {
@@ -203,6 +209,9 @@ static qt_status check_weight(const side *s, const side *activation) {
     }
     if (!activation->spec.enabled) {
         QT_TRY(check_side(s, target->weight_only_types));
+        if (qt_traits(s->spec.dtype)->bits == 2 && s->spec.granularity != QT_PER_GROUP) {
+            return REFUSE(s, QT_ASK_DTYPE, "weights of 2 bits need groups; give a 'group_size'");
+        }
         return check_block_size(s, true);
     }
     QT_TRY(check_side(s, target->weight_types));

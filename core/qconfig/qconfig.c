@@ -51,6 +51,11 @@ static const qt_word io_types[] = {
 static const qt_word float_types[] = {
     {"float", QT_UNDEFINED, "float32"}, {"float16", QT_FLOAT16}, {0}};
 
+static const qt_word occasions[] = {{"false", QT_NEVER, "no off 0"},
+                                    {"true", QT_ALWAYS, "yes on 1"},
+                                    {"auto", QT_IN_DECODERS},
+                                    {0}};
+
 static const qt_key io_keys[] = {
     {"inputs", &qt_choice_kind, QT_FIELD(qt_io_types, inputs), "The type of its float inputs.",
      .words = io_types},
@@ -104,12 +109,16 @@ static const qt_key keys[] = {
                          "The oldest version of the target that must load the file."},
     {"float_type", &qt_choice_kind, QT_FIELD(document, qconfig.float_type),
      "The type of what is not quantized, and of scales.", .words = float_types},
+    {"scale_type", &qt_choice_kind, QT_FIELD(document, qconfig.scale_type),
+     "The type in which the scales of groups are stored, where the target's kernel reads groups.",
+     .words = float_types},
     {"activation_products", &qt_flag_kind, QT_FIELD(document, qconfig.activation_products),
      "Quantize both sides of a MatMul of two computed values, as in attention."},
     {"quantize_embeddings", &qt_flag_kind, QT_FIELD(document, qconfig.quantize_embeddings),
      "Store an embedding table in integers under a static rule too."},
-    {"integer_nbits", &qt_flag_kind, QT_FIELD(document, qconfig.integer_nbits),
-     "Let a 4-bit MatMulNBits round its input to 8 bits in blocks, for speed."},
+    {"integer_nbits", &qt_choice_kind, QT_FIELD(document, qconfig.integer_nbits),
+     "Let MatMulNBits round its input to 8 bits in blocks, for speed; auto does so in a decoder.",
+     .words = occasions},
     {"unpack_at_load", &qt_flag_kind, QT_FIELD(document, qconfig.unpack_at_load),
      "Write weights-only layers in the form that the runtime turns to float when it loads."},
     {"short_names", &qt_flag_kind, QT_FIELD(document, qconfig.short_names),

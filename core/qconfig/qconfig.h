@@ -15,6 +15,12 @@ typedef enum {
     QT_FORMAT_QOPERATOR,
 } qt_output_format;
 
+typedef enum {
+    QT_NEVER,
+    QT_ALWAYS,
+    QT_IN_DECODERS,
+} qt_when;
+
 typedef struct {
     int64_t keep_batches;
     int64_t keep_bytes;
@@ -39,9 +45,11 @@ typedef struct {
     qt_cpu cpu;
     qt_io_types io;
     qt_dtype float_type; /* QT_FLOAT16, or QT_UNDEFINED for the model's own */
+    qt_dtype scale_type; /* likewise, for the scales of groups */
+    qt_dtype kv_cache;   /* QT_INT8, or QT_UNDEFINED for floats */
     bool activation_products;
     bool quantize_embeddings;
-    bool integer_nbits;
+    qt_when integer_nbits;
     bool unpack_at_load;
     bool short_names;
     bool choose_modes;

@@ -24,6 +24,8 @@ const qt_word qt_dtype_words[] = {
     {"int8", QT_INT8, "qint8"},
     {"uint4", QT_UINT4, "quint4 quint4x2"},
     {"int4", QT_INT4, "qint4"},
+    {"uint2", QT_UINT2, "quint2x4"},
+    {"int2", QT_INT2},
     {"uint16", QT_UINT16, "quint16"},
     {"int16", QT_INT16, "qint16"},
     {"float8e4m3fn", QT_FLOAT8E4M3FN, "float8 fp8 float8_e4m3 e4m3"},
@@ -67,7 +69,7 @@ static const qt_key keys[QT_ASK_COUNT + 1] = {
     [QT_ASK_DTYPE] = {"dtype", &qt_choice_kind, SPEC(dtype), "The type of the codes.",
                       .words = qt_dtype_words},
     [QT_ASK_BITS] = {"bits", &qt_integer_kind, QT_FIELD(qt_request, bits),
-                     "4, 8 or 16: the width of the type, which keeps its sign.",
+                     "2, 4, 8 or 16: the width of the type, which keeps its sign.",
                      "quant_bits bit_length num_bits", 1, 32},
     [QT_ASK_SYMMETRIC] = {"symmetric", &qt_flag_kind, SPEC(symmetric),
                           "Zero lies at the middle code."},
@@ -127,6 +129,9 @@ qt_dtype qt_with_bits(qt_dtype dtype, int64_t bits) {
     bool is_unsigned = qt_traits(dtype)->kind == QT_KIND_UNSIGNED;
     if (qt_traits(dtype)->bits == bits) {
         return dtype;
+    }
+    if (bits == 2) {
+        return is_unsigned ? QT_UINT2 : QT_INT2;
     }
     if (bits == 4) {
         return is_unsigned ? QT_UINT4 : QT_INT4;
@@ -207,9 +212,9 @@ static qt_status check_widths(const qt_reader *reader, const qt_request *request
     int bits = (int)request->bits;
     int64_t group = request->spec.group_size;
     qt_dtype dtype = request->spec.dtype;
-    if (bits && bits != 4 && bits != 8 && bits != 16) {
+    if (bits && bits != 2 && bits != 4 && bits != 8 && bits != 16) {
         return QT_FAIL_AT(reader->error, request->marks[QT_ASK_BITS],
-                          "'bits' takes 4, 8 or 16, not %d%s", bits,
+                          "'bits' takes 2, 4, 8 or 16, not %d%s", bits,
                           bits == 7 ? "; 'reduce_range: true' gives 7" : "");
     }
     if (bits && dtype && qt_traits(dtype)->bits != bits && !reader->is_stored) {

@@ -41,7 +41,7 @@ static const qt_key keys[] = {
     {"unpack_at_load", &override_kind, QT_FIELD(qt_settings, unpack_at_load),
      "As the qconfig's own key, for these layers."},
     {"integer_nbits", &override_kind, QT_FIELD(qt_settings, integer_nbits),
-     "As the qconfig's own key, for these layers, and for 8-bit groups too."},
+     "As the qconfig's own key, for these layers."},
     {"enabled", &enabled_kind, QT_FIELD(qt_settings, disabled),
      "false is like null, but keeps the other fields for stronger rules."},
     {0},

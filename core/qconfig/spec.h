@@ -33,7 +33,7 @@ typedef enum {
 typedef struct {
     bool enabled; /* false for `null` */
     qt_observer observer;
-    qt_dtype dtype; /* (u)int4, (u)int8, (u)int16, float8e4m3fn or float8e5m2 */
+    qt_dtype dtype; /* (u)int2, (u)int4, (u)int8, (u)int16, float8e4m3fn or float8e5m2 */
     bool symmetric;
     bool narrow_range; /* symmetric codes leave out the lowest: absmax / 127, not / 127.5 */
     qt_reduce_range reduce_range;

@@ -4,6 +4,10 @@
 
 #include "core/tensor/dtype.h"
 
+#define QT_FLOAT16_LEAST 0x1p-24F
+#define QT_FLOAT16_LEAST_NORMAL 0x1p-14F
+#define QT_FLOAT16_LARGEST 65504.0F
+
 float qt_narrow_decode(qt_dtype dtype, uint32_t code);
 
 /* Rounds to nearest, ties to even. Past the largest value it saturates if asked, or if the format

@@ -40,7 +40,7 @@ def test_a_float_layer_in_a_region_pays_for_its_edges(qtool):
     assert split["estimated_speed_up"] == pytest.approx(1000 / 2024, rel=1e-2)
 
 
-@pytest.mark.parametrize(("bits", "term"), [(4, "qnbits4_mac"), (8, "nbits8_mac")])
+@pytest.mark.parametrize(("bits", "term"), [(4, "qnbits4_mac"), (8, "qnbits8_mac")])
 def test_matmulnbits_has_its_own_terms(qtool, bits, term):
     rule = f'extends: w4g128\nmodules: {{"": {{activation: null, weight: {{bits: {bits}}}}}}}'
     speed = report_of(qtool, perceptron(), with_costs(gemm_mac=6, **{term: 2}) + rule)["speed"]

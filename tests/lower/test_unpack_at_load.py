@@ -35,7 +35,7 @@ def every_layer(dtype=np.float32):
 def test_the_runtime_is_left_with_the_float_graph_and_the_same_numbers(qtool, weight):
     net = every_layer()
     feeds, rule = net.feeds(2), f'modules: {{"": {{activation: null, weight: {weight}}}}}'
-    packed = Quantized(qtool, net.model(), [], "extends: w8\n" + rule)
+    packed = Quantized(qtool, net.model(), [], "extends: w8\nscale_type: float32\n" + rule)
     result = Quantized(qtool, net.model(), [], UNPACKED + rule)
     assert result.statuses() == {"weight_only"}
     assert not {"Cast", "Mul", "DequantizeLinear", "MatMulNBits"} & set(result.kernels())
@@ -85,7 +85,7 @@ def test_the_cpu_sets_the_range_of_weights(qtool, cpu):
 
 
 def test_a_rule_puts_8_bit_groups_on_the_integer_kernel(qtool):
-    text = 'extends: w4g128\nmodules: {"": {activation: null, weight: {bits: 8}}, '
+    text = "extends: w8g128\ninteger_nbits: false\nmodules: {"
     result = Quantized(qtool, perceptron().model(), [], text + "linear1: {integer_nbits: true}}")
     rounding = [
         name

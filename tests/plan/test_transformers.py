@@ -146,7 +146,7 @@ def grouped(bits, symmetric):
         ("{extends: minmax, format: qoperator}", "QGemm", 30),
         ("dynamic", "DynamicQuantizeMatMul", 30),
         ("w8", "Gemm", 38),
-        ("w4g128", "Gemm", 38),
+        ("w4g128", "MatMulNBits", 38),
         (grouped(8, "false"), "MatMulNBits", 38),
         (grouped(4, "true"), "MatMulNBits", 17),
         (grouped(4, "false"), "MatMulNBits", 18),

@@ -113,6 +113,7 @@ def fc_rule(rule, head="extends: minmax"):
 
 
 TOLD = "op_types: {Gemm: {activation: {dtype: uint8, symmetric: false}, weight: {dtype: uint8}}}"
+UNPACKED = "\nunpack_at_load: true"  # so that no kernel has a say in the groups
 IMPLIED = [
     (fc_rule("{activation: absmax}"), "activation", {"dtype": "int8", "symmetric": True}),
     (fc_rule("{activation: absmax}", TOLD), "activation", {"dtype": "uint8", "symmetric": True}),
@@ -122,9 +123,13 @@ IMPLIED = [
     (fc_rule("{activation: {dtype: uint8}}", "extends: a16w8"), "activation", {"dtype": "uint8"}),
     (fc_rule("{weight: {bits: 4}}", TOLD), "weight", {"dtype": "uint4", "symmetric": False}),
     (fc_rule("{weight: {symmetric: false}}"), "weight", {"dtype": "uint8"}),
-    (fc_rule("{weight: groupwise}", "extends: w8"), "weight", {"group_size": 128}),
+    (fc_rule("{weight: groupwise}", "extends: w8" + UNPACKED), "weight", {"group_size": 128}),
     (fc_rule("{weight: {group_size: 16}}", "extends: w8"), "weight", {"group_size": 16}),
-    (fc_rule("{weight: mse}", "extends: w4g128"), "weight", {"group_size": 128, "dtype": "int4"}),
+    (
+        fc_rule("{weight: mse}", "extends: w4g128" + UNPACKED),
+        "weight",
+        {"group_size": 128, "dtype": "int4"},
+    ),
     (
         fc_rule("{weight: {granularity: per_channel}}", "extends: w4g128"),
         "weight",

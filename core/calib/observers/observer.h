@@ -9,7 +9,12 @@ typedef struct {
     int32_t zero_point;
 } qt_scale;
 
-/* The range is first widened to hold 0. The scale is positive and finite for any finite range. */
+/* A scale as the file will hold it. Whatever changes a weight's scales passes them through this
+ * before it chooses codes. The sign is kept, and the result is finite and not 0. */
+float qt_stored_scale(const qt_grid *grid, float scale);
+
+/* The range is first widened to hold 0. The scale is a stored one, positive and finite for any
+ * finite range. */
 qt_scale qt_scale_for(const qt_grid *grid, qt_range range);
 
 /* The spec's range for a value that has one (qt_value_stats_range), as if the value were first

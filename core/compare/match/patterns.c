@@ -26,8 +26,8 @@ static const char *const FINISHERS[] = {"QuantizeLinear",
 
 /* What may stand between stored constants and the node that uses them. */
 static const char *const UNPACKERS[] = {
-    "DequantizeLinear", "QuantizeLinear", "Cast", "Mul",     "Sub", "Reshape",
-    "Transpose",        "Gather",         "Pad",  "Flatten", NULL};
+    "DequantizeLinear", "QuantizeLinear", "Cast", "Mul",     "Sub",    "Reshape",
+    "Transpose",        "Gather",         "Pad",  "Flatten", "Expand", NULL};
 
 bool qt_is_compute_node(const qt_node *node) {
     return qt_layer_kind_of(node) || qt_operand_layout_of(node) != QT_OPERANDS_FLOAT;

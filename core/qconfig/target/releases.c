@@ -39,7 +39,7 @@ static const qt_key keys[] = {
     {"newest_ir_version", &qt_integer_kind, QT_FIELD(qt_release, newest_ir_version),
      "Likewise for the IR version.", NULL, 3, QT_NEWEST_IR_VERSION},
     {"nbits_4_only", &qt_flag_kind, QT_FIELD(qt_release, nbits_4_only),
-     "Its MatMulNBits takes no 8-bit weights."},
+     "Its MatMulNBits takes 4-bit weights alone."},
     {"no_block_gather", &qt_flag_kind, QT_FIELD(qt_release, no_block_gather),
      "It lacks GatherBlockQuantized."},
     {0},
