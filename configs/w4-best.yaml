@@ -3,6 +3,5 @@ extends: w4g128
 modules:
   "":
     weight: {dtype: uint4, symmetric: false}
-integer_nbits: false
 algorithms: [awq, gptq]
 calibration: {keep_feeds: 128, hold_out: true}
