@@ -1,7 +1,7 @@
 # make            builds build/qtool
 # make demo       quantizes the example
 # make test       runs the tests; .ci/run has the other checks
-# make install    installs under PREFIX; docs/install.md also has `deb`, `static` and `dist`
+# make install    installs under PREFIX; docs/install.md also has `deb`, `static`, `wheel`, `dist`
 # make deps GOAL  first installs the Debian or Ubuntu packages that GOAL lacks
 
 ifeq ($(filter deps,$(MAKECMDGOALS)),)
@@ -16,7 +16,7 @@ TESTING := test sanitize% fuzz%
 NEEDED := gcc libc6-dev pkg-config protobuf-c-compiler libprotobuf-c-dev libyaml-dev libcjson-dev \
 	libpcre2-dev libunistring-dev zlib1g-dev libjpeg-dev libpng-dev \
 	$(if $(filter 0,$(AUDIO)),,libsndfile1-dev)
-NEEDED += $(call for_goals,$(TESTING) test-older-runtime test-optional test-packages lint bench%, \
+NEEDED += $(call for_goals,$(TESTING) test-older-runtime test-optional test-packages wheel lint bench%, \
 	python3 python3-venv ca-certificates)
 NEEDED += $(call for_goals,$(TESTING) unit lint,libcmocka-dev)
 NEEDED += $(call for_goals,$(TESTING),mandoc parallel qemu-user time zsh)

@@ -47,7 +47,7 @@ static qt_status read_file(const char *path, qt_reader *reader, qt_bytes *text) 
     const char *real = qt_path_real(reader->arena, path);
     reader->identity = real ? real : path;
     reader->name = qt_printable(reader->arena, qt_path_name(path));
-    reader->folder = qt_path_folder(reader->arena, path);
+    reader->folder = qt_path_is_special(path) ? "." : qt_path_folder(reader->arena, path);
     return QT_OK;
 }
 
