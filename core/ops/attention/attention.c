@@ -93,6 +93,7 @@ typedef struct {
     qt_view mask; /* what is added to the scores */
     qt_view result;
     qt_view shown;
+    float *weights; /* for a trace; or NULL */
 } attention;
 
 static qt_status read_mask(qt_call *call, const qt_attention *in, qt_shape scores, qt_view *view) {
@@ -198,6 +199,10 @@ static void weigh_keys(const attention *job, int64_t batch, int64_t head, int64_
 static void attend(const attention *job, int64_t batch, int64_t head, float *scores) {
     int64_t tokens = job->in->query.shape.dims[QT_TOKEN_AXIS];
     int64_t keys = job->keys;
+    if (job->weights) {
+        int64_t heads = job->in->query.shape.dims[QT_HEAD_AXIS];
+        scores = job->weights + (batch * heads + head) * tokens * keys;
+    }
     int64_t shared =
         head / (job->in->query.shape.dims[QT_HEAD_AXIS] / job->in->keys.shape.dims[QT_HEAD_AXIS]);
     qt_gemm(head_of(&job->in->query, batch, head),
@@ -262,6 +267,13 @@ qt_status qt_attend(qt_call *call, const qt_attention *inputs) {
     }
     float *scores = NULL;
     QT_TRY(check_work(call, inputs));
+    const qt_attention_trace *trace = call->state;
+    if (trace) {
+        QT_TRY(qt_tensor_create(trace->weights, QT_FLOAT32, shape, call->error));
+        *trace->inputs = *inputs;
+        *trace->scale = job.scale;
+        job.weights = trace->weights->data;
+    }
     QT_TRY(qt_float_scratch(call, QT_SHAPE(dims[QT_TOKEN_AXIS], job.keys), &scores));
     for (int64_t index = 0; index < dims[QT_BATCH_AXIS] * dims[QT_HEAD_AXIS]; index++) {
         attend(&job, index / dims[QT_HEAD_AXIS], index % dims[QT_HEAD_AXIS], scores);

@@ -54,6 +54,14 @@ typedef struct {
     int64_t shown_stage;
 } qt_attention;
 
+/* As the `state` of a call, this receives what the backward pass needs. The views last as long as
+ * the call's scratch memory. */
+typedef struct {
+    qt_attention *inputs;
+    qt_tensor *weights; /* that each query gave each key, by batch and head */
+    float *scale;
+} qt_attention_trace;
+
 /* Sets output 0, with its heads folded if the first input's are. Reads the attribute `scale`. */
 qt_status qt_attend(qt_call *call, const qt_attention *inputs);
 

@@ -1,6 +1,8 @@
 /* Resize and Upsample, one axis at a time: each axis gets a table of the input positions and
  * weights behind every output position. Coordinates are float32, as in runtimes, because nearest
  * sampling turns their last bit into a whole pixel. */
+#include "core/ops/vision/resize.h"
+
 #include "core/kernels/rows.h"
 #include "core/ops/checks.h"
 #include "core/ops/infer.h"
@@ -68,13 +70,6 @@ typedef struct {
     float end;
 } resized_axis;
 
-/* `width` taps for each output position. A first source of OUTSIDE asks for extrapolation. */
-typedef struct {
-    int64_t width;
-    int64_t *sources;
-    float *weights;
-} tap_table;
-
 static qt_status read_settings(const qt_node *node, int opset, settings *how, qt_error *error) {
     *how = (settings){
         .transform = ASYMMETRIC,
@@ -140,10 +135,10 @@ static double filter_weight(const settings *how, double distance) {
 }
 
 static qt_status make_taps(qt_call *call, const settings *how, const resized_axis *axis,
-                           tap_table *table) {
+                           qt_resize_taps *table) {
     double squeeze = how->antialias && axis->scale < 1 ? axis->scale : 1;
     int64_t reach = (int64_t)ceil((how->mode == CUBIC ? 2 : 1) / squeeze);
-    tap_table taps = {.width = how->mode == NEAREST ? 1 : 2 * reach};
+    qt_resize_taps taps = {.width = how->mode == NEAREST ? 1 : 2 * reach};
     size_t count = (size_t)(axis->to * taps.width);
     QT_TRY(qt_memory_check(count, sizeof *taps.sources + sizeof *taps.weights, call->error));
     taps.sources = QT_NEW_ARRAY(call->scratch, int64_t, count);
@@ -156,6 +151,7 @@ static qt_status make_taps(qt_call *call, const settings *how, const resized_axi
             sources[0] = OUTSIDE;
         } else if (how->mode == NEAREST) {
             sources[0] = nearest_source(how, axis, x);
+            weights[0] = 1;
         } else {
             for (int64_t tap = 0; tap < taps.width; tap++) {
                 int64_t source = (int64_t)floor(x) - reach + 1 + tap;
@@ -173,8 +169,8 @@ static qt_status make_taps(qt_call *call, const settings *how, const resized_axi
 }
 
 /* Both passes take one block: `axis->from` slices of `inner` elements become `axis->to`. */
-static void pick_slices(const tap_table *taps, int64_t count, int64_t inner, const qt_tensor *fill,
-                        const char *x, char *y) {
+static void pick_slices(const qt_resize_taps *taps, int64_t count, int64_t inner,
+                        const qt_tensor *fill, const char *x, char *y) {
     size_t element = qt_dtype_size(fill->dtype);
     size_t slice = element * (size_t)inner;
     for (int64_t position = 0; position < count; position++, y += slice) {
@@ -191,7 +187,7 @@ static void pick_slices(const tap_table *taps, int64_t count, int64_t inner, con
     }
 }
 
-static void blend_slices(const tap_table *taps, int64_t count, int64_t inner, float fill,
+static void blend_slices(const qt_resize_taps *taps, int64_t count, int64_t inner, float fill,
                          const float *x, float *y) {
     for (int64_t position = 0; position < count; position++, y += inner) {
         const int64_t *sources = taps->sources + position * taps->width;
@@ -225,7 +221,7 @@ static qt_status resize_axis(qt_call *call, const settings *how, const resized_a
     QT_TRY(qt_call_output(call, 0, x->dtype, shape));
     QT_TRY(qt_tensor_create(fill, x->dtype, QT_SCALAR, call->error));
     qt_store_floats(fill, 0, 1, &how->extrapolation);
-    tap_table taps;
+    qt_resize_taps taps;
     QT_TRY(make_taps(call, how, axis, &taps));
     int64_t blocks = qt_shape_product(&shape, 0, at);
     int64_t inner = qt_shape_product(&shape, at + 1, shape.rank);
@@ -314,7 +310,12 @@ static qt_status apply_region(qt_call *call, const axis_list *list) {
     return QT_OK;
 }
 
-static qt_status plan_axes(qt_call *call, const settings *how, resized_axis *axes) {
+static qt_status plan_axes(qt_call *call, settings *how, resized_axis *axes) {
+    const int64_t *dims = call->inputs[0]->shape.dims;
+    for (int at = 0; at < QT_MAX_RANK; at++) {
+        axes[at] = (resized_axis){dims[at], dims[at], .scale = 1, .end = 1};
+    }
+    QT_TRY(read_settings(call->node, call->opset, how, call->error));
     axis_list list;
     qt_floats scales = qt_attribute_floats(call->node, "scales");
     qt_ints sizes;
@@ -336,6 +337,21 @@ static qt_status plan_axes(qt_call *call, const settings *how, resized_axis *axe
     return how->transform == CROP ? apply_region(call, &list) : QT_OK;
 }
 
+static bool changes(const resized_axis *axis) {
+    return axis->scale != 1 || axis->start != 0 || axis->end != 1;
+}
+
+qt_status qt_resize_taps_along(qt_call *call, int at, qt_resize_taps *taps) {
+    settings how;
+    resized_axis axes[QT_MAX_RANK];
+    QT_TRY(plan_axes(call, &how, axes));
+    const resized_axis *axis = &axes[at];
+    bool is_same =
+        how.transform != CROP && qt_shape_equal(&call->inputs[0]->shape, &call->outputs[0].shape);
+    *taps = (qt_resize_taps){0};
+    return is_same || !changes(axis) ? QT_OK : make_taps(call, &how, axis, taps);
+}
+
 static qt_status round_output(qt_call *call, qt_dtype dtype) {
     if (qt_is_integer(dtype)) {
         const qt_dtype_traits *traits = qt_traits(dtype);
@@ -352,10 +368,6 @@ static qt_status run_resize(qt_call *call) {
     qt_shape shape = x->shape;
     settings how;
     resized_axis axes[QT_MAX_RANK];
-    for (int at = 0; at < QT_MAX_RANK; at++) {
-        axes[at] = (resized_axis){shape.dims[at], shape.dims[at], .scale = 1, .end = 1};
-    }
-    QT_TRY(read_settings(call->node, call->opset, &how, call->error));
     QT_TRY(plan_axes(call, &how, axes));
     for (int at = 0; at < shape.rank; at++) {
         shape.dims[at] = axes[at].to;
@@ -378,7 +390,7 @@ static qt_status run_resize(qt_call *call) {
     }
     for (int at = shape.rank - 1; at >= 0; at--) {
         const resized_axis *axis = &axes[at];
-        if (axis->to >= axis->from && (axis->scale != 1 || axis->start != 0 || axis->end != 1)) {
+        if (axis->to >= axis->from && changes(axis)) {
             QT_TRY(resize_axis(call, &how, axis, at));
         }
     }
