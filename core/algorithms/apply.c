@@ -33,15 +33,6 @@ double qt_algorithm_passes(const qt_qconfig *qconfig) {
     return passes;
 }
 
-static bool lists_algorithm(const qt_qconfig *qconfig, qt_algorithm_kind kind) {
-    for (size_t index = 0; index < qconfig->algorithms.count; index++) {
-        if (qconfig->algorithms.items[index].kind == kind) {
-            return true;
-        }
-    }
-    return false;
-}
-
 static qt_status choose_numbers(const qt_sim_state *sim, qt_error *error) {
     QT_TRY(qt_choose_activations(sim->plan, sim->stats, error));
     return (sim->evaluator ? qt_choose_weights : qt_choose_weight_scales)(sim->plan, error);
@@ -147,7 +138,8 @@ static qt_status run_optimizer(const qt_sim_state *sim, const qt_algorithm *algo
                                qt_error *error) {
     QT_STAGE(NULL, 1 - 1 / algorithms[algorithm->kind].passes);
     qt_algorithm options = *algorithm;
-    options.corrects_biases = lists_algorithm(sim->plan->qconfig, QT_BIAS_CORRECTION);
+    options.corrects_biases =
+        qt_lists_algorithm(&sim->plan->qconfig->algorithms, QT_BIAS_CORRECTION);
     return algorithms[algorithm->kind].optimize(sim, &options, error);
 }
 

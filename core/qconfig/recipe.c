@@ -101,6 +101,15 @@ const char *qt_algorithm_name(qt_algorithm_kind kind) {
     return qt_word_name(names, (int)kind);
 }
 
+bool qt_lists_algorithm(const qt_algorithms *list, qt_algorithm_kind kind) {
+    for (size_t index = 0; index < list->count; index++) {
+        if (list->items[index].kind == kind) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static qt_status read_algorithm(const qt_reader *reader, const qt_yaml *node,
                                 qt_algorithm *algorithm) {
     const qt_key *name = &algorithm_keys[NAME];

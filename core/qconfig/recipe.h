@@ -15,6 +15,7 @@ typedef enum {
     QT_GPTQ,
     QT_FINETUNE,
     QT_BIAS_CORRECTION,
+    QT_ROTATE,
     QT_ALGORITHM_COUNT,
 } qt_algorithm_kind;
 
@@ -32,6 +33,7 @@ typedef struct {
 typedef QT_VEC(qt_algorithm) qt_algorithms;
 
 const char *qt_algorithm_name(qt_algorithm_kind kind);
+bool qt_lists_algorithm(const qt_algorithms *list, qt_algorithm_kind kind);
 
 /* As `min_fidelity`: each kind of output has its own bound. */
 #define QT_DEFAULT_FIDELITY (-1.0)
@@ -43,6 +45,7 @@ typedef struct {
     int64_t max_size;
     double min_fidelity;
     double max_kl;
+    double bits_per_weight;
     /* Of the user's own score. No key sets it: it goes with a command, which no file may name. */
     bool has_min_score;
     double min_score;

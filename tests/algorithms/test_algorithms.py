@@ -62,6 +62,16 @@ def test_gptq_cancels_rounding_errors(qtool, kind, rule):
     assert gain(qtool, net, correlated(net, 44), "[gptq]", rule) > 5
 
 
+@pytest.mark.parametrize("symmetric", ["true", "false"])
+@pytest.mark.parametrize("options", ["", ", block: 20"], ids=["whole", "blocks"])
+def test_gptq_searches_the_scales_of_groups(qtool, symmetric, options):
+    """Independent inputs leave error feedback nothing to gain, and the last group is short."""
+    net = Builder()
+    net.output(net.MatMul(net.input("x", [256, 72]), net.normal(72, 80)), 2)
+    rule = GROUPS.replace("16}", f"16, symmetric: {symmetric}}}")
+    assert gain(qtool, net, net.feeds(12), f"[{{name: gptq{options}}}]", rule) > 0.5
+
+
 def test_gptq_holds_back_where_it_has_seen_few_rows(qtool):
     net = Builder()
     net.output(net.MatMul(net.input("x", [8, 128]), net.normal(128, 64)), 2)
@@ -222,13 +232,14 @@ def test_a_wrong_shape_is_no_gain(qtool):
     assert [effect["kept"] for effect in result.report["algorithms"]] == [False]
 
 
-def test_same_bytes_on_any_threads_and_kernels(qtool):
+@pytest.mark.parametrize("rule", ['"": {}', GROUPS], ids=["static", "groups"])
+def test_same_bytes_on_any_threads_and_kernels(qtool, rule):
     net = residual_cnn()
     model, data = qtool.save_model(net.model()), qtool.save_feeds(net.feeds(16))
     listed = ", ".join(
         f"{{name: {n}, always: true}}" for n in ("range_search", "gptq", "bias_correction")
     )
-    words = ["quantize", model, "-d", data, "-c", qtool.save_text(qconfig(f"[{listed}]"))]
+    words = ["quantize", model, "-d", data, "-c", qtool.save_text(qconfig(f"[{listed}]", rule))]
     qtool(*words, "-o", "a.onnx", "-j", 1, env={"QTOOL_ISA": "portable"})
     qtool(*words, "-o", "b.onnx", "-j", 3)
     assert (qtool.folder / "a.onnx").read_bytes() == (qtool.folder / "b.onnx").read_bytes()

@@ -5,6 +5,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     GRAM_BAND = 128
@@ -82,6 +83,8 @@ typedef struct {
     int64_t width;
     qt_row_adjuster *adjust;
     void *context;
+    int64_t group;
+    qt_group_solver *solve_group;
 } triangular_system;
 
 static void solve_row(const triangular_system *work, int64_t index) {
@@ -113,11 +116,23 @@ static void solve_downwards(const triangular_system *work, int64_t first, int64_
     solve_downwards(work, middle, end);
 }
 
+static void solve_group(const triangular_system *work, int64_t first, int64_t end) {
+    qt_matrix corner = part(work->factor, first, end, first, end);
+    qt_cholesky own = {qt_allocate((size_t)(corner.rows * corner.rows), sizeof(float)),
+                       corner.rows};
+    for (int64_t row = 0; row < own.size; row++) {
+        memcpy(own.data + row * own.size, corner.data + row * corner.row_stride,
+               (size_t)own.size * sizeof(float));
+    }
+    work->solve_group(work->context, first, own, work->rows + first * work->width);
+    free(own.data);
+}
+
 /* trsm by back substitution: R22 X2 = B2, then R11 X1 = B1 - R12 X2. */
 static void solve_upwards(const triangular_system *work, int64_t first, int64_t end) {
-    int64_t middle = first + (end - first) / 2;
+    int64_t middle = first + qt_divide_up(end - first, work->group) / 2 * work->group;
     if (middle == first) {
-        solve_row(work, first);
+        work->solve_group ? solve_group(work, first, end) : solve_row(work, first);
         return;
     }
     solve_upwards(work, middle, end);
@@ -131,8 +146,13 @@ void qt_cholesky_solve_transposed(qt_cholesky factor, float *rows, int64_t width
 
 void qt_cholesky_solve(qt_cholesky factor, float *rows, int64_t width, qt_row_adjuster *adjust,
                        void *context) {
-    solve_upwards(
-        &(triangular_system){
-            .factor = factor, .rows = rows, .width = width, .adjust = adjust, .context = context},
-        0, factor.size);
+    triangular_system work = {factor, rows, width, adjust, context, .group = 1};
+    solve_upwards(&work, 0, factor.size);
+}
+
+void qt_cholesky_solve_groups(qt_cholesky factor, float *rows, int64_t width, int64_t group,
+                              qt_group_solver *solve, void *context) {
+    triangular_system work = {
+        factor, rows, width, .context = context, .group = group, .solve_group = solve};
+    solve_upwards(&work, 0, factor.size);
 }

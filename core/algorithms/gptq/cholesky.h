@@ -29,4 +29,10 @@ typedef void qt_row_adjuster(void *context, int64_t index, float *row);
 void qt_cholesky_solve(qt_cholesky factor, float *rows, int64_t width, qt_row_adjuster *adjust,
                        void *context);
 
+/* The same, `group` rows at a time, of which the last may be fewer. `solve` gets each group's own
+ * system, R11 X1 = B1 - R12 X2, and replaces its rows with the X1 that it settles for. */
+typedef void qt_group_solver(void *context, int64_t first, qt_cholesky factor, float *rows);
+void qt_cholesky_solve_groups(qt_cholesky factor, float *rows, int64_t width, int64_t group,
+                              qt_group_solver *solve, void *context);
+
 #endif

@@ -15,16 +15,19 @@
  * Lee, Xiao and Panda, "GPTAQ: Efficient Finetuning-Free Quantization for Asymmetric Calibration",
  * 2025. Here H is never inverted, the shrinkage is fitted on the validation batches, and the inputs
  * are centred where a bias can take their mean. Inputs are rounded in order of falling energy
- * (act-order), but the scales stay as they are, so nothing is permuted at run time. A wide layer's
+ * (act-order), and nothing is permuted at run time: narrow groups are kept together, and get their
+ * scales when their turn comes (scale_search.c); other scales stay as they are. A wide layer's
  * inputs are taken a block at a time, each against the residual that the blocks before it leave,
  * which makes the work linear in their number. A layer keeps its old codes unless the new ones do
  * better on the validation batches. */
 #include "core/algorithms/gptq/gptq.h"
 
+#include "core/algorithms/gptq/scale_search.h"
 #include "core/base/checked.h"
 #include "core/base/threads.h"
 #include "core/kernels/rows.h"
 #include "core/sim/fake_quant.h"
+#include "core/tensor/cast.h"
 
 #include "core/base/progress.h"
 #include <pthread.h>
@@ -39,8 +42,10 @@ typedef struct {
     const qt_hessian *hessian;
     const qt_tensor *weights; /* W, arranged */
     int64_t slab_width;
-    pthread_mutex_t lock; /* for the codes */
+    pthread_mutex_t lock; /* for the next three */
     qt_tensor *codes;
+    qt_tensor *scales;
+    qt_tensor *zero_points;
     float *bias_shifts;
     double *gains; /* by slab: how much less squared error is left on the validation columns */
 } gptq_layer;
@@ -63,6 +68,7 @@ typedef struct {
     residual validation; /* on the training columns if there are no others */
     const qt_hessian_block *block;
     int64_t block_size;
+    int64_t group_first; /* in the block's order, of the scale group that is being rounded */
 } gptq_slab;
 
 static float *matrix_for(qt_arena *arena, const gptq_slab *work, int64_t rows) {
@@ -161,7 +167,7 @@ static float *correction_for_residual(qt_arena *arena, const gptq_slab *work) {
 static void round_input(void *context, int64_t index, float *changes) {
     const gptq_slab *work = context;
     int64_t width = work->slab.width;
-    int64_t input = work->block->first + work->block->order[index];
+    int64_t input = work->block->first + work->block->order[work->group_first + index];
     const float *weights = work->weights + input * width;
     float *codes = work->codes + input * width;
     float *excess = work->excess + input * width;
@@ -174,11 +180,35 @@ static void round_input(void *context, int64_t index, float *changes) {
     }
 }
 
+static void round_group(void *context, int64_t first, qt_cholesky factor, float *changes) {
+    gptq_slab *work = context;
+    QT_SCRATCH(scratch);
+    int64_t width = work->slab.width;
+    const int64_t *order = work->block->order + first;
+    float *targets = qt_arena_copy(&scratch, changes, (size_t)(factor.size * width), sizeof(float));
+    qt_cholesky_solve(factor, targets, width, NULL, NULL);
+    for (int64_t row = 0; row < factor.size; row++) {
+        qt_row_add(work->weights + (work->block->first + order[row]) * width, 1,
+                   targets + row * width, width);
+    }
+    int64_t place = (work->block->first + order[0]) / work->grid.block * width;
+    qt_search_scales(work->slab.linear->layer->weight, factor, targets, width,
+                     work->grid.scales + place, work->grid.zero_points + place);
+    work->group_first = first;
+    qt_cholesky_solve(factor, changes, width, round_input, work);
+}
+
 static void round_block(gptq_slab *work) {
     QT_SCRATCH(scratch);
     int64_t first = work->block->first;
-    qt_cholesky_solve(factor_of(work), correction_for_residual(&scratch, work), work->slab.width,
-                      round_input, work);
+    int64_t group = work->layer->hessian->scale_group;
+    float *changes = correction_for_residual(&scratch, work);
+    if (group) {
+        qt_cholesky_solve_groups(factor_of(work), changes, work->slab.width, group, round_group,
+                                 work);
+    } else {
+        qt_cholesky_solve(factor_of(work), changes, work->slab.width, round_input, work);
+    }
     qt_tensor_evict(work->block->factor);
     const float *excess = work->excess + first * work->slab.width;
     add_outputs(work, work->validation, false, first, work->block_size, excess);
@@ -219,6 +249,18 @@ static void find_bias_shifts(const gptq_slab *work) {
             qt_dense_matrix(work->excess, inputs, width), shifts, width, true);
 }
 
+static void store_grid(const gptq_slab *work) {
+    qt_slab slab = work->slab;
+    int64_t block = work->grid.block;
+    for (int64_t index = 0; index < qt_divide_up(slab.linear->inputs, block) * slab.width;
+         index++) {
+        int64_t place = qt_linear_scale_index(slab.linear, slab.first + index % slab.width,
+                                              index / slab.width * block);
+        qt_store_floats(work->layer->scales, place, 1, &work->grid.scales[index]);
+        qt_store_floats(work->layer->zero_points, place, 1, &work->grid.zero_points[index]);
+    }
+}
+
 static qt_status round_slab(void *context, size_t index, qt_arena *scratch, qt_error *error) {
     (void)error;
     gptq_layer *layer = context;
@@ -246,6 +288,9 @@ static qt_status round_slab(void *context, size_t index, qt_arena *scratch, qt_e
     }
     pthread_mutex_lock(&layer->lock);
     qt_slab_store(work.slab, work.codes, layer->codes);
+    if (hessian->scale_group) {
+        store_grid(&work);
+    }
     pthread_mutex_unlock(&layer->lock);
     qt_progress(0, 1);
     return QT_OK;
@@ -265,11 +310,16 @@ qt_status qt_gptq_layer(const qt_linear *linear, const qt_hessian *hessian, qt_e
         .slab_width = QT_CLAMP(half, LEAST_SLAB, MOST_SLAB),
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .codes = qt_arena_tensors(&scratch, 1),
+        .scales = qt_arena_tensors(&scratch, 1),
+        .zero_points = qt_arena_tensors(&scratch, 1),
         .bias_shifts = QT_NEW_ARRAY(&scratch, float, (size_t)(linear->groups * linear->outputs))};
     size_t count = qt_slab_count(linear, work.slab_width);
     work.gains = QT_NEW_ARRAY(&scratch, double, count);
     QT_TRY(qt_weight_values(weight, weights, error));
     QT_TRY(qt_tensor_create(work.codes, weight->codes.dtype, weight->codes.shape, error));
+    qt_encoding *encoding = &weight->encoding;
+    QT_TRY(qt_tensor_zeros(work.scales, QT_FLOAT32, encoding->scales.shape, error));
+    QT_TRY(qt_tensor_zeros(work.zero_points, encoding->dtype, encoding->scales.shape, error));
     QT_TRY(qt_parallel_try(count, round_slab, &work, error));
     double gain = 0;
     for (size_t index = 0; index < count; index++) {
@@ -280,6 +330,10 @@ qt_status qt_gptq_layer(const qt_linear *linear, const qt_hessian *hessian, qt_e
     }
     qt_tensor_replace(&weight->codes, qt_tensor_share(work.codes));
     qt_tensor_hold(&weight->codes);
+    if (hessian->scale_group) {
+        qt_tensor_replace(&encoding->scales, qt_tensor_share(work.scales));
+        qt_tensor_replace(&encoding->zero_points, qt_tensor_share(work.zero_points));
+    }
     if (!hessian->quantized_means) {
         return QT_OK;
     }

@@ -1,9 +1,11 @@
 #include "core/algorithms/gptq/hessian.h"
 
+#include "core/algorithms/gptq/scale_search.h"
 #include "core/base/checked.h"
 #include "core/base/threads.h"
 #include "core/kernels/rows.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 enum {
@@ -83,6 +85,8 @@ void qt_hessian_centre(qt_arena *arena, qt_hessian *hessian, const qt_linear *li
 }
 
 typedef struct {
+    double group_energy;
+    int64_t group;
     float energy;
     int64_t index;
 } ranked_input;
@@ -90,17 +94,30 @@ typedef struct {
 static int by_energy(const void *left, const void *right) {
     const ranked_input *a = left;
     const ranked_input *b = right;
+    if (a->group != b->group) {
+        return a->group_energy != b->group_energy ? QT_COMPARE(a->group_energy, b->group_energy)
+                                                  : QT_COMPARE(a->group, b->group);
+    }
     return a->energy != b->energy ? QT_COMPARE(a->energy, b->energy)
                                   : QT_COMPARE(a->index, b->index);
 }
 
-/* An input's energy is its entry on the diagonal. Returns the mean. */
-static double order_inputs(qt_arena *scratch, qt_cholesky gram, int64_t *order) {
+/* An input's energy is its entry on the diagonal. A short group goes last, so that the others
+ * start at multiples of `group`. Returns the mean energy. */
+static double order_inputs(qt_arena *scratch, qt_cholesky gram, int64_t group, int64_t *order) {
     ranked_input *ranked = QT_NEW_ARRAY(scratch, ranked_input, (size_t)gram.size);
     double total = 0;
-    for (int64_t input = 0; input < gram.size; input++) {
-        ranked[input] = (ranked_input){gram.data[input * (gram.size + 1)], input};
-        total += ranked[input].energy;
+    for (int64_t first = 0; first < gram.size; first += group) {
+        int64_t end = QT_MIN(first + group, gram.size);
+        double sum = 0;
+        for (int64_t input = first; input < end; input++) {
+            sum += gram.data[input * (gram.size + 1)];
+        }
+        for (int64_t input = first; input < end; input++) {
+            ranked[input] = (ranked_input){end - first < group ? INFINITY : sum, first,
+                                           gram.data[input * (gram.size + 1)], input};
+        }
+        total += sum;
     }
     qsort(ranked, (size_t)gram.size, sizeof *ranked, by_energy);
     for (int64_t input = 0; input < gram.size; input++) {
@@ -132,7 +149,8 @@ static qt_status factor_block(void *context, size_t index, qt_arena *scratch, qt
         qt_tensor_evict(quantized);
     }
     qt_cholesky_mirror(gram);
-    float damping = (float)QT_MAX(job->damping * order_inputs(scratch, gram, block->order), 1e-30);
+    double energy = order_inputs(scratch, gram, QT_MAX(job->hessian->scale_group, 1), block->order);
+    float damping = (float)QT_MAX(job->damping * energy, 1e-30);
     QT_TRY(qt_tensor_create(block->factor, QT_FLOAT32, QT_SHAPE(size, size), error));
     qt_cholesky hessian = {block->factor->data, size};
     permute(gram, block->order, hessian.data);
@@ -150,6 +168,10 @@ qt_status qt_hessian_factor(qt_arena *arena, qt_hessian *hessian, const qt_linea
     /* The columns cannot tell how many more inputs than their own number go together. */
     max_block = QT_MIN(max_block, QT_MAX(2 * hessian->train.count, LEAST_BLOCK));
     int64_t block = qt_divide_up(linear->inputs, qt_divide_up(linear->inputs, max_block));
+    hessian->scale_group = qt_searched_group(linear->layer->weight);
+    if (hessian->scale_group) {
+        block = qt_divide_up(block, hessian->scale_group) * hessian->scale_group;
+    }
     hessian->block_count = qt_divide_up(linear->inputs, block);
     size_t count = (size_t)(linear->groups * hessian->block_count);
     hessian->blocks = QT_NEW_ARRAY(arena, qt_hessian_block, count);

@@ -8,8 +8,9 @@
 
 /* Some neighbouring inputs of one group. */
 typedef struct {
-    int64_t first;     /* within the group */
-    int64_t *order;    /* of its inputs, from `first`, by rising energy */
+    int64_t first; /* within the group */
+    int64_t
+        *order; /* of its inputs, from `first`, by rising energy, with each scale group together */
     qt_tensor *factor; /* R, for the inputs in that order; held or spilled */
 } qt_hessian_block;
 
@@ -21,6 +22,7 @@ typedef struct {
     float *difference_means;
     qt_hessian_block *blocks; /* by group and block */
     int64_t block_count;      /* in a group */
+    int64_t scale_group;      /* by qt_searched_group; a block holds whole ones */
 } qt_hessian;
 
 /* Subtracts the training columns' means from all the columns. */

@@ -2,6 +2,7 @@
  */
 #include "core/algorithms/algorithms.h"
 #include "core/algorithms/gptq/gptq.h"
+#include "core/algorithms/gptq/scale_search.h"
 #include "core/base/checked.h"
 #include "core/base/log.h"
 #include "core/base/progress.h"
@@ -67,6 +68,7 @@ static bool read_alike(const qt_linear *a, const qt_linear *b) {
     const qt_layer *first = a->layer;
     const qt_layer *second = b->layer;
     return first && a->inputs == b->inputs && first->input == second->input &&
+           qt_searched_group(first->weight) == qt_searched_group(second->weight) &&
            first->mode == second->mode && first->node->graph == second->node->graph &&
            qt_node_input(first->node, first->data_index) ==
                qt_node_input(second->node, second->data_index) &&

@@ -6,6 +6,7 @@
  * is the clipping search that goes with AWQ (see rescale/awq.c), but it serves any granularity,
  * leaves the zero points alone, and also tries a wider range. */
 #include "core/algorithms/algorithms.h"
+#include "core/algorithms/gptq/scale_search.h"
 #include "core/base/checked.h"
 #include "core/base/threads.h"
 #include "core/calib/choose.h"
@@ -166,14 +167,20 @@ qt_clipping qt_clipping_create(qt_arena *arena, const qt_plan *plan) {
     return (qt_clipping){plan, QT_NEW_ARRAY(arena, bool, plan->model->values.count)};
 }
 
+/* Scales that gptq is going to search would only be replaced. */
+static bool is_worth_clipping(const qt_plan *plan, const qt_node *node, qt_linear *linear) {
+    return qt_linear_of(plan, node, linear) && qt_linear_readers(plan, linear) &&
+           linear->layer->weight->spec.observer != QT_OBSERVER_FIXED &&
+           !(qt_searched_group(linear->layer->weight) &&
+             qt_lists_algorithm(&plan->qconfig->algorithms, QT_GPTQ));
+}
+
 qt_status qt_clip_layer(void *context, qt_sequential_pass *pass, const qt_node *node,
                         qt_arena *scratch, qt_error *error) {
     const qt_clipping *clipping = context;
     clipping_work work = {0};
     const qt_linear *linear = &work.linear;
-    if (!qt_linear_of(clipping->plan, node, &work.linear) ||
-        !qt_linear_readers(clipping->plan, linear) ||
-        linear->layer->weight->spec.observer == QT_OBSERVER_FIXED ||
+    if (!is_worth_clipping(clipping->plan, node, &work.linear) ||
         clipping->is_clipped[linear->layer->stored->id]) {
         return QT_OK;
     }
@@ -188,5 +195,10 @@ qt_status qt_clip_weights(const qt_sim_state *sim, const qt_algorithm *options, 
     QT_SCRATCH(scratch);
     qt_clipping clipping = qt_clipping_create(&scratch, sim->plan);
     qt_pass_visitor visitor = {qt_clip_layer, &clipping, .skips_float = true};
-    return qt_run_sequential_pass(sim, &visitor, error);
+    for (size_t index = 0; index < sim->plan->layers.count; index++) {
+        if (is_worth_clipping(sim->plan, sim->plan->layers.items[index].node, &(qt_linear){0})) {
+            return qt_run_sequential_pass(sim, &visitor, error);
+        }
+    }
+    return QT_OK;
 }
