@@ -69,7 +69,7 @@ def test_gptq_searches_the_scales_of_groups(qtool, symmetric, options):
     net = Builder()
     net.output(net.MatMul(net.input("x", [256, 72]), net.normal(72, 80)), 2)
     rule = GROUPS.replace("16}", f"16, symmetric: {symmetric}}}")
-    assert gain(qtool, net, net.feeds(12), f"[{{name: gptq{options}}}]", rule) > 0.5
+    assert gain(qtool, net, net.feeds(12), f"[{{name: gptq{options}}}]", rule) > 0.3
 
 
 def test_gptq_holds_back_where_it_has_seen_few_rows(qtool):

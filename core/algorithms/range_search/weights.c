@@ -10,6 +10,7 @@
 #include "core/base/checked.h"
 #include "core/base/threads.h"
 #include "core/calib/choose.h"
+#include "core/calib/observers/observer.h"
 #include "core/kernels/rows.h"
 #include "core/sim/layerwise/layer_inputs.h"
 
@@ -83,6 +84,10 @@ static void add_output_errors(const clipping_work *work, qt_slab slab, int64_t b
     }
 }
 
+static float scaled(const clipping_work *work, float scale, size_t factor) {
+    return qt_stored_scale(&work->linear.layer->weight->grid, scale * FACTORS[factor]);
+}
+
 static qt_status measure_slab(void *context, size_t index, qt_arena *scratch, qt_error *error) {
     (void)error;
     const clipping_work *work = context;
@@ -97,8 +102,9 @@ static qt_status measure_slab(void *context, size_t index, qt_arena *scratch, qt
         int64_t block = (int64_t)(trial / work->factor_count);
         int64_t first = block * work->block;
         int64_t count = QT_MIN(work->block, work->linear.inputs - first);
-        qt_row_affine(scales + block * width, 0, FACTORS[trial % work->factor_count], 0,
-                      grid.scales + block * width, width);
+        for (int64_t place = block * width; place < (block + 1) * width; place++) {
+            grid.scales[place] = scaled(work, scales[place], trial % work->factor_count);
+        }
         for (int64_t input = first; input < first + count; input++) {
             float *row = errors + (input - first) * width;
             qt_slab_quantize(&grid, input, weights + input * width, row);
@@ -132,8 +138,10 @@ static qt_tensor best_scales(const clipping_work *work) {
         for (size_t factor = 1; factor < work->factor_count; factor++) {
             best = sums[factor] < sums[best] ? factor : best;
         }
-        ((float *)scales.data)[qt_linear_scale_index(
-            linear, first / work->blocks, first % work->blocks * work->block)] *= FACTORS[best];
+        float *scale =
+            (float *)scales.data +
+            qt_linear_scale_index(linear, first / work->blocks, first % work->blocks * work->block);
+        *scale = scaled(work, *scale, best);
     }
     return scales;
 }
