@@ -2,6 +2,7 @@
 
 #include "core/base/checked.h"
 #include "core/base/files/file.h"
+#include "core/base/log.h"
 #include "onnx/export.h"
 
 #include <limits.h>
@@ -132,6 +133,11 @@ qt_status qt_onnx_stage(qt_output_set *outputs, const qt_model *model, const cha
         if (qt_path_exists(path) && qt_path_exists(data_path)) {
             QT_TRY(add_bridge(outputs, model, path, error));
         }
+    } else if (qt_path_exists(data_path)) {
+        /* It stays, since a renamed or copied model still looks for its weights there. */
+        qt_warn("%s is left over, as the new %s holds its own weights; delete it unless another "
+                "model uses it",
+                data_path, qt_path_name(path));
     }
     return add_files(outputs, &contents, path, data_path, error);
 }
