@@ -1,21 +1,22 @@
 #!/bin/sh
-# licenses.sh INPUTS SOURCE  prints the licences of a static binary: qtool's, those of the installed
-# packages that own the files listed in INPUTS, and that of the unpacked source package SOURCE.
+# licenses.sh [SOURCE] <LIBRARIES  prints qtool's licence, those of the installed packages that own
+# the files listed on standard input, and that of the unpacked source package SOURCE.
 set -eu
 
 heading() {
     printf '\n======== %s ========\n\n' "$1"
 }
 
-# Some linkers name an archive's member after it, in brackets.
-owners=$(sed -n 's,^\(/\(usr\|lib\)[^(]*\.[ao]\)\((.*\)\?$,\1,p' "$1" | sort -u |
-    xargs realpath | grep -vF "$(realpath "$(dirname "$1")")/" | xargs dpkg-query --search)
+# dpkg knows some files under /lib and others under /usr/lib, which are one folder.
+owners=$(xargs realpath | sed -e 's,^/usr,,' -e 's,^,*,' | xargs dpkg-query --search)
 packages=$(echo "$owners" | cut -d: -f1 | sort -u)
 
 notices=$(
-    heading "$(dpkg-parsechangelog -l "$2/debian/changelog" -S Source) \
-$(dpkg-parsechangelog -l "$2/debian/changelog" -S Version)"
-    cat "$2/debian/copyright"
+    for source in "$@"; do
+        heading "$(dpkg-parsechangelog -l "$source/debian/changelog" -S Source) \
+$(dpkg-parsechangelog -l "$source/debian/changelog" -S Version)"
+        cat "$source/debian/copyright"
+    done
     for package in $packages; do
         heading "$(dpkg-query -W -f '${source:Package} ${source:Version}\n' "$package" | head -n 1)"
         cat "/usr/share/doc/$package/copyright"

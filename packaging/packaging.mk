@@ -9,7 +9,7 @@ export DESTDIR
 # The project has no mail address; example.org is reserved for such a placeholder.
 export MAINTAINER ?= The qtool authors <qtool@example.org>
 
-.PHONY: install uninstall dist deb static test-packages
+.PHONY: install uninstall dist deb static wheel wheel-files test-packages
 
 install: $(BUILD)/qtool
 	packaging/install.sh $<
@@ -49,8 +49,21 @@ $(STATIC)/qtool: $(STATIC_OBJECTS)
 		$$(pkg-config --static --libs $(filter-out libcjson sndfile,$(LIBRARIES))) $(OTHER_LIBS) \
 		-o $@ >$(BUILD)/static.inputs
 
+# Some linkers name an archive's member after it, in brackets.
 $(STATIC)/LICENSES: $(STATIC)/qtool LICENSE packaging/licenses.sh
-	packaging/licenses.sh $(BUILD)/static.inputs $(BUILD)/cjson/source >$@
+	sed -n 's,^\(/\(usr\|lib\)[^(]*\.[ao]\)\((.*\)\?$$,\1,p' $(BUILD)/static.inputs | sort -u | \
+		grep -vF '$(abspath $(BUILD))/' | packaging/licenses.sh $(BUILD)/cjson/source >$@
 
-test-packages: deb static dist $(VENV)/ready
+# For hatch_build.py. Unlike a RUNPATH, an RPATH also serves the libraries' own libraries.
+wheel-files: $(CLI_OBJECTS) $(BUILD)/libqtool.a
+	@mkdir -p $(BUILD)/wheel
+	$(CC) $(CFLAGS) $(LDFLAGS) -s -Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../libexec/qtool' $^ \
+		$(QT_LIBS) -o $(BUILD)/wheel/qtool
+	packaging/libraries.sh $(BUILD)/wheel/qtool $(BUILD)/wheel
+
+wheel: $(BUILD)/qtool $(VENV)/ready
+	$(RM) $(BUILD)/qtool-*.whl
+	BUILD=$(BUILD) $(VENV)/bin/pip wheel --quiet --no-deps --no-build-isolation --wheel-dir $(BUILD) .
+
+test-packages: deb static dist wheel
 	QTOOL=$(BUILD)/qtool $(VENV)/bin/python -m pytest -q tests/packages.py

@@ -1,9 +1,13 @@
-"""What `make deb static dist` wrote. Only `make test-packages` runs these."""
+"""What `make deb static dist wheel` wrote. Only `make test-packages` runs these."""
 
 import re
 import shutil
+import sys
+import sysconfig
 import tarfile
 import wave
+import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +15,8 @@ from PIL import Image
 from support.feeds import Reading, echo
 from support.make import files_under, install, make, run
 from support.tool import ROOT, Tool
+
+from qtool import runtime_library
 
 EXAMPLE = ROOT / "examples/fashion-mnist"
 
@@ -40,6 +46,16 @@ def tarball(qtool, version):
 def unpacked(tarball, version, tmp_path):
     run("tar", "--extract", "--file", tarball, folder=tmp_path)
     return tmp_path / f"qtool-{version}"
+
+
+@pytest.fixture
+def wheel(qtool, version):
+    (path,) = qtool.binary.parent.glob(f"qtool-{version}-py3-none-manylinux_*.whl")
+    return path
+
+
+def pip(*words, **options):
+    return run(sys.executable, "-m", "pip", *words, "--no-deps", "--no-index", **options)
 
 
 def main_job(tool):
@@ -151,3 +167,65 @@ def test_the_tarball_builds_and_then_builds_without_audio(qtool, unpacked, tmp_p
     make("AUDIO=0", folder=unpacked, env=settings)
     assert not any("sndfile" in name for name in needed_libraries(binary))
     assert_refuses_audio(Tool(binary, tmp_path))
+
+
+USE_MODULE = f"""
+import numpy, qtool
+images = numpy.load("{EXAMPLE}/calibration.npz")["image"]
+qtool.quantize("{EXAMPLE}/model.onnx", "out.onnx", numpy.array_split(images, 5))
+print(qtool.binary())
+"""
+
+
+@pytest.mark.parametrize("place", ["environment", "target"])
+def test_the_wheel_gives_the_binary_its_libraries_and_the_module(qtool, wheel, tmp_path, place):
+    prefix, python = tmp_path / "a place", sys.executable
+    if place == "environment":
+        run(python, "-m", "venv", "--without-pip", prefix)
+        python = prefix / "bin/python"
+        pip("--python", python, "install", wheel)
+    else:
+        pip("install", "--target", prefix, wheel)
+    binary = prefix / "bin/qtool"
+    expected = main_job(qtool)
+    assert main_job(Tool(binary, tmp_path)) == expected
+
+    loaded = dict(re.findall(r"(\S+)\.so\S* => (.*) \(", run("ldd", binary).stdout))
+    carried = {name for name, path in loaded.items() if path.startswith(str(prefix))}
+    assert len(carried) > 7 and set(loaded) - carried <= {"libc", "libm", "libgcc_s", "libstdc++"}
+
+    # The tests' own environment lends numpy.
+    env = {"PYTHONPATH": f"{prefix}:{sysconfig.get_path('platlib')}"}
+    assert run(python, "-c", USE_MODULE, folder=tmp_path, env=env).stdout == f"{binary}\n"
+    assert (tmp_path / "out.onnx").read_bytes() == expected
+    if place == "environment":
+        Tool(binary, tmp_path)("bench", "out.onnx", "--runtime", runtime_library())
+
+
+def test_the_wheel_is_typed_and_has_the_licences_of_its_libraries(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        names = archive.namelist()
+        text = archive.read(next(name for name in names if name.endswith("/LICENSES"))).decode()
+    assert "qtool/py.typed" in names and (ROOT / "LICENSE").read_text() in text
+    patterns = [f"*-linux-gnu*/{Path(name).name}" for name in names if "/libexec/" in name]
+    owners = re.findall(r"^([^:\s]+):", run("dpkg-query", "--search", *patterns).stdout, re.M)
+    assert len(owners) >= len(patterns) > 7 and "/LGPL-3 ========" in text
+    for owner in owners:
+        assert Path("/usr/share/doc", owner, "copyright").read_text().strip() in text, owner
+
+
+def test_a_library_of_no_package_stays_out_of_the_wheel(qtool, tmp_path):
+    (tmp_path / "own").mkdir()
+    shutil.copy(qtool.binary.parent / "wheel/libraries/libz.so.1", tmp_path / "own")
+    env = {"LD_LIBRARY_PATH": str(tmp_path / "own")}
+    done = run("packaging/libraries.sh", qtool.binary, tmp_path, env=env)
+    assert "this system's libraries" in done.stderr and files_under(tmp_path) == {"own/libz.so.1"}
+
+
+def test_pip_names_what_the_build_lacks(tmp_path):
+    (tmp_path / "nothing").mkdir()
+    words = ["install", "--no-build-isolation", "--target", tmp_path / "target", "."]
+    env = {"PKG_CONFIG_LIBDIR": str(tmp_path / "nothing"), "BUILD": str(tmp_path / "build")}
+    said = pip(*words, env=env, status=1).stderr
+    assert re.search(r"Not installed: .*libcjson", said) and "Traceback" not in said
+    assert re.search(r"apt-get install .*libcjson-dev", said)

@@ -13,7 +13,7 @@ SANITIZED := BUILD=$(BUILD)/sanitize CFLAGS="-O1 -g1 -DQT_ASSERTIONS $(SANITIZER
 .PHONY: test test-neon test-simde test-older-runtime test-optional unit sanitize sanitize-threads lint
 
 # An old Python is named before anything is compiled for a goal that needs the environment.
-ifneq ($(filter test test-packages sanitize% fuzz% lint bench%,$(MAKECMDGOALS)),)
+ifneq ($(filter test test-packages wheel sanitize% fuzz% lint bench%,$(MAKECMDGOALS)),)
 ifeq ($(wildcard $(VENV)/ready),)
 ifneq ($(shell $(PYTHON) -c 'import sys; print(sys.version_info >= (3, 11))' 2>/dev/null),True)
 $(error The tests need Python 3.11 or later, and $(PYTHON) is \
@@ -114,6 +114,6 @@ lint: $(patsubst %.c,$(BUILD)/tidy/%.passed,$(filter %.c,$(C_FILES))) $(VENV)/re
 	mandoc -T lint -W warning man/*
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
-	$(VENV)/bin/mypy bench examples
+	$(VENV)/bin/mypy bench examples packaging python
 
 -include $(UNIT_SUPPORT:.o=.d) $(UNIT_TESTS:=.d)

@@ -1,4 +1,4 @@
-"""Building and installing. `make test-packages` checks the .deb, static binary and tarball."""
+"""Building and installing. `make test-packages` checks the packages themselves."""
 
 import shutil
 

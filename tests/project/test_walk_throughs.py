@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import wave
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -164,6 +165,23 @@ def test_page_works_as_written(qtool, page, lay_out, results):
     shell.follow(page)
     for name in results:
         oracle.session(qtool.folder / name)
+
+
+def test_python_page_works_as_written(qtool, monkeypatch):
+    net = classifier()
+    onnx.save(net.model(), qtool.folder / "model.onnx")
+    monkeypatch.chdir(qtool.folder)
+    monkeypatch.setenv("QTOOL", str(qtool.binary))
+    names = {
+        name: [[net.normal(2, 3, 224, 224), np.arange(2)] for _ in range(2)]
+        for name in ("train_loader", "test_loader")
+    }
+    for language, block in BLOCK.findall((ROOT / "docs/python.md").read_text()):
+        assert language == "python", block
+        exec(block, names)
+    for name in ["model.auto.onnx", "model.int8.onnx", "minmax.onnx", "percentile.onnx"]:
+        oracle.session(qtool.folder / name)
+    assert version("onnxruntime") in (qtool.folder / "report.html").read_text()
 
 
 @pytest.mark.parametrize("runner", [".ci/run", "scripts/check-fresh-debian"])
