@@ -54,7 +54,7 @@ class BatchWriter:
                 ", ".join(map(repr, names)),
             )
         # Only the names of the others are kept, for the binary's note on what it passes over.
-        others = dict.fromkeys(f"item {index}" for index in range(len(names), len(batch)))
+        others = dict.fromkeys(f"batch[{index}]" for index in range(len(names), len(batch)))
         return dict(zip(names, batch, strict=False)) | others
 
     def write(self, batch: Any, path: Path) -> None:

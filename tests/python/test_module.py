@@ -110,7 +110,7 @@ def test_a_tuple_feeds_several_inputs_in_order_and_says_so(qtool, caplog, capsys
     module.quantize("-m.onnx", "-", zip(XS, YS, LABELS, strict=True), "minmax")
     assert Path("-").read_bytes() == expected
     assert len(caplog.messages) == 1 and "'x', 'file', in that order" in caplog.text
-    assert "no such input: 'item 2'" in capsys.readouterr().err
+    assert "no such input: 'batch[2]'" in capsys.readouterr().err
     assert from_module(zip(zip(XS, YS, strict=True), LABELS, strict=True), "minmax") == expected
     assert from_module(zip(YS, XS, strict=True), "minmax") != expected
 
