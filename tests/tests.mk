@@ -8,7 +8,13 @@ PYTEST_FLAGS ?= -q -n auto
 # What the tests write stays here, and seeds the fuzzers.
 TEST_FILES ?= $(BUILD)/test-files
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
-SANITIZED := BUILD=$(BUILD)/sanitize CFLAGS="-O1 -g1 -DQT_ASSERTIONS $(SANITIZERS)"
+# Most tests are over in milliseconds, and with these flags of GCC's a process starts a third sooner.
+# The sanitizers look for C++'s runtime only at the start, and ONNX Runtime needs it later.
+SANITIZE_LDFLAGS ?= -no-pie -static-libasan -static-libubsan -Wl,--no-as-needed -lstdc++
+SANITIZED := BUILD=$(BUILD)/sanitize CFLAGS="-O1 -g1 -DQT_ASSERTIONS $(SANITIZERS)" \
+	LDFLAGS="$(SANITIZE_LDFLAGS)"
+# This halves the time of a convolutional model. It is slow to compile, so only the usual set gets it.
+%/sanitize/core/kernels/x86/avx2.o: override CFLAGS += -O2
 
 .PHONY: test test-neon test-simde test-older-runtime test-optional unit sanitize sanitize-threads lint
 
