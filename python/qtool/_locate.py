@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import shutil
+import sysconfig
 from pathlib import Path
 
 
@@ -10,6 +11,7 @@ def binary() -> Path:
     """The qtool binary: $QTOOL, or the one installed with this module, or the one on the PATH."""
     # From PREFIX/lib/pythonX.Y/site-packages/qtool, or from TARGET/qtool after `pip --target`.
     folders = [str(parent / "bin") for parent in Path(__file__).parents[1:5]]
+    folders.append(sysconfig.get_path("scripts"))  # after `pip --editable`
     name = os.environ.get("QTOOL") or "qtool"
     found = shutil.which(name, path=os.pathsep.join(folders + os.get_exec_path()))
     if not found:
