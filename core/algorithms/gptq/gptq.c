@@ -333,6 +333,7 @@ qt_status qt_gptq_layer(const qt_linear *linear, const qt_hessian *hessian, qt_e
     if (hessian->scale_group) {
         qt_tensor_replace(&encoding->scales, qt_tensor_share(work.scales));
         qt_tensor_replace(&encoding->zero_points, qt_tensor_share(work.zero_points));
+        qt_tensor_hold(&encoding->scales);
     }
     if (!hessian->quantized_means) {
         return QT_OK;

@@ -58,11 +58,17 @@ static void add_energies(qt_layer_channel_stats *side, const float *numbers,
 static void add_rows(const channel_collector *work, qt_layer_channel_stats *side,
                      const float *numbers, qt_channel_layout layout) {
     int64_t room = work->rows_per_batch * (int64_t)work->batch_count; /* a loop may fill it early */
-    if (!side->rows) {
-        side->rows = QT_NEW_ARRAY(work->arena, float, (size_t)(room * layout.channels));
-    }
     int64_t places = layout.outer * layout.inner;
     int64_t count = QT_MIN(QT_MIN(places, work->rows_per_batch), room - side->row_count);
+    if (side->row_count + count > side->row_capacity) {
+        side->row_capacity = QT_MIN(room, 2 * side->row_count + count * (int64_t)work->batch_count);
+        float *rows =
+            QT_NEW_ARRAY(work->arena, float, (size_t)(side->row_capacity * layout.channels));
+        if (side->rows) {
+            memcpy(rows, side->rows, (size_t)(side->row_count * layout.channels) * sizeof *rows);
+        }
+        side->rows = rows;
+    }
     for (int64_t row = 0; row < count; row++) {
         int64_t place = (2 * row + 1) * places / (2 * count);
         const float *from =

@@ -12,6 +12,7 @@ typedef struct {
     int64_t places;   /* how many numbers of each channel that is taken over */
     float *rows;      /* of an input, if asked for: by row and channel */
     int64_t row_count;
+    int64_t row_capacity;
 } qt_layer_channel_stats;
 
 /* By value id. */
