@@ -1,7 +1,7 @@
-# Weights only: 4 bits in groups of 128, with AWQ and GPTQ; needs data, and takes minutes
+# Weights only: 4 bits in groups of 32, with AWQ and GPTQ; needs data, and takes minutes
 extends: w4g128
 modules:
   "":
-    weight: {dtype: uint4, symmetric: false}
+    weight: {dtype: uint4, symmetric: false, group_size: 32}
 algorithms: [awq, gptq]
 calibration: {keep_feeds: 128, hold_out: true}
