@@ -7,3 +7,4 @@ op_types:
   # Also for an output layer that is tied to the table.
   Embedding: {weight: {bits: 8, granularity: per_channel}}
 integer_nbits: true
+signed_scales: true

@@ -19,7 +19,8 @@ static bool suit_float16(const qt_tensor *scales) {
     qt_range range = {0, 0};
     qt_finite_range(scales->data, qt_tensor_count(scales), -INFINITY, &range.min, &range.max,
                     &(int64_t){0});
-    return range.max >= QT_FLOAT16_LEAST_NORMAL && range.max < QT_FLOAT16_LARGEST;
+    float largest = qt_range_reach(range);
+    return largest >= QT_FLOAT16_LEAST_NORMAL && largest < QT_FLOAT16_LARGEST;
 }
 
 static qt_status choose_scales(void *context, size_t index, qt_arena *scratch, qt_error *error) {

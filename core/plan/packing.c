@@ -115,8 +115,19 @@ void qt_fit_groups_to_kernel(qt_plan *plan, qt_layer *layer, qt_spec *spec) {
     avoid_padding(plan, layer, spec, has_2_bits ? SMALLEST_2_BIT_BLOCK : SMALLEST_BLOCK);
 }
 
-bool qt_has_half_scales(const qt_plan *plan, const qt_layer *layer) {
-    return qt_reads_blocks(plan, layer) && wants_half_scales(plan, layer, &layer->weight->spec);
+void qt_fit_grid_to_kernel(const qt_plan *plan, const qt_layer *layer) {
+    const qt_spec *spec = &layer->weight->spec;
+    const qt_dtype_traits *traits = qt_traits(spec->dtype);
+    qt_grid *grid = &layer->weight->grid;
+    if (!qt_reads_blocks(plan, layer)) {
+        return;
+    }
+    grid->has_half_scales = wants_half_scales(plan, layer, spec);
+    if (plan->qconfig->signed_scales && spec->symmetric && traits->bits < 8 &&
+        spec->reduce_range != QT_REDUCE_ALWAYS) {
+        grid->has_signed_scales = true;
+        grid->lowest = traits->lowest;
+    }
 }
 
 qt_unpacking qt_choose_unpacking(const qt_plan *plan, const qt_layer *layer) {

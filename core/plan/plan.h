@@ -23,7 +23,8 @@ typedef struct {
     double lowest;
     double highest;
     bool symmetric; /* zero lies at the middle code, rounding up, and the range is centred on it */
-    bool has_half_scales; /* they are stored in float16: see qt_stored_scale */
+    bool has_half_scales;   /* they are stored in float16: see qt_stored_scale */
+    bool has_signed_scales; /* symmetric, but a scale's sign turns the extra code to the peak */
 } qt_grid;
 
 /* The grid that a spec asks for. QT_REDUCE_IF_NEEDED counts as no reduction. */

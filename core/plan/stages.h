@@ -24,7 +24,7 @@ int64_t qt_whole_block(const qt_target *target, const qt_layer *layer, const qt_
 void qt_fit_groups_to_kernel(qt_plan *plan, qt_layer *layer, qt_spec *spec);
 /* These three are for a layer that has its weight. The first foretells qt_layer_reads_blocks. */
 bool qt_reads_blocks(const qt_plan *plan, const qt_layer *layer);
-bool qt_has_half_scales(const qt_plan *plan, const qt_layer *layer);
+void qt_fit_grid_to_kernel(const qt_plan *plan, const qt_layer *layer);
 qt_unpacking qt_choose_unpacking(const qt_plan *plan, const qt_layer *layer);
 
 /* Gives each quantized layer its weights, without scales. */

@@ -249,7 +249,7 @@ static qt_status plan_weight(qt_plan *plan, qt_layer *layer, qt_error *error) {
         lay_out(plan, layer, weight);
     }
     weight->grid = qt_grid_of(&weight->spec);
-    weight->grid.has_half_scales = qt_has_half_scales(plan, layer);
+    qt_fit_grid_to_kernel(plan, layer);
     if (qt_kernel_obstacle(plan, layer)) {
         return QT_OK;
     }

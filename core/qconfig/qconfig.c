@@ -112,6 +112,8 @@ static const qt_key keys[] = {
     {"scale_type", &qt_choice_kind, QT_FIELD(document, qconfig.scale_type),
      "The type in which the scales of groups are stored, where the target's kernel reads groups.",
      .words = float_types},
+    {"signed_scales", &qt_flag_kind, QT_FIELD(document, qconfig.signed_scales),
+     "Let such a scale be negative, so that symmetric groups of under 8 bits use every code."},
     {"activation_products", &qt_flag_kind, QT_FIELD(document, qconfig.activation_products),
      "Quantize both sides of a MatMul of two computed values, as in attention."},
     {"quantize_embeddings", &qt_flag_kind, QT_FIELD(document, qconfig.quantize_embeddings),

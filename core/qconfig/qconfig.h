@@ -50,6 +50,7 @@ typedef struct {
     bool activation_products;
     bool quantize_embeddings;
     qt_when integer_nbits;
+    bool signed_scales;
     bool unpack_at_load;
     bool short_names;
     bool choose_modes;

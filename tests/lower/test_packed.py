@@ -153,3 +153,17 @@ def test_scales_are_float16_where_that_holds_them(qtool, factor, more, dtype):
     result = Quantized(qtool, *one_layer(128, factor * 10), f"{{extends: w4g128{more}}}")
     (scales,) = (array for name, array in result.constants.items() if "scale" in name)
     assert scales.dtype == dtype and result.sqnr() > 17
+
+
+@pytest.mark.parametrize("observer", ["groupwise", "mse"])
+def test_signed_scales_give_the_peak_the_extra_code(qtool, observer):
+    rule = f"modules: {{'': {{weight: {observer}}}}}"
+    signed, plain = (
+        Quantized(qtool, *one_layer(512), f"{{extends: w4g128, signed_scales: {flag}, {rule}}}")
+        for flag in ("true", "false")
+    )
+    (scales,) = (array for name, array in signed.constants.items() if "scale" in name)
+    assert 0.3 < (scales < 0).mean() < 0.7
+    weights = [result.layers["layer"]["weight"]["sqnr_db"] for result in (signed, plain)]
+    assert weights[0] > weights[1] + 0.4
+    check_as_reported(signed)

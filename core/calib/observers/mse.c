@@ -36,9 +36,11 @@ typedef struct {
 
 static qt_loss consider(mse_search *self, qt_range range) {
     qt_scale scale = qt_scale_for(self->grid, range);
-    self->levels.scale = scale.scale;
-    self->levels.lowest = (float)(self->grid->lowest - scale.zero_point);
-    self->levels.highest = (float)(self->grid->highest - scale.zero_point);
+    float lowest = (float)(self->grid->lowest - scale.zero_point);
+    float highest = (float)(self->grid->highest - scale.zero_point);
+    self->levels.scale = fabsf(scale.scale);
+    self->levels.lowest = scale.scale > 0 ? lowest : -highest;
+    self->levels.highest = scale.scale > 0 ? highest : -lowest;
     qt_loss loss = self->population->loss(self->population, &self->levels);
     if (loss.total < self->least_loss) {
         self->least_loss = loss.total;
@@ -116,8 +118,8 @@ static mse_search begin(const qt_grid *grid, const qt_population *population) {
 /* A symmetric grid reaches as far on one side as on the other, whatever the range says. */
 static qt_range result(const mse_search *self) {
     float reach = qt_range_reach(self->best);
-    return self->grid->symmetric ? qt_range_clamp((qt_range){-reach, reach}, self->whole)
-                                 : self->best;
+    bool is_even = self->grid->symmetric && !self->grid->has_signed_scales;
+    return is_even ? qt_range_clamp((qt_range){-reach, reach}, self->whole) : self->best;
 }
 
 /* The range that gives this scale, with `below` codes under the zero point. */

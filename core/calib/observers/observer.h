@@ -13,8 +13,8 @@ typedef struct {
  * before it chooses codes. The sign is kept, and the result is finite and not 0. */
 float qt_stored_scale(const qt_grid *grid, float scale);
 
-/* The range is first widened to hold 0. The scale is a stored one, positive and finite for any
- * finite range. */
+/* The range is first widened to hold 0. The scale is a stored one, finite for any finite range,
+ * and positive unless the grid has signed scales. */
 qt_scale qt_scale_for(const qt_grid *grid, qt_range range);
 
 /* The spec's range for a value that has one (qt_value_stats_range), as if the value were first

@@ -13,6 +13,13 @@ float qt_stored_scale(const qt_grid *grid, float scale) {
     return copysignf(qt_narrow_decode(QT_FLOAT16, qt_narrow_encode(QT_FLOAT16, size, true)), scale);
 }
 
+/* The peak takes the lowest code, which has no mirror image. The other end may lie half a step
+ * beyond the highest, as rounding would cost it that much anyway. */
+static double signed_step(const qt_grid *grid, qt_range range) {
+    double below = (grid->highest - grid->lowest + 1) / 2;
+    return QT_MAX(qt_range_reach(range) / below, QT_MIN(-range.min, range.max) / (below - 0.5));
+}
+
 qt_scale qt_scale_for(const qt_grid *grid, qt_range range) {
     range = qt_range_with_zero(range);
     if (range.min == range.max) {
@@ -20,11 +27,14 @@ qt_scale qt_scale_for(const qt_grid *grid, qt_range range) {
     }
     bool is_centred = grid->symmetric || qt_is_float(grid->dtype);
     double span = is_centred ? 2.0 * qt_range_reach(range) : (double)range.max - range.min;
-    float scale = (float)QT_MAX(span / (grid->highest - grid->lowest), SMALLEST_SCALE);
+    double step =
+        grid->has_signed_scales ? signed_step(grid, range) : span / (grid->highest - grid->lowest);
+    float scale = (float)QT_MAX(step, SMALLEST_SCALE);
     /* Among float16's subnormals, rounding down could cut off much of the range. */
     bool is_coarse = grid->has_half_scales && scale < QT_FLOAT16_LEAST_NORMAL;
     scale = qt_stored_scale(grid, is_coarse ? scale + QT_FLOAT16_LEAST / 2 : scale);
     double zero_point = is_centred ? ceil((grid->lowest + grid->highest) / 2)
                                    : grid->lowest - rintf(range.min / scale);
+    scale = grid->has_signed_scales && range.max > -range.min ? -scale : scale;
     return (qt_scale){scale, (int32_t)QT_CLAMP(zero_point, grid->lowest, grid->highest)};
 }
