@@ -25,6 +25,7 @@ blocks: true
 qoperator: true
 folds_constants: true
 microsoft_ops: true
+quantized_cache: true
 
 # Version 1.32 loads opset 28, but has no QuantizeLinear or DequantizeLinear for it.
 newest_opset: 27
@@ -34,8 +35,9 @@ opset_21_ops: [Bernoulli, GlobalLpPool, MaxRoiPool, Multinomial, RandomNormal, R
 
 # The versions that qtool is tested with. One between two of them is taken for the older.
 releases:
-  - {version: "1.17", newest_opset: 20, newest_ir_version: 9, nbits_4_only: true, no_block_gather: true}
-  - {version: "1.24", newest_opset: 25, newest_ir_version: 13}
+  - {version: "1.17", newest_opset: 20, newest_ir_version: 9, nbits_4_only: true, no_block_gather: true,
+     no_quantized_cache: true}
+  - {version: "1.24", newest_opset: 25, newest_ir_version: 13, no_quantized_cache: true}
   - {version: "1.32"}
 
 # From opset 21 on, the Q nodes that it adds beside a Reshape state their type, and its own change of

@@ -20,6 +20,9 @@ qt_status qt_choose_weight_scales(qt_plan *plan, qt_error *error);
  * no longer fits gets a larger scale and the nearest codes; a second call changes nothing. */
 qt_status qt_choose_biases(qt_plan *plan, qt_error *error);
 
+/* Runs the float model, so it is for the finished plan. Until then its caches stay in float. */
+qt_status qt_choose_cache_scales(qt_plan *plan, const qt_stats *stats, qt_error *error);
+
 /* Replaces the codes with the nearest ones for the scales as they stand. */
 qt_status qt_round_weight(qt_weight *weight, qt_error *error);
 

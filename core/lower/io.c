@@ -2,6 +2,7 @@
 
 #include "core/graph/clone.h"
 #include "core/lower/lowering.h"
+#include "core/ops/attention/cache_codes.h"
 #include "core/ops/traits.h"
 #include "core/passes/passes.h"
 #include "core/tensor/cast.h"
@@ -30,7 +31,7 @@ cJSON *qt_describe_io(const qt_plan *plan) {
     return io;
 }
 
-static qt_value *named(const qt_values *values, const char *name) {
+qt_value *qt_value_named(const qt_values *values, const char *name) {
     for (size_t index = 0; index < values->count; index++) {
         if (qt_equal(values->items[index]->name, name)) {
             return values->items[index];
@@ -68,17 +69,21 @@ static void replace_output(qt_value *from, qt_value *to, qt_dtype dtype, const c
 
 qt_model *qt_expose_codes(qt_arena *arena, const qt_plan *plan, qt_model *lowered) {
     cJSON *io = qt_describe_io(plan);
-    if (!io) {
+    if (!io && !plan->caches.count) {
         return lowered;
     }
     qt_model *model = qt_model_adopt(arena, qt_model_clone(lowered));
+    if (!io) {
+        qt_expose_caches(model);
+        return model;
+    }
     for (size_t index = 0; index < plan->coded_inputs.count; index++) {
         const qt_activation_quantizer *coded = plan->coded_inputs.items[index];
-        expose_input(named(&model->graph->inputs, coded->value->name), coded->spec.dtype);
+        expose_input(qt_value_named(&model->graph->inputs, coded->value->name), coded->spec.dtype);
     }
     for (size_t index = 0; index < plan->coded_outputs.count; index++) {
         const qt_activation_quantizer *coded = plan->coded_outputs.items[index];
-        qt_value *output = named(&model->graph->outputs, coded->value->name);
+        qt_value *output = qt_value_named(&model->graph->outputs, coded->value->name);
         const qt_node *dequantizer = qt_value_behind(output, QT_CASTS)->producer;
         QT_ASSERT(qt_node_is(dequantizer, "DequantizeLinear"));
         replace_output(output, dequantizer->inputs.items[0], coded->spec.dtype, "dequantized");
@@ -127,10 +132,10 @@ static void wrap_output(const qt_coded *coded, qt_dtype dtype) {
 static bool wrap_end(const cJSON *end, const qt_values *ours, const qt_values *theirs,
                      void (*wrap)(const qt_coded *, qt_dtype)) {
     for (const cJSON *entry = cJSON_IsObject(end) ? end->child : NULL; entry; entry = entry->next) {
-        const qt_value *floats = named(theirs, entry->string);
+        const qt_value *floats = qt_value_named(theirs, entry->string);
         qt_coded coded = {0};
         if (!floats || !qt_is_float(floats->type.dtype) ||
-            !read_entry(entry, named(ours, entry->string), &coded)) {
+            !read_entry(entry, qt_value_named(ours, entry->string), &coded)) {
             return false;
         }
         wrap(&coded, floats->type.dtype);
@@ -139,6 +144,7 @@ static bool wrap_end(const cJSON *end, const qt_values *ours, const qt_values *t
 }
 
 qt_status qt_wrap_codes(qt_model *model, const qt_model *reference, qt_error *error) {
+    qt_wrap_caches(model, reference);
     const char *text = qt_property_get(&model->metadata, KEY);
     if (!text) {
         return QT_OK;
@@ -178,6 +184,10 @@ qt_status qt_encode_input(const qt_model *model, const char *name, const qt_tens
                           qt_tensor *codes, qt_error *error) {
     QT_SCRATCH(scratch);
     qt_encoding encoding;
+    const qt_tensor *scales = qt_cache_scales(model, name);
+    if (scales && qt_is_float(floats->dtype)) {
+        return qt_encode_cache(floats, scales, codes, error);
+    }
     if (qt_is_float(floats->dtype) && find_encoding(&scratch, model, "inputs", name, &encoding)) {
         return qt_quantize(floats, &encoding, codes, error);
     }
@@ -189,6 +199,10 @@ qt_status qt_decode_output(const qt_model *model, const char *name, const qt_ten
                            qt_tensor *floats, qt_error *error) {
     QT_SCRATCH(scratch);
     qt_encoding encoding;
+    const qt_tensor *scales = qt_cache_scales(model, name);
+    if (scales && codes->dtype == QT_INT8) {
+        return qt_decode_cache(codes, scales, floats, error);
+    }
     if (find_encoding(&scratch, model, "outputs", name, &encoding) &&
         encoding.dtype == codes->dtype) {
         return qt_dequantize(codes, &encoding, floats, error);

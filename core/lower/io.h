@@ -2,7 +2,9 @@
  * is measured on floats with those roundings in it. Only the file loses the outer one of each pair.
  *
  * The metadata key `qtool.io` then holds, as JSON, under "inputs" and "outputs" and the value's
- * name, its `dtype`, `scale` and `zero_point`: float = (code - zero_point) * scale. */
+ * name, its `dtype`, `scale` and `zero_point`: float = (code - zero_point) * scale.
+ *
+ * The last four functions also serve a key-value cache in int8, whose node has its scales. */
 #ifndef QT_LOWER_IO_H
 #define QT_LOWER_IO_H
 

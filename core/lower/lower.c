@@ -139,6 +139,7 @@ qt_status qt_lower(qt_arena *arena, const qt_plan *plan, bool debug, qt_model **
     for (size_t index = 0; index < plan->coded_outputs.count; index++) {
         qt_round_output(&work, plan->coded_outputs.items[index]);
     }
+    qt_lower_caches(&work);
     if (work.target->quantizes_float_layers) {
         qt_block_runtime_fusions(&work);
     } else if (work.target->operators.count) {

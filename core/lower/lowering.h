@@ -88,6 +88,21 @@ void qt_write_activation(qt_lowering *work, qt_node *writer, size_t index,
 qt_status qt_round_input(qt_lowering *work, const qt_activation_quantizer *activation);
 void qt_round_output(qt_lowering *work, const qt_activation_quantizer *activation);
 
+/* cache.c */
+
+/* Gives each GroupQueryAttention the scales of its cache, once they are chosen. */
+void qt_lower_caches(qt_lowering *work);
+/* The parts of qt_expose_codes and qt_wrap_codes that concern caches. */
+void qt_expose_caches(qt_model *model);
+void qt_wrap_caches(qt_model *model, const qt_model *reference);
+/* Those of the model's input or output of that name; NULL unless it is a quantized cache. */
+const qt_tensor *qt_cache_scales(const qt_model *model, const char *name);
+
+/* io.c */
+
+/* NULL if there is none. */
+qt_value *qt_value_named(const qt_values *values, const char *name);
+
 /* weights.c */
 
 /* Codes, scales and zero points as initializers, written once however many layers ask. */

@@ -190,6 +190,7 @@ qt_status qt_plan_create(qt_arena *arena, const qt_model *model, const qt_qconfi
     };
     qt_arena_defer(arena, release_plan, created);
     QT_TRY(qt_resolve_schemes(arena, model, qconfig, &created->schemes, error));
+    QT_TRY(in_model(model, qt_plan_caches(created, error), error));
     return in_model(model, qt_plan_revise(created, error), error);
 }
 
@@ -205,7 +206,7 @@ bool qt_plan_needs_data(const qt_plan *plan) {
             return true;
         }
     }
-    return false;
+    return plan->caches.count > 0;
 }
 
 bool qt_layer_may_be_skipped(const qt_layer *layer) {

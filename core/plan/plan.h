@@ -211,6 +211,13 @@ typedef struct {
     bool is_absorbed; /* it is some layer's bias_node, or folded */
 } qt_step;
 
+/* The keys or the values that a GroupQueryAttention keeps in int8. */
+typedef struct {
+    qt_node *node;
+    size_t part;      /* 0 for keys, 1 for values */
+    qt_tensor scales; /* [1, heads, 1, size] in the plan's arena; no tensor until chosen */
+} qt_cache;
+
 typedef struct {
     double sqnr_db;
     double fidelity;
@@ -272,6 +279,7 @@ typedef struct {
     qt_activation_quantizers coded_inputs; /* among those: of the model's own, as `io` asks */
     qt_activation_quantizers coded_outputs;
     QT_VEC(qt_weight *) weights;
+    QT_VEC(qt_cache) caches;
     qt_nodes nodes;            /* all of the model's, in order */
     bool *is_shape_arithmetic; /* by value id: arithmetic on shapes or positions */
     bool *has_no_range;        /* by value id: calibration gave it none */

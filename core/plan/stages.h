@@ -36,6 +36,9 @@ qt_status qt_plan_activations(qt_plan *plan, qt_error *error);
 /* Gives a quantizer to each float input and output of the model, as far as `io` asks. */
 qt_status qt_plan_io(qt_plan *plan, qt_error *error);
 
+/* Lists the caches, if `kv_cache` asks. */
+qt_status qt_plan_caches(qt_plan *plan, qt_error *error);
+
 /* Why the target has no integer kernel for a layer with this mode and weight; NULL if it has. */
 const char *qt_kernel_obstacle(const qt_plan *plan, const qt_layer *layer);
 

@@ -51,6 +51,7 @@ static const qt_word io_types[] = {
 static const qt_word float_types[] = {
     {"float", QT_UNDEFINED, "float32"}, {"float16", QT_FLOAT16}, {0}};
 
+static const qt_word cache_types[] = {{"float", QT_UNDEFINED}, {"int8", QT_INT8}, {0}};
 static const qt_word occasions[] = {{"false", QT_NEVER, "no off 0"},
                                     {"true", QT_ALWAYS, "yes on 1"},
                                     {"auto", QT_IN_DECODERS},
@@ -114,6 +115,8 @@ static const qt_key keys[] = {
      .words = float_types},
     {"signed_scales", &qt_flag_kind, QT_FIELD(document, qconfig.signed_scales),
      "Let such a scale be negative, so that symmetric groups of under 8 bits use every code."},
+    {"kv_cache", &qt_choice_kind, QT_FIELD(document, qconfig.kv_cache),
+     "The type of the key-value cache of GroupQueryAttention.", .words = cache_types},
     {"activation_products", &qt_flag_kind, QT_FIELD(document, qconfig.activation_products),
      "Quantize both sides of a MatMul of two computed values, as in attention."},
     {"quantize_embeddings", &qt_flag_kind, QT_FIELD(document, qconfig.quantize_embeddings),
@@ -195,6 +198,8 @@ static qt_status finish(document *result, const qt_qconfig **qconfig, qt_error *
         return QT_BAD_USAGE;
     }
     result->qconfig.calibration.hold_out |= qt_budget_bounds_fidelity(&result->qconfig.tune);
+    int64_t *kept = &result->qconfig.calibration.keep_batches;
+    *kept = QT_MAX(*kept, result->qconfig.kv_cache ? QT_CACHE_BATCHES : 0);
     const qt_dtype ends[] = {result->qconfig.io.inputs, result->qconfig.io.outputs};
     for (size_t index = 0; index < QT_LENGTH(ends); index++) {
         if (ends[index] && !qt_type_in(target->activation_types, ends[index])) {

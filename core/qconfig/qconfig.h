@@ -15,6 +15,10 @@ typedef enum {
     QT_FORMAT_QOPERATOR,
 } qt_output_format;
 
+enum {
+    QT_CACHE_BATCHES = 16 /* that the scales of `kv_cache` come from */
+};
+
 typedef enum {
     QT_NEVER,
     QT_ALWAYS,

@@ -66,6 +66,23 @@ def test_group_query_attention(qtool, step):
     mix.check(qtool, 2e-5)
 
 
+@pytest.mark.parametrize("step", ["prompt", "next token", "next chunk"])
+@pytest.mark.parametrize("kind", ["PER_TENSOR", "PER_CHANNEL"])
+def test_a_cache_of_codes(qtool, step, kind):
+    """Some keys and values saturate."""
+    mix = Mix(21)
+    tokens, stored, lengths = STEPS[step]
+    batch, shape = len(lengths), (1,) if kind == "PER_TENSOR" else (1, SHARED, 1, SIZE)
+    packed = mix.fed(mix.normal(batch, tokens, (HEADS + 2 * SHARED) * SIZE))
+    past = mix.random.integers(-128, 128, (2, batch, SHARED, stored, SIZE), np.int8)
+    scales = mix.random.uniform(0.01, 0.03, (2, *shape)).astype(np.float32)
+    inputs = [packed, "", "", *map(mix.fed, past), int32(lengths) - 1, int32(max(lengths))]
+    options = {"num_heads": HEADS, "kv_num_heads": SHARED, "domain": MICROSOFT, "outputs": 3}
+    options |= {"k_quant_type": kind, "v_quant_type": kind, "kv_cache_bit_width": 8}
+    mix.keep(*mix.GroupQueryAttention(*inputs, *[""] * 5, *scales, **options))
+    mix.check(qtool, 2e-5)
+
+
 def test_padded_prompts(qtool):
     mix = Mix(21)
     mix.keep(*attend(mix, 5, 0, [5, 2, 1]))
@@ -142,7 +159,7 @@ def test_normalized_queries_and_keys(qtool):
         ((5, 0, [5], *tables(16, 4)), {"do_rotary": 1}, "position 4 is past", 3),
         ((5, 0, [5], *tables(32)), {"do_rotary": 1}, "too wide", 3),
         ((5, 0, [5]), {"sliding_window_cache": 1}, "needs a local_window_size", 3),
-        ((5, 0, [5]), {"k_quant_type": "PER_TENSOR"}, "a quantized cache", 4),
+        ((5, 0, [5]), {"k_quant_type": "PER_TENSOR"}, "a quantized cache needs k_scale", 3),
     ],
 )
 def test_refusals(qtool, arguments, attributes, message, status):

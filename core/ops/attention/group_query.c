@@ -2,8 +2,13 @@
  *
  * The cache is a buffer that may have room to spare, and each sequence of the batch fills it to a
  * length of its own. A sliding cache holds only the latest tokens. Either is first laid out with a
- * row for each position, so that the window and the bias need not tell them apart. */
+ * row for each position, so that the window and the bias need not tell them apart.
+ *
+ * With scales the cache holds int8 codes, and attention reads the new tokens from those too. Unlike
+ * ONNX Runtime, qtool then also takes a cache of floats, and gives back what the codes stand for.
+ */
 #include "core/kernels/rows.h"
+#include "core/ops/attention/cache_codes.h"
 #include "core/ops/attention/rotary.h"
 #include "core/ops/checks.h"
 #include "core/ops/infer.h"
@@ -165,6 +170,45 @@ static int64_t evicted(const step *now, int64_t capacity, int64_t length) {
     return qt_divide_up(length - capacity, stride) * stride;
 }
 
+static const qt_tensor *scales_of(const qt_call *call, int part) {
+    return qt_call_input(call, part == KEY ? KEY_SCALE : VALUE_SCALE);
+}
+
+/* Replaces codes with what they stand for, and floats with what their nearest codes do. */
+static qt_status as_cached(qt_call *call, int part, const qt_tensor **tensor) {
+    qt_tensor *codes = qt_call_temporary(call);
+    qt_tensor *floats = qt_call_temporary(call);
+    if ((*tensor)->dtype == QT_INT8) {
+        *codes = qt_tensor_share(*tensor);
+    } else {
+        QT_TRY(qt_call_expect_type(call, *tensor, QT_FLOAT32));
+        QT_TRY(qt_encode_cache(*tensor, scales_of(call, part), codes, call->error));
+    }
+    *tensor = floats;
+    return qt_decode_cache(codes, scales_of(call, part), floats, call->error);
+}
+
+static qt_status round_parts(qt_call *call, int part, const qt_tensor **past, qt_view *fresh) {
+    qt_tensor *dense = qt_call_temporary(call);
+    const qt_tensor *rounded = dense;
+    QT_TRY(qt_view_collect(*fresh, dense, call->error));
+    QT_TRY(as_cached(call, part, &rounded));
+    *fresh = qt_view_of(rounded);
+    return *past ? as_cached(call, part, past) : QT_OK;
+}
+
+/* The present cache has the type of the past one. */
+static qt_status encode_present(qt_call *call, int part) {
+    const qt_tensor *past = qt_call_input(call, part == KEY ? PAST_KEY : PAST_VALUE);
+    if (!scales_of(call, part) || (past && past->dtype != QT_INT8)) {
+        return QT_OK;
+    }
+    qt_tensor *floats = qt_call_temporary(call);
+    *floats = call->outputs[part];
+    call->outputs[part] = (qt_tensor){0};
+    return qt_encode_cache(floats, scales_of(call, part), &call->outputs[part], call->error);
+}
+
 /* Lays the past and the new keys or values out by position, and sets the present cache. */
 static qt_status extend(qt_call *call, const step *now, int part, qt_view *by_position) {
     size_t past_index = part == KEY ? PAST_KEY : PAST_VALUE;
@@ -174,10 +218,9 @@ static qt_status extend(qt_call *call, const step *now, int part, qt_view *by_po
     int64_t stored = past ? past->shape.dims[QT_TOKEN_AXIS] : 0;
     qt_shape shape = fresh.shape;
     shape.dims[QT_TOKEN_AXIS] = stored;
-    if (past) {
-        QT_TRY(qt_call_expect_type(call, past, QT_FLOAT32));
-        QT_TRY(qt_expect_shape(call, past_index, shape));
-    }
+    QT_TRY(past ? qt_expect_shape(call, past_index, shape) : QT_OK);
+    QT_TRY(scales_of(call, part) ? round_parts(call, part, &past, &fresh) : QT_OK);
+    QT_TRY(past ? qt_call_expect_type(call, past, QT_FLOAT32) : QT_OK);
     /* A sliding cache that starts empty, as it does in calibration, grows to the window. */
     int64_t capacity = QT_MAX(stored, now->slides ? QT_MIN(now->window, now->total) : now->total);
     qt_tensor *all = now->slides ? qt_call_temporary(call) : &call->outputs[part];
@@ -249,7 +292,9 @@ static qt_status run_group_query_attention(qt_call *call) {
     QT_TRY(read_sinks(call, in.query.shape.dims[QT_HEAD_AXIS], &in.sinks));
     QT_TRY(extend(call, &now, KEY, &in.keys));
     QT_TRY(extend(call, &now, VALUE, &in.values));
-    return qt_attend(call, &in);
+    QT_TRY(qt_attend(call, &in));
+    QT_TRY(encode_present(call, KEY));
+    return encode_present(call, VALUE);
 }
 
 static qt_status check_group_query_attention(const qt_node *node, qt_error *error) {
@@ -263,11 +308,16 @@ static qt_status check_group_query_attention(const qt_node *node, qt_error *erro
     if (qt_attribute_int(node, "sliding_window_cache", 0) && window < 1) {
         return QT_FAIL(error, QT_BAD_INPUT, "sliding_window_cache needs a local_window_size");
     }
+    bool is_quantized = qt_node_input(node, KEY_SCALE);
+    if (!qt_node_input(node, VALUE_SCALE) == is_quantized ||
+        qt_equal(qt_attribute_string(node, "k_quant_type", "NONE"), "NONE") == is_quantized ||
+        qt_equal(qt_attribute_string(node, "v_quant_type", "NONE"), "NONE") == is_quantized) {
+        return QT_FAIL(error, QT_BAD_INPUT,
+                       "a quantized cache needs k_scale, v_scale, k_quant_type and v_quant_type");
+    }
     const char *missing = NULL;
-    if (qt_node_input(node, KEY_SCALE) || qt_node_input(node, VALUE_SCALE) ||
-        !qt_equal(qt_attribute_string(node, "k_quant_type", "NONE"), "NONE") ||
-        !qt_equal(qt_attribute_string(node, "v_quant_type", "NONE"), "NONE")) {
-        missing = "a quantized cache";
+    if (is_quantized && qt_attribute_int(node, "kv_cache_bit_width", 8) != 8) {
+        missing = "a cache of other than 8 bits";
     } else if (qt_node_output(node, 3)) {
         missing = "the output of scores";
     } else if (window == 0) {
@@ -286,7 +336,7 @@ const qt_op qt_group_query_ops[] = {
     {"GroupQueryAttention", run_group_query_attention, 1, INPUT_COUNT, QT_OP_FLOAT32,
      QT_MICROSOFT_DOMAIN, .infer = infer_group_query_attention,
      .check = check_group_query_attention,
-     .refuses = "A quantized cache; the output of scores; a window of 0",
+     .refuses = "A cache of 4 bits or of float8; the output of scores; a window of 0",
      .attributes = "causal do_rotary k_norm_epsilon k_quant_type kv_cache_bit_width kv_num_heads "
                    "local_window_size num_heads q_norm_epsilon qk_norm_epsilon qk_output "
                    "rotary_interleaved scale sliding_window_cache smooth_softmax softcap "

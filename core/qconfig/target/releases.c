@@ -42,6 +42,8 @@ static const qt_key keys[] = {
      "Its MatMulNBits takes 4-bit weights alone."},
     {"no_block_gather", &qt_flag_kind, QT_FIELD(qt_release, no_block_gather),
      "It lacks GatherBlockQuantized."},
+    {"no_quantized_cache", &qt_flag_kind, QT_FIELD(qt_release, no_quantized_cache),
+     "Its key-value cache is float."},
     {0},
 };
 

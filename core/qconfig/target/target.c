@@ -76,6 +76,7 @@ const qt_key qt_target_keys[] = {
     FLAG(qoperator, "It runs the QLinear operators."),
     FLAG(folds_constants, "It turns weights behind Cast and Mul to float once, when it loads."),
     FLAG(microsoft_ops, "It runs MatMulNBits and other com.microsoft operators."),
+    FLAG(quantized_cache, "Its GroupQueryAttention takes a key-value cache in int8."),
     FLAG(nbits_4_only, "Its MatMulNBits takes 4-bit weights alone."),
     {"min_range", &qt_number_kind, QT_FIELD(qt_target, min_range),
      "The narrowest range of an activation.", NULL, 0, 1},

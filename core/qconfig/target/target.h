@@ -33,6 +33,7 @@ typedef struct {
     int64_t newest_ir_version;
     bool nbits_4_only;    /* MatMulNBits takes no 8-bit weights */
     bool no_block_gather; /* it lacks GatherBlockQuantized */
+    bool no_quantized_cache;
 } qt_release;
 typedef QT_VEC(qt_release) qt_releases;
 
@@ -80,6 +81,7 @@ typedef struct {
     bool folds_constants; /* it computes what depends on stored values alone when it loads */
     bool microsoft_ops;   /* MatMulNBits, GatherBlockQuantized, DynamicQuantizeLSTM */
     bool nbits_4_only;
+    bool quantized_cache; /* its GroupQueryAttention takes one in int8 */
     double min_range;
     int64_t newest_opset;
     int64_t newest_ir_version;
