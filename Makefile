@@ -16,6 +16,12 @@ TESTING := test sanitize% fuzz%
 NEEDED := gcc libc6-dev pkg-config protobuf-c-compiler libprotobuf-c-dev libyaml-dev libcjson-dev \
 	libpcre2-dev libunistring-dev zlib1g-dev libjpeg-dev libpng-dev \
 	$(if $(filter 0,$(AUDIO)),,libsndfile1-dev)
+CODEC_PACKAGE.bmp := libstb-dev
+CODEC_PACKAGE.gif := libgif-dev
+CODEC_PACKAGE.tiff := libtiff-dev
+CODEC_PACKAGE.webp := libwebp-dev
+NEEDED += $(foreach name,$(if $(filter undefined,$(origin CODECS)),bmp gif tiff webp,$(CODECS)), \
+	$(CODEC_PACKAGE.$(name)))
 NEEDED += $(call for_goals,$(TESTING) test-older-runtime test-optional test-packages wheel lint bench%, \
 	python3 python3-venv ca-certificates)
 NEEDED += $(call for_goals,$(TESTING) unit lint,libcmocka-dev)

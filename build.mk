@@ -3,7 +3,7 @@ BUILD ?= build
 VENV ?= .venv
 
 # Each setting of a build is kept in a file, on which the objects depend.
-SETTINGS := CC CPPFLAGS CFLAGS TILE_CFLAGS LDFLAGS AUDIO
+SETTINGS := CC CPPFLAGS CFLAGS TILE_CFLAGS LDFLAGS AUDIO CODECS
 kept = $(strip $(file <$(BUILD)/settings/$(1)))
 
 # `make install` takes them from there, since sudo drops the environment that may have held them.
@@ -20,8 +20,21 @@ endif
 ifeq ($(filter 0 1,$(AUDIO)),)
 $(error AUDIO is 0 or 1, not '$(AUDIO)')
 endif
+# So are the photo formats beyond JPEG, PNG and PPM. Each has its library's name for pkg-config.
+CODEC_LIBRARY.bmp := stb
+CODEC_LIBRARY.gif := libgif
+CODEC_LIBRARY.tiff := libtiff-4
+CODEC_LIBRARY.webp := libwebpdemux
+ALL_CODECS := bmp gif tiff webp
+ifeq ($(origin CODECS),undefined)
+CODECS := $(strip $(foreach name,$(ALL_CODECS), \
+	$(shell pkg-config --exists $(CODEC_LIBRARY.$(name)) 2>/dev/null && echo $(name))))
+endif
+ifneq ($(filter-out $(ALL_CODECS),$(CODECS)),)
+$(error CODECS has any of $(ALL_CODECS), not '$(filter-out $(ALL_CODECS),$(CODECS))')
+endif
 LIBRARIES := libprotobuf-c yaml-0.1 libcjson libpcre2-8 zlib libjpeg libpng \
-	$(if $(filter 1,$(AUDIO)),sndfile)
+	$(if $(filter 1,$(AUDIO)),sndfile) $(foreach name,$(CODECS),$(CODEC_LIBRARY.$(name)))
 # libunistring has no file for pkg-config.
 OTHER_LIBS := -lunistring -lm -ldl -pthread
 
@@ -41,6 +54,7 @@ endif
 QT_CFLAGS := -std=c11 -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes \
 	-Wno-missing-field-initializers -ffp-contract=off -fno-math-errno -pthread
 QT_CPPFLAGS := -D_GNU_SOURCE -DQT_AUDIO=$(AUDIO) -I. -isystem $(BUILD)/generated \
+	$(patsubst %,-DQT_WITH_%,$(shell echo $(CODECS) | tr a-z A-Z)) \
 	$(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(LIBRARIES) 2>/dev/null))
 QT_LIBS := $(shell pkg-config --libs $(LIBRARIES) 2>/dev/null) $(OTHER_LIBS)
 COMPILE = $(CC) $(QT_CPPFLAGS) $(CPPFLAGS) $(QT_CFLAGS) $(CFLAGS) -MMD -MP
@@ -49,6 +63,7 @@ LIBRARY_SOURCES := $(sort $(wildcard core/*/*.c core/*/*/*.c onnx/*.c))
 LIBRARY_OBJECTS := $(LIBRARY_SOURCES:%.c=$(BUILD)/%.o)
 CLI_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(sort $(wildcard cli/*.c cli/*/*.c)))
 AUDIO_SOURCES := $(shell grep -l QT_AUDIO $(LIBRARY_SOURCES))
+CODEC_SOURCES := $(shell grep -l QT_WITH_ $(LIBRARY_SOURCES))
 DEMO := examples/fashion-mnist
 
 .PHONY: all demo clean
@@ -74,13 +89,14 @@ ifneq ($$(strip $$($(1))),$$(call kept,$(1)))
 endif
 endef
 $(foreach name,$(SETTINGS) QT_CFLAGS,$(eval $(call keep_setting,$(name))))
-COMMON_SETTINGS := $(addprefix $(BUILD)/settings/,$(filter-out AUDIO,$(SETTINGS)) QT_CFLAGS)
+COMMON_SETTINGS := $(addprefix $(BUILD)/settings/,$(filter-out AUDIO CODECS,$(SETTINGS)) QT_CFLAGS)
 
-$(COMMON_SETTINGS) $(BUILD)/settings/AUDIO:
+$(COMMON_SETTINGS) $(BUILD)/settings/AUDIO $(BUILD)/settings/CODECS:
 	@mkdir -p $(@D)
 	@printf '%s\n' "$$SETTING" >$@
 
 $(AUDIO_SOURCES:%.c=$(BUILD)/%.o): $(BUILD)/settings/AUDIO
+$(CODEC_SOURCES:%.c=$(BUILD)/%.o): $(BUILD)/settings/CODECS
 
 $(BUILD)/%.o: %.c $(COMMON_SETTINGS) | $(GENERATED_HEADERS)
 	@mkdir -p $(@D)

@@ -12,7 +12,10 @@ import onnx
 from onnx import helper
 from PIL import Image, ImageOps
 
-FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
+FILTERS = {
+    name: Image.Resampling[name.upper()] for name in ("bilinear", "bicubic", "nearest", "lanczos")
+}
+ENDINGS = (".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm")
 # Photos that are stored at a short side of 256 are shrunk, left alone and enlarged.
 SHORT_SIDES = (232, 256, 342)
 CROP = 224
@@ -40,7 +43,7 @@ def difference(photo: Path, output: Path, side: int, interpolation: str) -> int:
 
 def compare(qtool: Path, folder: Path, side: int, interpolation: str) -> list[int]:
     """The largest difference in each photo."""
-    photos = sorted(p for p in folder.rglob("*") if p.suffix.lower() in (".jpg", ".jpeg", ".png"))
+    photos = sorted(p for p in folder.rglob("*") if p.suffix.lower() in ENDINGS)
     with tempfile.TemporaryDirectory() as scratch:
         model, config, outputs = (Path(scratch, name) for name in ("m.onnx", "c.yaml", "out"))
         save_copying_model(model)
@@ -56,7 +59,7 @@ def compare(qtool: Path, folder: Path, side: int, interpolation: str) -> list[in
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="JPEG and PNG photos, at any depth")
+    parser.add_argument("folder", type=Path, help="photos, at any depth")
     parser.add_argument("--qtool", type=Path, default=Path("build/qtool"))
     arguments = parser.parse_args()
     print("| Filter | Short side | Photos | Identical | Largest difference |\n" + "|---" * 5 + "|")

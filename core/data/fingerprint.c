@@ -4,6 +4,7 @@
 #include "core/base/files/file.h"
 #include "core/base/hash.h"
 #include "core/data/audio/extractor.h"
+#include "core/data/image/recipe.h"
 #include "core/data/order.h"
 #include "core/data/records/text.h"
 
@@ -78,6 +79,10 @@ static uint64_t hash_side_files(uint64_t state, const qt_dataset *dataset) {
     if (first[QT_DATA_AUDIO] && qt_audio_recipe_for(&scratch, inputs, &audio, &ignored) == QT_OK) {
         state = hash_whole(state, audio.followed);
     }
+    qt_image_recipe image = {0};
+    if (first[QT_DATA_IMAGES] && qt_image_recipe_for(&scratch, inputs, &image, &ignored) == QT_OK) {
+        state = hash_whole(state, image.followed);
+    }
     const qt_tokenizer *tokenizer = NULL;
     if (first[QT_DATA_PROSE]) {
         qt_tokenizer_for(inputs, &tokenizer, &ignored);
@@ -141,6 +146,11 @@ uint64_t qt_data_settings_fingerprint(const qt_data_request *request) {
         state = hash_texts(state, (const char *[]){text->input, text->split}, 2);
         state = hash_texts(state, text->columns.items, text->columns.count);
         state = qt_hash_number(state, (uint64_t)text->window);
+    }
+    if (image->longest_edge || image->keep_aspect_ratio || image->multiple_of) {
+        const int64_t sizing[] = {image->longest_edge, image->keep_aspect_ratio,
+                                  image->multiple_of};
+        state = hash_texts(qt_hash_bytes(state, sizing, sizeof sizing), &image->rounding, 1);
     }
     const int64_t features[] = {options->audio.mels, options->audio.fft_length,
                                 options->audio.hop_length};

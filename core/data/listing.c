@@ -3,6 +3,7 @@
 #include "core/base/checked.h"
 #include "core/base/files/file.h"
 #include "core/base/log.h"
+#include "core/data/image/decode.h"
 #include "core/data/source.h"
 #include "core/text/encoding.h"
 #include "core/text/number.h"
@@ -18,6 +19,7 @@ enum {
     MAX_DEPTH = 100,
     SNIFFED_LINES = 16,
     STRAY = QT_DATA_KIND_COUNT,
+    UNREADABLE_PHOTO,
 };
 
 typedef struct {
@@ -36,16 +38,20 @@ typedef struct {
 typedef struct {
     data_listing *whole;
     QT_VEC(found_file) files;
-    size_t counts[STRAY + 1];
+    size_t counts[UNREADABLE_PHOTO + 1];
     qt_map folders; /* those seen, so that links lead into none twice */
 } folder_search;
 
 static int kind_of(const char *name) {
     static const char *const beside_data[] = {
-        "labels.*",           "label.*",    "metadata.*", "*config.json", "tokenizer.json",
-        "dataset_info.json",  "vocab.json", "state.json", "*report.json", "output_*.pb",
-        "pytorch_model*.bin", "vocab.txt",  "merges.txt", "readme.*",     "license.*",
+        "labels.*",       "label.*",           "metadata.*",         "*config.json",
+        "tokenizer.json", "dataset_info.json", "vocab.json",         "state.json",
+        "*report.json",   "output_*.pb",       "pytorch_model*.bin", "vocab.txt",
+        "merges.txt",     "readme.*",          "license.*",          "*model*.safetensors",
     };
+    if (qt_lacks_decoder(name)) {
+        return UNREADABLE_PHOTO;
+    }
     const qt_data_format *format = qt_format_of(name);
     for (size_t index = 0; format && index < QT_LENGTH(beside_data); index++) {
         if (fnmatch(beside_data[index], name, FNM_CASEFOLD) == 0) {
@@ -140,19 +146,48 @@ static int main_kind(const folder_search *found) {
     return found->counts[QT_DATA_TEXT] || !found->whole->takes_prose ? QT_DATA_TEXT : QT_DATA_PROSE;
 }
 
+/* Files of one sort that a folder is not read for. */
+typedef struct {
+    size_t count;
+    const char *first;
+} passed_over;
+
+static void report_passed_over(const char *folder, passed_over strays, passed_over photos) {
+    if (photos.count) {
+        qt_warn("%s: passed over %zu photo%s, such as %s; %s", folder, photos.count,
+                photos.count == 1 ? "" : "s", qt_path_name(photos.first),
+                qt_lacks_decoder(photos.first)
+                    ? "convert them to PNG, as this qtool does not read their format"
+                    : "a folder is read for one kind of data, so give them one of their own");
+    }
+    if (strays.count) {
+        qt_note("%s: passed over %zu stray file%s, such as %s", folder, strays.count,
+                strays.count == 1 ? "" : "s", qt_path_name(strays.first));
+    }
+}
+
 static qt_status list_folder(data_listing *whole, const char *folder, qt_error *error) {
     folder_search found = {whole};
     QT_TRY(search_path(&found, folder, 0, error));
     int kind = main_kind(&found);
-    const char *stray = NULL;
+    passed_over strays = {0};
+    passed_over photos = {0};
     for (size_t index = 0; index < found.files.count; index++) {
         const found_file *file = &found.files.items[index];
         if (file->kind == kind) {
             QT_PUSH(whole->arena, *whole->files, file->path);
         } else {
             qt_log_detail("%s: passed over", file->path);
-            stray = stray ? stray : file->path;
+            bool is_photo = file->kind == QT_DATA_IMAGES || file->kind == UNREADABLE_PHOTO;
+            passed_over *sort = is_photo ? &photos : &strays;
+            sort->first = sort->count++ ? sort->first : file->path;
         }
+    }
+    if (!found.counts[kind] && photos.count) {
+        return QT_FAIL(error, QT_BAD_INPUT,
+                       "%s: holds no data but photos that this qtool does not read, such as %s; "
+                       "convert them to PNG",
+                       folder, qt_path_name(photos.first));
     }
     if (!found.counts[kind] && found.counts[QT_DATA_PROSE]) {
         return QT_FAIL(error, QT_BAD_INPUT, "%s: holds no data but text, which " QT_NEEDS_TOKENIZER,
@@ -162,13 +197,10 @@ static qt_status list_folder(data_listing *whole, const char *folder, qt_error *
         return QT_FAIL(error, QT_BAD_INPUT,
                        "%s: holds no data%s%s; give tensors (.npz, .npy), photos, audio, JSON or "
                        "tables",
-                       folder, stray ? ", only files such as " : "", stray ? stray : "");
+                       folder, strays.count ? ", only files such as " : "",
+                       strays.count ? strays.first : "");
     }
-    size_t strays = found.files.count - found.counts[kind];
-    if (stray) {
-        qt_note("%s: passed over %zu stray file%s, such as %s", folder, strays,
-                strays == 1 ? "" : "s", qt_path_name(stray));
-    }
+    report_passed_over(folder, strays, photos);
     return QT_OK;
 }
 

@@ -36,6 +36,7 @@ typedef qt_status qt_opener(qt_source *source, qt_error *error);
 
 qt_opener qt_open_npy;
 qt_opener qt_open_npz;
+qt_opener qt_open_safetensors;
 qt_opener qt_open_pb;
 qt_opener qt_open_raw;
 qt_opener qt_open_image;
@@ -58,7 +59,7 @@ typedef enum {
 } qt_data_kind;
 
 typedef struct {
-    const char *endings[10];
+    const char *endings[16];
     qt_data_kind kind;
     qt_opener *open;
 } qt_data_format;

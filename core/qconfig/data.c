@@ -90,7 +90,9 @@ static const qt_kind input_rules_kind = {
     read_input_rules, write_input_rules,
     "\"type\": \"object\", \"additionalProperties\": {\"type\": [\"string\", \"number\"]}"};
 
-static const qt_word interpolations[] = {{"bilinear", 0, "linear"}, {"bicubic", 0, "cubic"}, {0}};
+static const qt_word interpolations[] = {
+    {"bilinear", 0, "linear"}, {"bicubic", 0, "cubic"}, {"nearest"}, {"lanczos"}, {0}};
+static const qt_word roundings[] = {{"down"}, {"nearest"}, {"up"}, {0}};
 static const qt_word channel_orders[] = {{"rgb"}, {"bgr"}, {"gray", 0, "grey grayscale"}, {0}};
 static const qt_word layouts[] = {{"nchw", 0, "chw"}, {"nhwc", 0, "hwc"}, {0}};
 
@@ -102,6 +104,10 @@ static const qt_key image_keys[] = {
      2},
     {IMAGE(crop, numbers), "The side of a central square, or height and width.", NULL, 1,
      QT_MAX_RESIZED_SIDE, 2},
+    {IMAGE(longest_edge, integer), .lowest = 1, .highest = INT32_MAX},
+    {IMAGE(keep_aspect_ratio, flag)},
+    {IMAGE(multiple_of, integer), .lowest = 1, .highest = QT_MAX_RESIZED_SIDE},
+    {IMAGE(rounding, word), .words = roundings},
     {IMAGE(letterbox, flag), "Fit the whole photo and pad the rest."},
     {IMAGE(pad_color, numbers), "The letterbox's colour.", "pad_colour", 0, 255, 3},
     {IMAGE(interpolation, word), "How to resize.", .words = interpolations},
@@ -209,7 +215,7 @@ static const qt_word fills[] = {{"zeros"}, {"ones"}, {"range"}, {"empty"}, {0}};
 #define SECTION(member) #member, &qt_section_kind, QT_FIELD(qt_data_options, member)
 
 const qt_key qt_data_keys[] = {
-    {SECTION(image), "JPEG and PNG photos.", .keys = image_keys},
+    {SECTION(image), "Photos.", .keys = image_keys},
     {SECTION(audio), "Sound files.", .keys = audio_keys},
     {SECTION(tokens), "Rows of token ids.", .keys = token_keys},
     {SECTION(text), "Raw text.", .keys = text_keys},

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support.builder import Builder
 from support.feeds import Reading, echo, same
-from support.media import write_wave
+from support.media import streamed_flac, write_wave
 
 ANY_LENGTH = echo(x=["batch", "samples"])
 STEREO = np.random.default_rng(0).integers(-(2**15), 2**15, (100, 2)).astype(np.int16)
@@ -64,6 +64,23 @@ def test_bad_audio_is_refused(qtool, clip):
     for size in (44, 20, 0):
         clip.write_bytes(clip.read_bytes()[:size])
         assert Reading(qtool, ANY_LENGTH, clip, status=3).says("clip.WAV")
+
+
+def test_a_clip_that_is_cut_short_is_a_warning(qtool, clip):
+    whole = clip.read_bytes()
+    clip.write_bytes(whole[:-40])
+    reading = Reading(qtool, ANY_LENGTH, clip, "-q")
+    same(reading["x"], MONO[None, :90])
+    assert reading.says("clip.WAV: is cut short")
+    clip.write_bytes(whole[:40] + b"\xff" * 4 + whole[44:])  # as written to a pipe
+    assert not Reading(qtool, ANY_LENGTH, clip).says("cut short")
+
+
+def test_a_flac_need_not_state_its_length(qtool, clip):
+    clip.with_suffix(".flac").write_bytes(streamed_flac(STEREO[:, 0]))
+    reading = Reading(qtool, ANY_LENGTH, "clip.flac")
+    same(reading["x"][0], np.float32(STEREO[:, 0] / 2**15))
+    assert not reading.says("cut short")
 
 
 WHISPER = {"feature_extractor_type": "WhisperFeatureExtractor", "chunk_length": 1}

@@ -1,30 +1,20 @@
 """Photos, against Pillow."""
 
-import json
-
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
 from support.feeds import Reading, echo, same
-from support.media import png
+from support.media import middle, noise, png
 
 ANY_SIZE = echo(x=[1, 3, "height", "width"])
-FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
+FILTERS = {
+    name: Image.Resampling[name.upper()] for name in ["bilinear", "bicubic", "nearest", "lanczos"]
+}
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
-
-
-def noise(width=61, height=45, channels=3):
-    pixels = np.random.default_rng(width).integers(0, 256, (height, width, channels), np.uint8)
-    return Image.fromarray(pixels)
 
 
 def planes(image):
     return np.asarray(image.convert("RGB"), np.float32).transpose(2, 0, 1)[None]
-
-
-def middle(image, width, height):
-    left, top = (image.width - width) // 2, (image.height - height) // 2
-    return image.crop((left, top, left + width, top + height))
 
 
 @pytest.fixture
@@ -59,19 +49,82 @@ def test_each_kind_decodes_as_in_pillow_from_class_folders(qtool, tmp_path):
     same(reading["x"], np.concatenate([planes(Image.open(path)) for path in paths]))
 
 
-def test_sixteen_bits_keep_their_high_byte(qtool, photo):
-    deep = np.random.default_rng(0).integers(0, 2**16, (9, 11, 3)).astype(">u2")
+def need_decoder(qtool, ending):
+    noise(2, 2).save(qtool.folder / f"probe{ending}")
+    if Reading(qtool, ANY_SIZE, f"probe{ending}", status=None).says("built without"):
+        pytest.skip(f"built without a decoder for {ending}")
+
+
+MORE_FRAMES = {"save_all": True, "append_images": [noise().rotate(180)]}
+OTHER_KINDS = {
+    ".webp": [("RGB", {}), ("RGBA", {"lossless": True}), ("RGB", MORE_FRAMES)],
+    ".gif": [("P", {"interlace": False}), ("L", {}), ("RGB", MORE_FRAMES)],
+    ".bmp": [(mode, {}) for mode in ("RGB", "RGBA", "P", "L", "1")],
+    ".ppm": [("RGB", {}), ("L", {})],
+    ".tif": [(mode, {}) for mode in ("RGBA", "LA", "P", "1")]
+    + [("RGB", {"compression": "tiff_lzw", "strip_size": 1000}), ("RGB", MORE_FRAMES)],
+}
+
+
+@pytest.mark.parametrize("ending", OTHER_KINDS)
+def test_other_formats_decode_as_in_pillow(qtool, tmp_path, ending):
+    need_decoder(qtool, ending)
+    (tmp_path / "data").mkdir()
+    paths = [tmp_path / f"data/{index}{ending}" for index in range(len(OTHER_KINDS[ending]))]
+    for path, (mode, options) in zip(paths, OTHER_KINDS[ending], strict=True):
+        noise(channels=4).convert("RGBA" if "A" in mode else "RGB").convert(mode).save(
+            path, **options
+        )
+    reading = Reading(qtool, ANY_SIZE, "data", image={"scale": 1})
+    same(reading["x"], np.concatenate([planes(Image.open(path)) for path in paths]))
+    assert reading.says("only the first") == (ending not in (".bmp", ".ppm"))
+
+
+def test_a_ppm_in_text_is_scaled_by_its_white(qtool):
+    photo = qtool.save_text("P2 # a comment\r\n3 1\n15\n0 5\n15", ".pgm")
+    assert Reading(qtool, ANY_SIZE, photo, image={"scale": 1})["x"][0, 0].tolist() == [[0, 85, 255]]
+
+
+def test_a_tiff_of_floats_is_refused(qtool):
+    need_decoder(qtool, ".tif")
+    noise().convert("F").save(qtool.folder / "a.tif")
+    assert Reading(qtool, ANY_SIZE, "a.tif", status=4).says("a.tif", ".npy")
+
+
+DEEP = np.random.default_rng(0).integers(0, 2**16, (9, 11, 3)).astype(">u2")
+
+
+def test_sixteen_bits_are_kept_for_floats_and_cut_for_integers(qtool, photo):
     passes = [(0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2)]
-    parts = [deep[y::down, x::across] for y, x, down, across in [*passes, (1, 0, 2, 1)]]
+    parts = [DEEP[y::down, x::across] for y, x, down, across in [*passes, (1, 0, 2, 1)]]
     photo.write_bytes(png(11, 9, 16, 2, 1, [row.tobytes() for part in parts for row in part]))
-    same(Reading(qtool, ANY_SIZE, photo, image={"scale": 1})["x"], planes(Image.open(photo)))
-    Image.fromarray(deep[..., 0].astype(np.uint16)).save(photo)
-    grey = Reading(qtool, ANY_SIZE, photo, image={"scale": 1})["x"]
-    same(grey[0, 1], (deep[..., 0] >> 8).astype(np.float32))
+    same(Reading(qtool, echo(x=[9, 11, 3]), photo, image={"scale": 257})["x"], np.float32(DEEP))
+    same(Reading(qtool, echo(x=(np.uint8, [9, 11, 3])), photo)["x"], np.uint8(DEEP >> 8))
 
 
-@pytest.mark.parametrize("ending", [".jpg", ".png"])
+@pytest.mark.parametrize("ending", [".png", ".tif", ".pgm"])
+def test_sixteen_bits_are_resized_as_in_pillow(qtool, ending):
+    need_decoder(qtool, ending)
+    image = Image.fromarray(DEEP[..., 0].astype(np.uint16))
+    image.save(qtool.folder / f"deep{ending}")
+    reading = Reading(qtool, echo(x=[1, 1, 7, 15]), f"deep{ending}", image={"scale": 257})
+    np.testing.assert_allclose(
+        reading["x"][0, 0], image.resize((15, 7), FILTERS["bilinear"]), atol=1
+    )
+
+
+def test_photos_that_are_passed_over_are_a_warning(qtool, photo):
+    (qtool.folder / "data").mkdir()
+    for name in "ab":
+        (qtool.folder / f"data/{name}.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
+    assert Reading(qtool, ANY_SIZE, "data", status=3).says("a.HEIC", "convert")
+    photo.rename(qtool.folder / "data/c.png")
+    assert Reading(qtool, ANY_SIZE, "data", "-q").says("warning", "passed over 2 photos")
+
+
+@pytest.mark.parametrize("ending", [".jpg", ".png", ".webp", ".tif"])
 def test_exif_turns_photos_upright(qtool, tmp_path, ending):
+    need_decoder(qtool, ending)
     (tmp_path / "data").mkdir()
     paths = [tmp_path / f"data/{code}{ending}" for code in range(1, 9)]
     for code, path in enumerate(paths, 1):
@@ -140,46 +193,13 @@ def test_normalization_is_never_guessed_silently(qtool, photo):
 
 
 @pytest.mark.parametrize(
-    ("settings", "size", "side"),
-    [
-        ({"size": 24}, (24, 24), 24),
-        ({"size": {"height": 24, "width": 24}, "do_center_crop": False}, (24, 24), 24),
-        ({"size": 24, "do_center_crop": True, "crop_size": 20}, (32, 24), 20),
-        ({"size": {"shortest_edge": 24}, "crop_size": {"height": 20, "width": 20}}, (32, 24), 20),
-        ({"size": {"shortest_edge": 21}, "crop_pct": 0.875}, (32, 24), 21),
-    ],
+    "name", [f"bad.{end}" for end in ["jpg", "png", "webp", "tif", "bmp", "gif", "ppm"]]
 )
-def test_a_preprocessor_config_is_followed(qtool, photo, settings, size, side):
-    common = {"do_normalize": True, "image_mean": MEAN, "image_std": STD, "resample": 3}
-    config = qtool.save_text(json.dumps(common | settings, indent=2), ".json")
-    reading = Reading(qtool, ANY_SIZE, photo, image={"preprocessor": str(config)})
-    pixels = np.asarray(middle(noise().resize(size, FILTERS["bicubic"]), side, side))
-    expected = ((pixels / 255 - MEAN) / STD).transpose(2, 0, 1)
-    np.testing.assert_allclose(reading["x"][0], expected, atol=1e-6)
-
-
-@pytest.mark.parametrize("name", ["bad.jpg", "bad.png"])
 def test_a_photo_that_is_cut_short_is_refused(qtool, tmp_path, name):
     path = tmp_path / name
+    need_decoder(qtool, path.suffix)
     noise().save(path)
     whole = path.read_bytes()
     for size in (0, 3, 30, len(whole) // 2, len(whole) - 40):
         path.write_bytes(whole[:size])
         assert Reading(qtool, ANY_SIZE, path, status=3).says(name)
-
-
-@pytest.mark.parametrize(
-    ("settings", "key"),
-    [
-        ({"size": 0}, "size"),
-        ({"size": 24, "crop_pct": 1e-320}, "size"),
-        ({"size": 24, "crop_size": [1, 2, 3]}, "crop_size"),
-        ({"image_mean": [0.5] * 4}, "image_mean"),
-        ({"size": 24, "rescale_factor": [1, 2]}, "rescale_factor"),
-    ],
-)
-def test_a_preprocessor_config_is_checked_before_it_is_stored(qtool, settings, key):
-    config = qtool.save_text(json.dumps(settings), ".json")
-    qconfig = qtool.save_text(f"data: {{image: {{preprocessor: {config.name}}}}}")
-    done = qtool("prepare", qtool.save_model(ANY_SIZE), "-c", qconfig, "-o", "out.onnx", status=3)
-    assert f"{config.name}: '{key}' must" in done.stderr

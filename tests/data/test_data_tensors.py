@@ -1,6 +1,7 @@
 """Tensor files, folders and lists, against NumPy."""
 
 import io
+import json
 import os
 import zipfile
 
@@ -32,6 +33,19 @@ def write_zip64(folder):
 def write_version_2(folder):
     with (folder / "all.npy").open("wb") as file:
         np.lib.format.write_array(file, SAMPLES, version=(2, 0))
+
+
+def write_appended(folder):
+    with (folder / "all.npy").open("wb") as file:
+        for part in np.split(SAMPLES, [1, 5]):
+            np.save(file, part)
+
+
+def safetensors(**entry):
+    about = {"dtype": "F32", "shape": SAMPLES.shape, "data_offsets": [8, 8 + SAMPLES.nbytes]}
+    label = {"dtype": "I64", "shape": [], "data_offsets": [0, 8]}
+    header = json.dumps({"__metadata__": {"format": "pt"}, "label": label, "x": about | entry})
+    return len(header).to_bytes(8, "little") + header.encode() + bytes(8) + SAMPLES.tobytes()
 
 
 def write_test_sets(folder):
@@ -154,7 +168,7 @@ def test_inputs_are_split_together(qtool, folder):
         (np.int32, {"x": np.full((1, 4), 2**40)}, ["int32", "1099511627776"]),
         (np.float16, {"x": np.full((1, 4), 1e9)}, ["float16", "1000000000"]),
         (np.float32, {"x": np.full((1, 4), None)}, ["pickled objects"]),
-        (np.float32, {"image": np.zeros((1, 4))}, ["'x'", "'image'"]),
+        (np.float32, {"a": np.zeros((1, 4)), "b": np.zeros((1, 4))}, ["'x'", "'a', 'b'"]),
     ],
 )
 def test_a_misfit_is_explained(qtool, folder, dtype, arrays, words):
@@ -188,7 +202,7 @@ def test_hidden_and_stray_files_are_passed_over(qtool, folder):
     FORMS["npy"](folder)
     reading = Reading(qtool, MODEL, folder)
     same(reading["x"], SAMPLES)
-    assert reading.says("4 stray files")
+    assert reading.says("3 stray files", "1 photo, such as plot.png")
 
 
 def test_skip_bad_counts_and_goes_on(qtool, folder):
@@ -234,3 +248,52 @@ def test_a_large_fortran_stack_is_read_in_windows(qtool, folder):
     stack = np.arange(5 * 1100 * 1000, dtype=np.float32).reshape(5, 1100, 1000)
     np.save(folder / "all", np.asfortranarray(stack))
     same(Reading(qtool, echo(x=[1, 1100, 1000]), folder)["x"], stack)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        write_appended,
+        lambda folder: np.savez_compressed(folder / "all", *SAMPLES),
+        lambda folder: np.savez(folder / "all", *np.split(SAMPLES, [1, 5])),
+        lambda folder: np.savez(folder / "all", SAMPLES, np.arange(12)),
+        lambda folder: np.savez(folder / "all", labels=np.arange(12), images=SAMPLES),
+        lambda folder: (folder / "all.safetensors").write_bytes(safetensors()),
+    ],
+)
+def test_other_ways_to_save_all_samples(qtool, write):
+    (qtool.folder / "data").mkdir()
+    write(qtool.folder / "data")
+    same(Reading(qtool, MODEL, "data")["x"], SAMPLES)
+
+
+def test_a_bad_array_among_positional_ones_is_one_bad_sample(qtool):
+    np.savez(qtool.folder / "all", *SAMPLES[:5], np.zeros(7), *SAMPLES[5:])
+    assert Reading(qtool, MODEL, "all.npz", status=3).says("all.npz, sample 6", "[7]")
+    same(Reading(qtool, MODEL, "all.npz", "--skip-bad")["x"], SAMPLES)
+
+
+def test_an_npy_never_loses_an_array_in_silence(qtool):
+    write_appended(qtool.folder)
+    os.truncate(qtool.folder / "all.npy", 1500)
+    assert Reading(qtool, MODEL, "all.npy", status=3).says("sample 6", "cut short")
+    with (qtool.folder / "all.npy").open("wb") as file:
+        np.save(file, SAMPLES)
+        np.save(file, np.arange(12))
+    reading = Reading(qtool, MODEL, "all.npy", "-q")
+    same(reading["x"], SAMPLES)
+    assert reading.says("only the first")
+
+
+@pytest.mark.parametrize(
+    "entry, cause",
+    [
+        ({"data_offsets": [8, 9000]}, "damaged"),
+        ({"data_offsets": [8, 16]}, "cut short"),
+        ({"shape": [-1]}, "damaged"),
+        ({"dtype": "F6_E2M3"}, "F6_E2M3"),
+    ],
+)
+def test_a_bad_safetensors_file_is_refused(qtool, entry, cause):
+    (qtool.folder / "a.safetensors").write_bytes(safetensors(**entry))
+    assert Reading(qtool, MODEL, "a.safetensors", status=3).says("a.safetensors", cause)

@@ -18,6 +18,7 @@ LINES = "".join(f"{json.dumps(record)}\n" for record in RECORDS)
 TABLES = {
     "clean": CLEAN,
     "no header": CLEAN[6:],
+    "label last, no header": CLEAN[6:].replace("\n", ",Iris setosa\n"),
     "decimal commas": GERMAN,
     "grouped digits": GERMAN.replace("1234", "1.234"),
     "spaces in digits": GERMAN.replace("1234", "1\u202f234"),
@@ -233,3 +234,42 @@ def test_state_starts_afresh_with_each_file(qtool, tmp_path):
     reading = Reading(qtool, net.model(), folder, "-j", 3, state={"h": "sum"}, fill={"h": "ones"})
     same(reading["sum"], np.tile(1 + ROWS.cumsum(axis=0), (4, 1)))
     assert Reading(qtool, net.model(), folder, state={"h": "sun"}, status=2).says("'sum'")
+
+
+@pytest.mark.parametrize(
+    "table, line",
+    [
+        (CLEAN.replace("c\n", "c\n?,?,1\n"), 2),
+        (CLEAN.replace("c\n", "c\nNA,NA,NA\n"), 2),
+        ("-,n/a,1\n" + CLEAN[6:], 1),
+        ("name,a,b,c\nfirst,1,,\n" + "".join(f"row,{row}\n" for row in CLEAN.split()[1:]), 2),
+    ],
+)
+def test_a_first_row_with_gaps_is_a_bad_sample_not_a_title(qtool, table, line):
+    data = qtool.save_text(table, ".csv")
+    assert Reading(qtool, FEATURES, data, status=3).says(f"{data.name}:{line}: column")
+    same(Reading(qtool, FEATURES, data, "--skip-bad")["x"], ROWS)
+
+
+COLUMNS = [{"id": 1, "a": a, "b": b, "c": c, "kind": "cat"} for a, b, c in ROWS.tolist()]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        json.dumps(COLUMNS, indent=1),
+        json.dumps({"data": COLUMNS}),
+        "\n".join(map(json.dumps, [*COLUMNS[:2], dict(reversed(COLUMNS[2].items()))])),
+        json.dumps([dict(zip("xyz", row, strict=True)) for row in ROWS.tolist()]),
+    ],
+)
+def test_json_records_are_rows_of_named_columns(qtool, text):
+    same(Reading(qtool, FEATURES, qtool.save_text(text, ".json"))["x"], ROWS)
+
+
+def test_json_columns_can_be_chosen_and_may_not_be_missing(qtool):
+    data = qtool.save_text(json.dumps(COLUMNS[0]), ".jsonl")
+    same(Reading(qtool, FEATURES, data, table={"columns": list("cba")})["x"], ROWS[:1, ::-1])
+    data = qtool.save_text(json.dumps([COLUMNS[0] | {"b": "n/a", "kind": None}, *COLUMNS]), ".json")
+    assert Reading(qtool, FEATURES, data, status=3).says("no number for 'b'")
+    same(Reading(qtool, FEATURES, data, "--skip-bad")["x"], ROWS)

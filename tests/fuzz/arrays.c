@@ -1,4 +1,4 @@
-/* .npy, .npz, .pb and raw files, all the way to batches. */
+/* .npy, .npz, .safetensors, .pb and raw files, all the way to batches. */
 #include "tests/fuzz/support/batches.h"
 
 #include <zlib.h>
@@ -49,7 +49,9 @@ static qt_bytes archive_of(qt_arena *arena, qt_bytes array) {
 
 qt_status fuzz_target(qt_arena *arena, qt_bytes input, qt_error *error) {
     const char *name = "arrays.pb";
-    if (input.size && !input.data[0]) {
+    if (input.size > 8 && input.data[8] == '{') {
+        name = "arrays.safetensors";
+    } else if (input.size && !input.data[0]) {
         name = "arrays.bin";
     } else if (input.size && input.data[0] == 'P') {
         name = "arrays.npz";

@@ -6,8 +6,10 @@
 static const reading images[] = {
     {{{"x", QT_FLOAT32, 4, {1, 3, ANY, ANY}}},
      .options.image = {.resize = {1, {5}}, .crop = {2, {4, 7}}, .interpolation = "bicubic"}},
-    {{{"x", QT_UINT8, 4, {2, 6, 9, 3}}}, .options.image = {.letterbox = true, .channels = "bgr"}},
-    {{{"x", QT_FLOAT16, 3, {BATCH, 3, ANY}}}, .options.image.channels = "gray"},
+    {{{"x", QT_UINT8, 4, {2, 6, 9, 3}}},
+     .options.image = {.letterbox = true, .channels = "bgr", .interpolation = "nearest"}},
+    {{{"x", QT_FLOAT16, 3, {BATCH, 3, ANY}}},
+     .options.image = {.channels = "gray", .interpolation = "lanczos"}},
 };
 
 static const reading sounds[] = {
@@ -16,6 +18,9 @@ static const reading sounds[] = {
     {{{"x", QT_FLOAT32, 2, {1, 30}}, {"h", QT_FLOAT32, 2, {1, 30}}},
      .options.audio.sample_rate = 700,
      .state = {"h", "x"}},
+    {{{"x", QT_FLOAT32, 3, {BATCH, 5, ANY}}},
+     .options.audio =
+         {.sample_rate = 8000, .length = 90, .mels = 5, .fft_length = 21, .hop_length = 8}},
 };
 
 /* Gives each chunk of a PNG its right checksum. */
@@ -32,11 +37,19 @@ static qt_bytes mended(qt_arena *arena, qt_bytes png) {
     return (qt_bytes){bytes, png.size};
 }
 
+static bool is_photo(qt_bytes input) {
+    if (input.size > 8 && input.data[0] == 'R') {
+        return input.data[8] == 'W' && input.size > 9 && input.data[9] == 'E'; /* not WAVE */
+    }
+    return input.size && (input.data[0] >= 0x80 || strchr("BGIMP", input.data[0]));
+}
+
 qt_status fuzz_target(qt_arena *arena, qt_bytes input, qt_error *error) {
-    size_t choice = input.size % QT_LENGTH(images);
-    if (!input.size || input.data[0] < 0x80) {
-        return read_for_each(arena, &sounds[choice], 1, "clip.wav", input, error);
+    if (!is_photo(input)) {
+        return read_for_each(arena, &sounds[input.size % QT_LENGTH(sounds)], 1, "clip.wav", input,
+                             error);
     }
     input = input.data[0] == 0x89 ? mended(arena, input) : input;
-    return read_for_each(arena, &images[choice], 1, "photo.jpg", input, error);
+    return read_for_each(arena, &images[input.size % QT_LENGTH(images)], 1, "photo.jpg", input,
+                         error);
 }

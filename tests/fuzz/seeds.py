@@ -34,6 +34,7 @@ BY_ENDING = {
     ".npy": ["arrays"],
     ".npz": ["arrays"],
     ".pb": ["arrays"],
+    ".safetensors": ["arrays"],
     ".report.json": ["records"],
     "tokenizer.json": ["tokenizer"],
     ".csv": ["tables", "records"],
@@ -41,9 +42,10 @@ BY_ENDING = {
     ".txt": ["tables", "records"],
     ".json": ["tables"],
     ".jsonl": ["tables"],
-    ".png": ["media"],
-    ".jpg": ["media"],
-    ".wav": ["media"],
+}
+BY_ENDING |= {
+    f".{end}": ["media"]
+    for end in ["png", "jpg", "webp", "tif", "bmp", "gif", "ppm", "pgm", "wav", "flac"]
 }
 
 

@@ -1,5 +1,5 @@
 /* CSV, TSV, JSON, JSON Lines and lists of paths, all the way to batches; and
- * preprocessor_config.json with the image that it describes. */
+ * preprocessor_config.json with the image or sound that it describes. */
 #include "tests/fuzz/support/batches.h"
 
 #include "core/base/files/file.h"
@@ -42,11 +42,23 @@ static qt_status read_preprocessor(qt_arena *arena, qt_bytes input, qt_error *er
     QT_TRY(qt_read_preprocessor_config(arena, fuzz_file(arena, "config", input), image, error));
     const double *resize = image->resize.items;
     const double *crop = image->crop.items;
-    if (QT_MAX(QT_MAX(resize[0], resize[1]), QT_MAX(crop[0], crop[1])) > 64) {
+    if (QT_MAX(QT_MAX(resize[0], resize[1]), QT_MAX(crop[0], crop[1])) > 64 ||
+        image->multiple_of > 64) {
         return QT_OK; /* it would only be slow */
     }
     qt_bytes contents = {(const uint8_t *)png, sizeof png - 1};
     return read_for_each(arena, &how, 1, "photo.png", contents, error);
+}
+
+static qt_status read_extractor(qt_arena *arena, qt_bytes input, qt_error *error) {
+    static const char wave[] = "RIFF\x28\0\0\0WAVEfmt \x10\0\0\0\1\0\1\0\x40\x1f\0\0\x80\x3e\0\0"
+                               "\2\0\x10\0data\4\0\0\0\1\2\3\4";
+    reading how = {{{"x", QT_FLOAT32, 3, {1, ANY, ANY}}}};
+    qt_audio_options *audio = &how.options.audio;
+    QT_TRY(qt_read_feature_extractor(arena, fuzz_file(arena, "config", input), audio, error));
+    audio->length = QT_MIN(audio->length, 1000); /* more would only be slow */
+    qt_bytes contents = {(const uint8_t *)wave, sizeof wave - 1};
+    return read_for_each(arena, &how, 1, "clip.wav", contents, error);
 }
 
 /* No "..", and no slash that could start a path. */
@@ -98,6 +110,9 @@ static bool holds(qt_bytes input, const char *part) {
 /* The contents pick the reader and two of the models, since all would take too long. */
 qt_status fuzz_target(qt_arena *arena, qt_bytes input, qt_error *error) {
     input.size = QT_MIN(input.size, MAX_BYTES);
+    if (holds(input, "2FeatureE") || holds(input, "Whisper")) {
+        return read_extractor(arena, input, error);
+    }
     if (holds(input, "size\"") || holds(input, "image_mean")) {
         return read_preprocessor(arena, input, error);
     }

@@ -12,6 +12,7 @@
 #include "core/data/inputs/samples.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <math.h>
 #include <sndfile.h>
 #include <stdlib.h>
@@ -22,6 +23,9 @@ enum {
     MAX_UPSAMPLING = 100,
     BLOCK_SAMPLES = 1 << 13,
     OPENING_BYTES = 1 << 20,
+    LOG_BYTES = 1 << 12,
+    MP3_ESTIMATE_PARTS = 10,   /* its length may be off by one such part */
+    UNKNOWN_SIZE = 0x7f000000, /* programs that write to a pipe state this or more */
 };
 
 typedef struct {
@@ -54,6 +58,55 @@ static qt_status unreadable(const char *cause, qt_error *error) {
                    "cannot be read as audio (%s); replace it, or use --skip-bad", cause);
 }
 
+static void warn_of_cut(const audio_reader *reader) {
+    qt_warn("%s: is cut short, or its header is wrong; what is there is read",
+            reader->source->path);
+}
+
+/* libsndfile makes do with what a file has, and tells only its log that it lacks the rest. */
+static bool is_cut_short(SNDFILE *file) {
+    static const char *const sizes[] = {"\ndata :", "SSND :", "Data Size   :"}; /* WAV, AIFF, AU */
+    char log[LOG_BYTES] = "";
+    sf_command(file, SFC_GET_LOG_INFO, log, sizeof log);
+    for (size_t index = 0; index < QT_LENGTH(sizes); index++) {
+        char *rest = strstr(log, sizes[index]);
+        int64_t stated = rest ? strtoll(rest + strlen(sizes[index]), &rest, 10) : 0;
+        const char *remark = " (should be ";
+        if (rest && qt_starts_with(rest, remark)) {
+            return stated < UNKNOWN_SIZE && strtoll(rest + strlen(remark), NULL, 10) < stated;
+        }
+    }
+    return strstr(log, "lacks an end-of-stream") ||
+           strstr(log, "match value from 'ds64'"); /* Ogg, RF64 */
+}
+
+static qt_status open_file(audio_reader *reader, qt_error *error) {
+    /* libsndfile does not check all its small allocations, so first see that there is room. */
+    free(qt_reallocate(NULL, 1, OPENING_BYTES));
+    errno = 0;
+    reader->about = (SF_INFO){0};
+    reader->file = sf_open(reader->source->path, SFM_READ, &reader->about);
+    return reader->file ? QT_OK : unreadable(sf_strerror(NULL), error);
+}
+
+/* A file that was written to a pipe may not state its length, and then cannot be rewound either. */
+static qt_status count_frames(audio_reader *reader, qt_error *error) {
+    float block[BLOCK_SAMPLES];
+    int64_t frames = 0;
+    bool is_whole = true;
+    for (int64_t count = 1; count > 0 && frames <= MAX_SAMPLES; frames += count) {
+        count = sf_readf_float(reader->file, block, BLOCK_SAMPLES / reader->about.channels);
+        is_whole &= sf_error(reader->file) == SF_ERR_NO_ERROR;
+    }
+    if (!is_whole || (reader->about.format & SF_FORMAT_TYPEMASK) == SF_FORMAT_OGG) {
+        warn_of_cut(reader);
+    }
+    close_file(reader);
+    QT_TRY(open_file(reader, error));
+    reader->about.frames = frames;
+    return QT_OK;
+}
+
 /* The last one that is not fixed at 1. */
 static int time_axis(const qt_input *input) {
     int axis = input->type.rank == QT_UNKNOWN ? 1 : input->type.rank - 1;
@@ -84,6 +137,9 @@ static qt_status mix_down(qt_arena *arena, audio_reader *reader, qt_sound *sound
     bool is_estimate = qt_has_ending(reader->source->path, ".mp3") && done > sound->count / 2;
     if (done < sound->count && !is_estimate) {
         return unreadable("it is damaged or cut short", error);
+    }
+    if (sound->count - done > sound->count / MP3_ESTIMATE_PARTS) {
+        warn_of_cut(reader);
     }
     memset(sound->samples + done, 0, (size_t)(sound->count - done) * sizeof(float));
     return QT_OK;
@@ -183,6 +239,10 @@ static qt_status measure_clip(audio_reader *reader, qt_error *error) {
         qt_divide_up(QT_MIN(about->frames, QT_MAX_ELEMENTS) * clip->rate, about->samplerate);
     reader->length = reader->length > 0 ? reader->length : clip->count;
     if (!reader->source->inputs->has_state && !reader->options->mels) {
+        if (clip->count > reader->length) {
+            qt_note("input '%s': longer clips are cut to %" PRId64 " samples", reader->input->name,
+                    reader->length);
+        }
         clip->count = QT_MIN(clip->count, reader->length);
     }
     if (QT_MAX(clip->count, reader->length) > MAX_SAMPLES ||
@@ -214,14 +274,13 @@ qt_status qt_open_audio(qt_source *source, qt_error *error) {
     if (reader->axis < 0) {
         return qt_misfit(reader->input, "sound, whose channels are", &QT_SHAPE(1), error);
     }
-    /* libsndfile does not check all its small allocations, so first see that there is room. */
-    free(qt_reallocate(NULL, 1, OPENING_BYTES));
-    errno = 0;
-    reader->file = sf_open(source->path, SFM_READ, &reader->about);
-    if (!reader->file) {
-        return unreadable(sf_strerror(NULL), error);
-    }
     qt_arena_defer(&source->arena, close_file, reader);
+    QT_TRY(open_file(reader, error));
+    if (reader->about.frames == SF_COUNT_MAX) {
+        QT_TRY(count_frames(reader, error));
+    } else if (is_cut_short(reader->file)) {
+        warn_of_cut(reader);
+    }
     QT_TRY(measure_clip(reader, error));
     uint64_t count = (uint64_t)qt_divide_up(reader->clip.count, reader->length);
     qt_serve_samples(source, &(qt_samples){count, .context = reader, .read = read_piece});

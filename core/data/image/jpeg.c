@@ -1,4 +1,4 @@
-#include "core/data/image/transform.h"
+#include "core/data/image/decode.h"
 
 #include <setjmp.h>
 #include <stdio.h>
@@ -9,7 +9,6 @@
 
 enum {
     MAX_SCANS = 256, /* each takes a pass over the whole image */
-    EXIF_PREFIX_BYTES = 6,
 };
 
 typedef struct {
@@ -28,8 +27,7 @@ static void give_up(j_common_ptr decoder) {
     if (decoder->err->msg_code == JERR_OUT_OF_MEMORY) {
         reading->status = QT_FAIL(reading->error, QT_SYSTEM_FAILED, "out of memory");
     } else {
-        reading->status = QT_FAIL(reading->error, QT_BAD_INPUT,
-                                  "is a damaged JPEG (%s); replace it, or use --skip-bad", cause);
+        reading->status = qt_damaged_image("JPEG", cause, reading->error);
     }
     longjmp(reading->escape, 1);
 }
@@ -71,10 +69,9 @@ static void cmyk_to_rgb(qt_image *image) {
 
 static qt_bytes find_exif(const struct jpeg_decompress_struct *decoder) {
     for (jpeg_saved_marker_ptr marker = decoder->marker_list; marker; marker = marker->next) {
-        if (marker->data_length > EXIF_PREFIX_BYTES &&
-            memcmp(marker->data, "Exif\0", EXIF_PREFIX_BYTES) == 0) {
-            return (qt_bytes){marker->data + EXIF_PREFIX_BYTES,
-                              marker->data_length - EXIF_PREFIX_BYTES};
+        qt_bytes bytes = {marker->data, marker->data_length};
+        if (qt_is_exif(bytes)) {
+            return bytes;
         }
     }
     return (qt_bytes){0};
@@ -92,8 +89,8 @@ static qt_status decode(qt_arena *arena, jpeg_reading *reading, qt_bytes file, q
     if (decoder->out_color_space == JCS_UNKNOWN) {
         return QT_FAIL(error, QT_UNSUPPORTED, "is not grey, RGB or CMYK; save it as one of those");
     }
-    QT_TRY(qt_image_create(arena, decoder->image_height, decoder->image_width,
-                           decoder->num_components, image, error));
+    *image = (qt_image){decoder->image_height, decoder->image_width, decoder->num_components};
+    QT_TRY(qt_image_allocate(arena, image, error));
     jpeg_start_decompress(decoder);
     while (decoder->output_scanline < decoder->output_height) {
         JSAMPROW row = image->pixels + decoder->output_scanline * image->width * image->channels;
@@ -102,7 +99,7 @@ static qt_status decode(qt_arena *arena, jpeg_reading *reading, qt_bytes file, q
     if (image->channels == 4) {
         cmyk_to_rgb(image);
     }
-    qt_image_orient(arena, find_exif(decoder), image);
+    qt_image_orient(arena, qt_exif_orientation(find_exif(decoder)), image);
     return QT_OK;
 }
 

@@ -1,4 +1,4 @@
-#include "core/data/image/transform.h"
+#include "core/data/image/decode.h"
 
 #include <png.h>
 #include <stdlib.h>
@@ -12,7 +12,7 @@ typedef struct {
 
 static void give_up(png_structp decoder, png_const_charp message) {
     const png_reading *reading = png_get_error_ptr(decoder);
-    qt_error_set(reading->error, "is a damaged PNG (%s); replace it, or use --skip-bad", message);
+    qt_damaged_image("PNG", message, reading->error);
     png_longjmp(decoder, 1);
 }
 
@@ -24,11 +24,9 @@ static void ignore(png_structp decoder, png_const_charp message) {
 
 static void read_bytes(png_structp decoder, png_bytep bytes, size_t size) {
     png_reading *reading = png_get_io_ptr(decoder);
-    if (size > reading->left.size) {
+    if (qt_take_bytes(&reading->left, bytes, size) < size) {
         png_error(decoder, "it is cut short");
     }
-    memcpy(bytes, reading->left.data, size);
-    reading->left = (qt_bytes){reading->left.data + size, reading->left.size - size};
 }
 
 static png_voidp allocate(png_structp decoder, png_alloc_size_t size) {
@@ -59,21 +57,22 @@ static qt_status decode(qt_arena *arena, png_reading *reading, qt_image *image) 
     int64_t width = png_get_image_width(decoder, info);
     QT_TRY(qt_image_check_size(height, width, reading->error)); /* before libpng makes its rows */
     png_set_expand(decoder);
-    png_set_strip_16(decoder);
+    png_set_swap(decoder);
     png_set_strip_alpha(decoder);
     int passes = png_set_interlace_handling(decoder);
     png_read_update_info(decoder, info);
-    QT_TRY(qt_image_create(arena, height, width, png_get_channels(decoder, info), image,
-                           reading->error));
-    for (int64_t row = 0; row < passes * image->height; row++) {
-        png_read_row(decoder, image->pixels + row % image->height * image->width * image->channels,
-                     NULL);
+    *image = (qt_image){height, width, png_get_channels(decoder, info),
+                        .is_deep = png_get_bit_depth(decoder, info) == 16};
+    QT_TRY(qt_image_allocate(arena, image, reading->error));
+    for (int64_t row = 0; row < passes * height; row++) {
+        png_read_row(decoder,
+                     image->pixels + (size_t)(row % height * width) * qt_pixel_bytes(image), NULL);
     }
     png_read_end(decoder, info);
     png_uint_32 size = 0;
     png_bytep exif = NULL;
     if (png_get_eXIf_1(decoder, info, &size, &exif)) {
-        qt_image_orient(arena, (qt_bytes){exif, size}, image);
+        qt_image_orient(arena, qt_exif_orientation((qt_bytes){exif, size}), image);
     }
     return QT_OK;
 }

@@ -86,6 +86,28 @@ static bool find_groups(binding *bound) {
     return (bound->groups || !shape->dims[0]) && rows > 0 && qt_input_fits(input, &bound->group);
 }
 
+bool qt_array_fits(const qt_input *input, const qt_array *array) {
+    return types_agree(array->dtype, input->type.dtype) && find_groups(&(binding){input, array});
+}
+
+void qt_unname_lone_array(const qt_inputs *inputs, qt_strings *names) {
+    static const char *const labels[] = {"label", "labels", "target", "targets", "y", NULL};
+    const char **lone = NULL;
+    for (size_t index = 0; inputs->only && index < names->count; index++) {
+        const char *name = names->items[index];
+        const qt_input *input = *name ? qt_input_find(inputs, name) : inputs->only;
+        bool is_spare = !input && !qt_is_one_of(name, labels);
+        if (input == inputs->only || (is_spare && lone)) {
+            return;
+        }
+        lone = is_spare ? &names->items[index] : lone;
+    }
+    if (lone) {
+        qt_note("input '%s' takes the array '%.80s'", inputs->only->name, *lone);
+        *lone = "";
+    }
+}
+
 static qt_status bind(binding *bound, qt_error *error) {
     const qt_array *array = bound->array;
     qt_dtype expected = bound->input->type.dtype;

@@ -24,6 +24,13 @@ void qt_copy_elements(qt_tensor *to, int64_t place, const qt_tensor *from, int64
 /* The tensor is borrowed. */
 qt_array qt_array_of(const char *name, qt_tensor *tensor);
 
+/* Whether the input could take the array, whole or in parts. */
+bool qt_array_fits(const qt_input *input, const qt_array *array);
+
+/* If no name is that of the only input, and just one is neither another input's nor a label's, it
+ * becomes "". */
+void qt_unname_lone_array(const qt_inputs *inputs, qt_strings *names);
+
 /* Makes the source yield the batches that the arrays, which live in its arena, hold. */
 qt_status qt_serve_arrays(qt_source *source, const qt_arrays *arrays, qt_error *error);
 

@@ -189,12 +189,22 @@ static qt_status choose_all(chooser *choice, qt_error *error) {
                        "has no header, but the model has several inputs; head each column with its "
                        "input's name");
     }
+    qt_columns *chosen = &choice->columns[input->index];
     for (size_t column = 0; column < choice->names.count; column++) {
         if (qt_cell(&choice->layout->example, column).size) {
-            QT_PUSH(choice->arena, choice->columns[input->index].indices, column);
+            QT_PUSH(choice->arena, chosen->indices, column);
         }
     }
-    choice->columns[input->index].is_open = true;
+    size_t count = chosen->indices.count;
+    bool has_label =
+        count > 1 && (int64_t)count != sample_width(input) &&
+        !qt_cell_is_numeric(qt_cell(&choice->layout->example, choice->names.count - 1));
+    if (has_label) {
+        qt_note("column %zu has no numbers, and is passed over as a label", choice->names.count);
+        chosen->indices.count--;
+    }
+    chosen->is_open = !has_label;
+    chosen->has_label = has_label;
     return QT_OK;
 }
 

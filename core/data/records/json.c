@@ -1,12 +1,14 @@
 /* JSON and JSON Lines: a record for each sample, or one document with a stack for each input. */
 #include "core/data/inputs/arrays.h"
 #include "core/data/inputs/samples.h"
+#include "core/data/records/json_columns.h"
 #include "core/data/records/text.h"
 #include "core/text/encoding.h"
 #include "core/text/json_read.h"
 
 enum {
-    MAX_DOCUMENT_PARTS = 1 << 20 /* a longer list is streamed, whatever it holds */
+    MAX_DOCUMENT_PARTS = 1 << 20, /* a longer list is streamed, whatever it holds */
+    SNIFFED_RECORDS = 40,
 };
 
 /* What a record gives each input; NULL where it has nothing. */
@@ -17,7 +19,8 @@ typedef struct {
     uint64_t index; /* of the sample that `cursor` or `fields` is at */
     qt_cursor cursor;
     bool by_line;
-    bool has_texts; /* its bare strings are raw text, not quoted numbers */
+    bool has_texts;     /* its bare strings are raw text, not quoted numbers */
+    qt_strings columns; /* if the records are rows of a table */
     json_fields fields;
     bool *is_stack;      /* for each field: it moves on to its sibling with each sample */
     const cJSON *record; /* or the document lists whole records */
@@ -152,6 +155,9 @@ static qt_status read_record(const json_reader *reader, const cJSON *record, qt_
     if (count) {
         return qt_put_texts(inputs, texts, count, sample, error);
     }
+    if (reader->columns.count && qt_is_json_row(inputs, record)) {
+        QT_TRY(qt_gather_json_columns(sample->arena, &reader->columns, record, &record, error));
+    }
     json_fields fields = NULL;
     QT_TRY(find_fields(sample->arena, inputs, record, &fields, error));
     return read_fields(inputs, fields, sample, error);
@@ -258,15 +264,35 @@ static const cJSON *wrapped_records(const qt_inputs *inputs, const cJSON *root) 
     return found;
 }
 
+static qt_status choose_columns(qt_source *source, json_reader *reader,
+                                const qt_json_records *first, qt_error *error) {
+    if (!first->count || text_of(reader, first->items[0], 0) ||
+        !qt_is_json_row(source->inputs, first->items[0])) {
+        return QT_OK;
+    }
+    qt_status status =
+        qt_choose_json_columns(&source->arena, source->inputs, first, &reader->columns, error);
+    /* It may be one bad record above others that name the input. */
+    return status == QT_BAD_INPUT && source->inputs->request.skip_bad ? QT_OK : status;
+}
+
 static qt_status open_document(qt_source *source, json_reader *reader, qt_error *error) {
     const cJSON *root = NULL;
     QT_TRY(qt_json_parse(&source->arena, source->path, &reader->cursor, false, &root, error));
     const cJSON *records = wrapped_records(source->inputs, root);
-    if (records || text_of(reader, root, 0)) {
+    qt_json_records first = {0};
+    QT_PUSH(&source->arena, first, records ? records->child : root);
+    for (const cJSON *item = records ? records->child->next : NULL;
+         item && first.count < SNIFFED_RECORDS; item = item->next) {
+        QT_PUSH(&source->arena, first, item);
+    }
+    QT_TRY(choose_columns(source, reader, &first, error));
+    if (records || reader->columns.count || text_of(reader, root, 0)) {
         reader->record = records ? records->child : root;
         uint64_t count = records ? (uint64_t)cJSON_GetArraySize(records) : 1;
-        qt_serve_samples(source, &(qt_samples){count, .fills_batch = true, .context = reader,
-                                               .read = read_from_list});
+        qt_serve_samples(source, &(qt_samples){count, .fills_batch = true,
+                                               .is_uniform = reader->columns.count > 0,
+                                               .context = reader, .read = read_from_list});
         return QT_OK;
     }
     QT_TRY(find_fields(&source->arena, source->inputs, root, &reader->fields, error));
@@ -307,6 +333,25 @@ static bool are_numbers(qt_cursor cursor) {
     return true;
 }
 
+/* The first few records that are not damaged, as long as they are rows of a table. */
+static qt_json_records first_rows(qt_arena *arena, const json_reader *reader) {
+    qt_json_records rows = {0};
+    qt_cursor cursor = reader->cursor;
+    for (int tried = 0; tried < SNIFFED_RECORDS && qt_json_next(&cursor) == '{'; tried++) {
+        qt_cursor copy = cursor;
+        const cJSON *record = NULL;
+        qt_error ignored;
+        if (qt_json_parse(arena, "", &copy, reader->by_line, &record, &ignored) == QT_OK) {
+            if (!qt_is_json_row(reader->source->inputs, record)) {
+                break;
+            }
+            QT_PUSH(arena, rows, record);
+        }
+        skip_value(&cursor, reader->by_line);
+    }
+    return rows;
+}
+
 qt_status qt_open_json(qt_source *source, qt_error *error) {
     json_reader *reader = QT_NEW(&source->arena, json_reader);
     *reader = (json_reader){source, .cursor.line = 1};
@@ -340,7 +385,11 @@ qt_status qt_open_json(qt_source *source, qt_error *error) {
                        "that it is not cut short",
                        source->path, cursor.line);
     }
-    qt_serve_samples(source, &(qt_samples){count, .fills_batch = true, .context = reader,
-                                           .read = read_from_text});
+    QT_SCRATCH(scratch);
+    qt_json_records rows = first_rows(&scratch, reader);
+    QT_TRY(choose_columns(source, reader, &rows, error));
+    qt_serve_samples(source, &(qt_samples){count, .fills_batch = true,
+                                           .is_uniform = reader->columns.count > 0,
+                                           .context = reader, .read = read_from_text});
     return QT_OK;
 }

@@ -17,15 +17,36 @@ typedef struct {
     size_t numeric_bytes;
 } row_contents;
 
+/* As spreadsheets, pandas, R and public data sets mark a missing number. */
+static bool is_gap(qt_bytes cell) {
+    static const char *const marks[] = {"?",    "NA",   "N/A",  "#N/A",
+                                        "<NA>", "null", "none", "missing"};
+    for (size_t index = 0; index < QT_LENGTH(marks); index++) {
+        if (cell.size == strlen(marks[index]) &&
+            strncasecmp((const char *)cell.data, marks[index], cell.size) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Gaps count as numbers, unless they stand among words alone, where they may be headings. */
 static row_contents contents_of(const qt_row *row) {
     row_contents found = {0};
+    size_t gaps = 0;
+    size_t dashes = 0; /* they also underline a header */
     for (size_t column = 0; column < row->cells.count; column++) {
         qt_bytes cell = row->cells.items[column];
         bool is_numeric = qt_cell_is_numeric(cell);
         found.numbers += is_numeric;
         found.words += cell.size && !is_numeric;
         found.numeric_bytes += is_numeric ? cell.size + 1 : 0;
+        gaps += is_gap(cell);
+        dashes += cell.size == 1 && cell.data[0] == '-';
     }
+    gaps = found.numbers ? gaps + dashes : gaps == found.words ? gaps : 0;
+    found.numbers += gaps;
+    found.words -= gaps;
     return found;
 }
 
@@ -195,6 +216,21 @@ static const sniffed_row *find_header(const qt_table_hints *hints, const sniffin
     return header;
 }
 
+/* Whether it could be a row like the typical one, with numbers missing. */
+static bool has_only_gaps(const sniffed_row *row, const sniffed_row *typical) {
+    bool has_evidence = row->contents.numbers;
+    for (size_t column = 0; column < row->row.cells.count; column++) {
+        qt_bytes cell = row->row.cells.items[column];
+        qt_bytes usual = qt_cell(&typical->row, column);
+        has_evidence |= is_gap(cell);
+        if (cell.size && !is_gap(cell) && !qt_cell_is_numeric(cell) &&
+            (!usual.size || qt_cell_is_numeric(usual))) {
+            return false;
+        }
+    }
+    return has_evidence;
+}
+
 static qt_row example_row(qt_arena *arena, const sniffed_row *row, const sniffed_row *end) {
     qt_row example = {0};
     for (; row < end; row++) {
@@ -240,6 +276,9 @@ qt_status qt_sniff_table(qt_arena *arena, const char *path, qt_bytes text, char 
     }
     const sniffed_row *data = first_data_row(found, typical);
     const sniffed_row *header = find_header(hints, found, data);
+    while (header && data - 1 > header && has_only_gaps(data - 1, typical)) {
+        data--;
+    }
     if (!header && data + 1 < found->rows + found->count && is_numbered_header(data, data + 1)) {
         qt_note("%s:%zu: the row 0, 1, ... is read as a header", path, data->row.line);
         header = data++;

@@ -200,6 +200,12 @@ static qt_status check_no_cell_is_lost(const table_reader *reader, qt_error *err
                        reader->row.cells.count, reader->layout.header.line, headed);
     }
     const qt_input *only = reader->source->inputs->only;
+    size_t labelled = reader->layout.example.cells.count;
+    if (only && reader->columns[only->index].has_label && reader->row.cells.count > labelled) {
+        return QT_FAIL(error, QT_BAD_INPUT,
+                       "has %zu cells, but the rows above have %zu; make them alike",
+                       reader->row.cells.count, labelled);
+    }
     bool is_open = only && reader->columns[only->index].is_open;
     for (size_t column = 0;
          is_open && column < QT_MIN(reader->row.cells.count, reader->layout.example.cells.count);

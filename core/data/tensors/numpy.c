@@ -1,6 +1,8 @@
 #include "core/data/tensors/numpy.h"
 
 #include "core/base/files/file.h"
+#include "core/base/log.h"
+#include "core/data/tensors/parts.h"
 #include "core/data/tensors/stored.h"
 #include "core/data/tensors/zip.h"
 #include "core/tensor/cast.h"
@@ -24,6 +26,12 @@ static const char *const type_codes[QT_DTYPE_COUNT] = {
     [QT_UINT16] = "u2",    [QT_UINT32] = "u4",      [QT_UINT64] = "u8",  [QT_BOOL] = "b1",
     [QT_COMPLEX64] = "c8", [QT_COMPLEX128] = "c16",
 };
+
+typedef struct {
+    qt_stream *stream;
+    uint64_t offset;
+} array_place;
+typedef QT_VEC(array_place) array_places;
 
 static qt_status bad_header(qt_error *error) {
     return QT_FAIL(
@@ -72,25 +80,30 @@ static bool parse_shape(const char *text, qt_array *array) {
     return *text == ')';
 }
 
-static qt_status read_header(qt_arena *arena, qt_stream *stream, qt_array *array, qt_error *error) {
+/* Moves the place past the header. */
+static qt_status read_header(qt_arena *arena, array_place *place, qt_array *array,
+                             qt_error *error) {
+    qt_stream *stream = place->stream;
+    uint64_t offset = place->offset;
     uint8_t prefix[PREFIX_BYTES + 2] = {0};
-    if (qt_stream_size(stream) < sizeof prefix) {
+    if (qt_stream_size(stream) - offset < sizeof prefix) {
         return bad_header(error);
     }
-    QT_TRY(qt_stream_read(stream, 0, prefix, PREFIX_BYTES, error));
+    QT_TRY(qt_stream_read(stream, offset, prefix, PREFIX_BYTES, error));
     size_t start = prefix[MAGIC_BYTES] == 1 ? PREFIX_BYTES : sizeof prefix;
-    QT_TRY(
-        qt_stream_read(stream, PREFIX_BYTES, prefix + PREFIX_BYTES, start - PREFIX_BYTES, error));
+    QT_TRY(qt_stream_read(stream, offset + PREFIX_BYTES, prefix + PREFIX_BYTES,
+                          start - PREFIX_BYTES, error));
     size_t size = prefix[8] | prefix[9] << 8 | prefix[10] << 16 | (size_t)prefix[11] << 24;
     if (memcmp(prefix, MAGIC, MAGIC_BYTES) != 0 || size > MAX_HEADER_BYTES) {
         return bad_header(error);
     }
     char header[MAX_HEADER_BYTES + 1];
-    QT_TRY(qt_stream_read(stream, start, header, size, error));
+    QT_TRY(qt_stream_read(stream, offset + start, header, size, error));
     header[size] = '\0';
     const char *type = value_of(header, "descr");
     const char *order = value_of(header, "fortran_order");
-    qt_storage storage = {stream, start + size, .is_fortran = qt_starts_with(order, "True")};
+    place->offset += start + size;
+    qt_storage storage = {stream, place->offset, .is_fortran = qt_starts_with(order, "True")};
     parse_type(arena, type, array, &storage);
     if (!*type || !(storage.is_fortran || qt_starts_with(order, "False")) ||
         !parse_shape(value_of(header, "shape"), array)) {
@@ -99,31 +112,104 @@ static qt_status read_header(qt_arena *arena, qt_stream *stream, qt_array *array
     return array->dtype ? qt_array_store_in(arena, array, &storage, error) : QT_OK;
 }
 
-qt_status qt_open_npy(qt_source *source, qt_error *error) {
-    qt_arena *arena = &source->arena;
-    qt_bytes file = {0};
-    QT_TRY(qt_file_map(arena, source->path, &file, error));
-    qt_array *array = QT_NEW(arena, qt_array);
-    array->name = "";
-    QT_TRY(read_header(arena, qt_stream_of_file(arena, file), array, error));
-    return qt_serve_arrays(source, &(qt_arrays){array, 1}, error);
+static void rewind_stream(void *stream) {
+    qt_stream_rewind(stream);
 }
 
-/* The members' names without ".npy". numpy.savez calls an array without a name arr_0. */
-static qt_strings array_names(qt_arena *arena, const qt_inputs *inputs,
-                              const qt_zip_members *members) {
+static qt_status open_unnamed(void *places, size_t index, qt_source *part, qt_error *error) {
+    array_place place = ((const array_place *)places)[index];
+    qt_array *array = QT_NEW(&part->arena, qt_array);
+    array->name = "";
+    QT_TRY(read_header(&part->arena, &place, array, error));
+    return qt_serve_arrays(part, &(qt_arrays){array, 1}, error);
+}
+
+static qt_status open_member(void *places, size_t index, qt_source *part, qt_error *error) {
+    qt_arena_defer(&part->arena, rewind_stream, ((const array_place *)places)[index].stream);
+    return open_unnamed(places, index, part, error);
+}
+
+/* Arrays after the first are more samples if most are like it; otherwise they are labels or such.
+ * One that is damaged counts as a sample, so that it is reported. */
+static bool are_samples(const qt_input *input, const array_places *places) {
+    qt_array first = {0};
+    size_t alike = 0;
+    for (size_t index = 0; input && index < places->count; index++) {
+        QT_SCRATCH(scratch);
+        array_place place = places->items[index];
+        qt_array array = {0};
+        qt_error ignored;
+        bool is_read = read_header(&scratch, &place, &array, &ignored) == QT_OK;
+        first = index ? first : array;
+        alike += index &&
+                 (!is_read || (array.dtype == first.dtype && array.shape.rank == first.shape.rank &&
+                               qt_array_fits(input, &array)));
+        qt_stream_rewind(place.stream);
+    }
+    return alike && 2 * alike >= places->count;
+}
+
+/* numpy.save adds an array to an open file each time that it is called. */
+static array_places list_arrays(qt_arena *arena, qt_bytes file) {
+    array_places places = {0};
+    array_place place = {qt_stream_of_file(arena, file)};
+    for (bool has_more = true; has_more;) {
+        QT_PUSH(arena, places, place);
+        QT_SCRATCH(scratch);
+        qt_array array = {0};
+        qt_error ignored;
+        if (read_header(&scratch, &place, &array, &ignored) != QT_OK || !array.dtype) {
+            break;
+        }
+        place.offset +=
+            qt_bytes_for(array.dtype, qt_shape_product(&array.shape, 0, array.shape.rank));
+        has_more = file.size - place.offset >= MAGIC_BYTES &&
+                   memcmp(file.data + place.offset, MAGIC, MAGIC_BYTES) == 0;
+    }
+    return places;
+}
+
+qt_status qt_open_npy(qt_source *source, qt_error *error) {
+    qt_bytes file = {0};
+    QT_TRY(qt_file_map(&source->arena, source->path, &file, error));
+    array_places places = list_arrays(&source->arena, file);
+    if (places.count > 1 && are_samples(source->inputs->only, &places)) {
+        qt_serve_parts(source, &(qt_parts){places.count, places.items, open_unnamed});
+        return QT_OK;
+    }
+    if (places.count > 1) {
+        qt_warn("of an .npy with several arrays that differ in kind, only the first is read");
+    }
+    return open_unnamed(places.items, 0, source, error);
+}
+
+static qt_strings array_names(qt_arena *arena, const qt_zip_members *members) {
     qt_strings names = {0};
-    bool is_named = false;
     for (size_t index = 0; index < members->count; index++) {
         const char *name = members->items[index].name;
         size_t ending = qt_has_ending(name, ".npy") ? strlen(".npy") : 0;
         QT_PUSH(arena, names, qt_copy_span(arena, name, strlen(name) - ending));
-        is_named |= qt_input_find(inputs, names.items[index]) == inputs->only;
-    }
-    for (size_t index = 0; inputs->only && !is_named && index < names.count; index++) {
-        names.items[index] = qt_equal(names.items[index], "arr_0") ? "" : names.items[index];
     }
     return names;
+}
+
+/* numpy.savez calls arrays without a name arr_0, arr_1 and so on. Unless the only input has an
+ * array of its own, this finds them, and unnames the first. */
+static array_places positional_arrays(qt_arena *arena, const qt_inputs *inputs,
+                                      const qt_zip_members *members, qt_strings *names) {
+    array_places places = {0};
+    for (size_t index = 0; inputs->only && index < names->count; index++) {
+        if (qt_input_find(inputs, names->items[index]) == inputs->only) {
+            return places;
+        }
+    }
+    for (size_t index = 0; inputs->only && index < names->count; index++) {
+        if (qt_equal(names->items[index], qt_format(arena, "arr_%zu", places.count))) {
+            names->items[index] = places.count ? names->items[index] : "";
+            QT_PUSH(arena, places, (array_place){members->items[index].stream});
+        }
+    }
+    return places;
 }
 
 /* Only members that an input takes are opened, as each may hold an inflater's memory. */
@@ -134,14 +220,24 @@ qt_status qt_open_npz(qt_source *source, qt_error *error) {
     qt_zip_members members = {0};
     QT_TRY(qt_file_map(arena, source->path, &file, error));
     QT_TRY(qt_zip_list(arena, file, &members, error));
-    qt_strings names = array_names(arena, inputs, &members);
+    qt_strings names = array_names(arena, &members);
+    array_places places = positional_arrays(arena, inputs, &members, &names);
+    if (places.count > 1 && are_samples(inputs->only, &places)) {
+        if (places.count < names.count) {
+            qt_warn("of an .npz whose samples are arr_0, arr_1 and so on, no other array is read");
+        }
+        qt_serve_parts(source, &(qt_parts){places.count, places.items, open_member});
+        return QT_OK;
+    }
+    qt_unname_lone_array(inputs, &names);
     int64_t *member_of_input = NULL;
     QT_TRY(qt_match_keys(arena, inputs, &names, &member_of_input, error));
     qt_arrays arrays = {0};
     for (size_t index = 0; index < inputs->count; index++) {
         if (member_of_input[index] >= 0) {
+            array_place place = {members.items[member_of_input[index]].stream};
             qt_array array = {inputs->items[index].name};
-            QT_TRY(read_header(arena, members.items[member_of_input[index]].stream, &array, error));
+            QT_TRY(read_header(arena, &place, &array, error));
             QT_PUSH(arena, arrays, array);
         }
     }

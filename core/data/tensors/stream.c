@@ -142,11 +142,15 @@ static qt_status advance(qt_stream *stream, uint8_t *bytes, uint64_t size, qt_er
     return QT_OK;
 }
 
+void qt_stream_rewind(qt_stream *stream) {
+    evict(stream);
+    stop_inflating(stream);
+    stream->position = stream->consumed = stream->evicted = stream->checksum = 0;
+}
+
 static qt_status seek(qt_stream *stream, uint64_t offset, qt_error *error) {
     if (offset < stream->position) {
-        evict(stream);
-        stop_inflating(stream);
-        stream->position = stream->consumed = stream->evicted = stream->checksum = 0;
+        qt_stream_rewind(stream);
     }
     if (stream->is_deflated || (stream->has_checksum && offset - stream->position < SKIP_BYTES)) {
         return advance(stream, NULL, offset - stream->position, error);

@@ -19,4 +19,7 @@ uint64_t qt_stream_size(const qt_stream *stream);
 qt_status qt_stream_read(qt_stream *stream, uint64_t offset, void *bytes, size_t size,
                          qt_error *error);
 
+/* Goes back to the start, which frees the memory that inflating takes. */
+void qt_stream_rewind(qt_stream *stream);
+
 #endif
