@@ -143,3 +143,14 @@ def test_wav2vec2_s_extractor_is_followed_unless_the_qconfig_speaks(qtool, clip)
     same(Reading(qtool, ANY_LENGTH, clip, audio={"sample_rate": 8000})["x"], MONO[None])
     beside(qtool, ["damaged"])
     same(Reading(qtool, ANY_LENGTH, clip)["x"], MONO[None])
+
+
+def test_the_fingerprint_covers_the_extractor(qtool, clip):
+    """The statistics' header has it, and --resume compares it."""
+    qtool("prepare", qtool.save_model(FEATURES), "-o", "p.onnx")
+    found = set()
+    for version in (1, 1, 2):
+        beside(qtool, WHISPER | {"version": version})
+        qtool("calibrate", "p.onnx", "-d", clip, "-o", "stats")
+        found.add((qtool.folder / "stats").read_bytes())
+    assert len(found) == 2
