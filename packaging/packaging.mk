@@ -25,14 +25,15 @@ deb: $(BUILD)/qtool
 
 static: $(STATIC)/qtool $(STATIC)/LICENSES
 
-# The ordinary objects serve, but for those that call libsndfile or load a library.
-STATIC_SOURCES := $(AUDIO_SOURCES) core/runtime/library.c
+# The ordinary objects serve, but for those that call libsndfile or libtiff, or load a library.
+# A static libtiff would bring in libjbig, which is under the GPL, and the C++ library.
+STATIC_SOURCES := $(AUDIO_SOURCES) $(CODEC_SOURCES) core/runtime/library.c
 STATIC_OBJECTS := $(CLI_OBJECTS) $(filter-out $(STATIC_SOURCES:%.c=$(BUILD)/%.o),$(LIBRARY_OBJECTS)) \
 	$(STATIC_SOURCES:%.c=$(BUILD)/for-static/%.o) $(BUILD)/cjson/cJSON.o
 
-$(BUILD)/for-static/%.o: %.c $(COMMON_SETTINGS) | $(GENERATED_HEADERS)
+$(BUILD)/for-static/%.o: %.c $(COMMON_SETTINGS) $(BUILD)/settings/CODECS | $(GENERATED_HEADERS)
 	@mkdir -p $(@D)
-	$(COMPILE) -UQT_AUDIO -DQT_AUDIO=0 -DQT_STATIC -c $< -o $@
+	$(COMPILE) -UQT_AUDIO -DQT_AUDIO=0 -UQT_WITH_TIFF -DQT_STATIC -c $< -o $@
 -include $(STATIC_SOURCES:%.c=$(BUILD)/for-static/%.d)
 
 # Debian and Ubuntu ship no libcjson.a, so it is compiled from their source package.
@@ -46,7 +47,7 @@ $(BUILD)/cjson/cJSON.o: $(BUILD)/cjson/source/cJSON.c $(COMMON_SETTINGS)
 $(STATIC)/qtool: $(STATIC_OBJECTS)
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -static -s -Wl,--trace $^ \
-		$$(pkg-config --static --libs $(filter-out libcjson sndfile,$(LIBRARIES))) $(OTHER_LIBS) \
+		$$(pkg-config --static --libs $(filter-out libcjson sndfile libtiff-4,$(LIBRARIES))) $(OTHER_LIBS) \
 		-o $@ >$(BUILD)/static.inputs
 
 # Some linkers name an archive's member after it, in brackets.
