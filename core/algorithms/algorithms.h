@@ -4,9 +4,9 @@
 
 #include "core/sim/layerwise/sequential.h"
 
-/* A graph transform makes a float model that computes the same with its channels rescaled, and the
- * statistics that go with it, in the plan's arena. It leaves `*model` NULL if it finds nothing to
- * change. */
+/* A graph transform makes a float model that computes the same with its channels rescaled or
+ * rotated, and the statistics that go with it, in the plan's arena. It leaves `*model` NULL if it
+ * finds nothing to change. */
 typedef qt_status qt_graph_transform(const qt_sim_state *sim, const qt_algorithm *options,
                                      const qt_model **model, const qt_stats **stats,
                                      qt_error *error);
@@ -14,6 +14,7 @@ typedef qt_status qt_graph_transform(const qt_sim_state *sim, const qt_algorithm
 qt_graph_transform qt_equalize;
 qt_graph_transform qt_smoothquant;
 qt_graph_transform qt_awq;
+qt_graph_transform qt_rotate_channels;
 
 /* An encoding optimizer changes the numbers in the plan: activations' ranges, scales and zero
  * points, weights' scales, zero points and codes, and layers' `new_bias`. It replaces a tensor and

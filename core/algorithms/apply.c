@@ -17,6 +17,7 @@ static const struct {
     [QT_EQUALIZE] = {3, .transform = qt_equalize},
     [QT_SMOOTHQUANT] = {3, .transform = qt_smoothquant},
     [QT_AWQ] = {3, .transform = qt_awq, .optimize = qt_clip_weights},
+    [QT_ROTATE] = {2, .transform = qt_rotate_channels},
     [QT_RANGE_SEARCH] = {10, .optimize = qt_search_ranges, .narrows_ranges = true},
     [QT_GPTQ] = {6, .optimize = qt_gptq},
     [QT_FINETUNE] = {60, .optimize = qt_finetune, .narrows_ranges = true},

@@ -10,6 +10,7 @@ static const qt_word names[] = {
     {"equalize", QT_EQUALIZE, "cle cross_layer_equalization"},
     {"smoothquant", QT_SMOOTHQUANT},
     {"awq", QT_AWQ},
+    {"rotate", QT_ROTATE},
     {"range_search", QT_RANGE_SEARCH},
     {"gptq", QT_GPTQ},
     {"finetune", QT_FINETUNE, "adaround"},
