@@ -72,6 +72,19 @@ def test_gptq_searches_the_scales_of_groups(qtool, symmetric, options):
     assert gain(qtool, net, net.feeds(12), f"[{{name: gptq{options}}}]", rule) > 0.3
 
 
+@pytest.mark.parametrize("bits", [2, 4])
+def test_gptq_searches_signed_float16_scales(qtool, bits):
+    """So much damping leaves no error feedback, and the gain is the search's."""
+    net = Builder()
+    net.output(net.MatMul(net.input("x", [256, 64]), net.normal(64, 80)), 2)
+    feeds, base = net.feeds(12), f"extends: w4g128\nmodules: {{'': {{weight: {{bits: {bits}}}}}}}\n"
+    before, after = (
+        Quantized(qtool, net.model(), feeds[:9], base + more).sqnr(feeds[9:])
+        for more in ("", "algorithms: [{name: gptq, damping: 100}]")
+    )
+    assert after > before + 0.3
+
+
 def test_gptq_holds_back_where_it_has_seen_few_rows(qtool):
     net = Builder()
     net.output(net.MatMul(net.input("x", [8, 128]), net.normal(128, 64)), 2)

@@ -17,7 +17,9 @@
  * gain 0.03 dB, and refitting the scales to the codes 0.1. */
 static const float SHARES[] = {0.99F, 0.97F, 1.01F, 0.95F, 1.03F, 0.93F, 1.06F, 0.91F,
                                0.89F, 0.87F, 0.85F, 0.82F, 0.79F, 0.75F, 0.7F,  0.64F};
-static const float SHARE_FOR_2_BITS = 0.85F; /* on top of those */
+/* Factors on those. A signed scale's own range already clips one end. */
+static const float FOR_2_BITS = 0.85F;
+static const float FOR_SIGNED_SCALES = 1.05F;
 
 typedef struct {
     const qt_weight *weight;
@@ -78,7 +80,8 @@ void qt_search_scales(const qt_weight *weight, qt_cholesky factor, const float *
                        .scales = QT_NEW_ARRAY(&scratch, float, count),
                        .zero_points = QT_NEW_ARRAY(&scratch, float, count),
                        .errors = QT_NEW_ARRAY(&scratch, float, count)};
-    float narrowing = qt_traits(weight->grid.dtype)->bits < 4 ? SHARE_FOR_2_BITS : 1;
+    float narrowing = qt_traits(weight->grid.dtype)->bits < 4 ? FOR_2_BITS : 1;
+    narrowing *= weight->grid.has_signed_scales ? FOR_SIGNED_SCALES : 1;
     for (size_t index = 0; index < QT_LENGTH(SHARES); index++) {
         for (size_t output = 0; output < count; output++) {
             qt_scale scale = narrowed(&weight->grid, (qt_range){lows[output], highs[output]},
