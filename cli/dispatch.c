@@ -180,5 +180,9 @@ qt_status cli_dispatch(qt_arena *arena, int count, char **words, qt_error *error
                        chosen->usage);
     }
     QT_TRY(apply_settings(&arguments, error));
+    bool takes_one_model = chosen->bit & (CLI_TUNE | CLI_INSPECT | CLI_RUN | CLI_BENCH);
+    for (size_t index = 0; takes_one_model && index < operands->count; index++) {
+        QT_TRY(qt_find_only_model(arena, &operands->items[index], error));
+    }
     return chosen->handler(arena, &arguments, error);
 }

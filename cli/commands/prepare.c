@@ -13,15 +13,20 @@ static void print_result(qt_arena *arena, const char *path, const qt_plan *plan,
     }
     printf("Layers: %zu static, %zu dynamic, %zu weights only, %zu float\n", counts[QT_MODE_STATIC],
            counts[QT_MODE_DYNAMIC], counts[QT_MODE_WEIGHT_ONLY], counts[QT_MODE_FLOAT]);
-    printf("Next: qtool %s\n", qt_plan_needs_data(plan) ? "calibrate" : "convert");
 }
 
 qt_status cli_prepare(qt_arena *arena, const cli_arguments *arguments, qt_error *error) {
-    qt_plan *plan = NULL;
-    qt_changes changes = {0};
-    QT_TRY(qt_prepare_job(arena, &arguments->job, &plan, &changes, error));
-    if (!arguments->quiet) {
-        print_result(arena, arguments->job.output, plan, &changes);
+    qt_parts parts;
+    QT_TRY(qt_prepare_job(arena, &arguments->job, &parts, error));
+    if (arguments->quiet) {
+        return QT_OK;
     }
+    bool needs_data = false;
+    for (const qt_part *part = parts.list.items; part < parts.list.items + parts.list.count;
+         part++) {
+        print_result(arena, part->file.path, part->plan, &part->changes);
+        needs_data |= qt_plan_needs_data(part->plan);
+    }
+    printf("Next: qtool %s\n", needs_data ? "calibrate" : "convert");
     return QT_OK;
 }

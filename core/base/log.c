@@ -14,8 +14,8 @@ static struct {
     qt_map said;
     qt_strings warnings;
     qt_strings notes;
+    const char *subject;
     bool bar_shown;
-
 } state = {.lock = PTHREAD_MUTEX_INITIALIZER, .verbosity = QT_NORMAL};
 
 typedef struct {
@@ -27,6 +27,10 @@ typedef struct {
 
 void qt_log_set_verbosity(qt_verbosity verbosity) {
     state.verbosity = verbosity;
+}
+
+void qt_log_set_subject(const char *subject) {
+    state.subject = subject;
 }
 
 static void erase_bar(void) {
@@ -53,6 +57,9 @@ static bool is_news(const message_kind *kind, const char *message) {
 static void say(const message_kind *kind, const char *format, va_list arguments) {
     QT_SCRATCH(scratch);
     const char *message = qt_format_list(&scratch, format, arguments);
+    if (state.subject && kind->kept_in && !strstr(message, state.subject)) {
+        message = qt_format(&scratch, "%s: %s", state.subject, message);
+    }
     pthread_mutex_lock(&state.lock);
     if (is_news(kind, message) && state.verbosity >= kind->shown_from) {
         erase_bar();

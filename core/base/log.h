@@ -14,6 +14,10 @@ typedef enum {
 
 void qt_log_set_verbosity(qt_verbosity verbosity);
 
+/* Names what the next warnings and notes are about, or NULL. It is borrowed. For the main thread.
+ */
+void qt_log_set_subject(const char *subject);
+
 /* Each prints one line, with control characters escaped. */
 void qt_log_error(const char *format, ...) QT_PRINTF(1, 2);
 /* Shown even when quiet. A warning or note is given once, however often it is raised. */

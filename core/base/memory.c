@@ -135,6 +135,18 @@ void qt_arena_defer(qt_arena *arena, void (*cleanup)(void *), void *object) {
     arena->cleanups = entry;
 }
 
+static void free_child(void *child) {
+    qt_arena_free(child);
+}
+
+qt_arena *qt_arena_children(qt_arena *arena, size_t count) {
+    qt_arena *children = QT_NEW_ARRAY(arena, qt_arena, count);
+    for (size_t index = 0; index < count; index++) {
+        qt_arena_defer(arena, free_child, &children[index]);
+    }
+    return children;
+}
+
 void qt_arena_free(qt_arena *arena) {
     qt_arena dying = *arena; /* the arena may live in one of its own blocks */
     *arena = (qt_arena){0};

@@ -44,6 +44,8 @@ void *qt_arena_buffer(qt_arena *arena, size_t count, size_t size) QT_NEVER_NULL;
 void *qt_arena_copy(qt_arena *arena, const void *items, size_t count, size_t size) QT_NEVER_NULL;
 /* Calls cleanup(object) when the arena is freed, the latest first. */
 void qt_arena_defer(qt_arena *arena, void (*cleanup)(void *), void *object);
+/* Empty arenas that are freed with this one, for tasks on several threads. */
+qt_arena *qt_arena_children(qt_arena *arena, size_t count) QT_NEVER_NULL;
 /* Leaves the arena empty and usable. */
 void qt_arena_free(qt_arena *arena);
 

@@ -7,10 +7,25 @@
 #include "core/pipeline/runnable.h"
 #include "onnx/onnx.h"
 
+enum {
+    LEAST_PROMPTS = 32
+};
+
+/* What one model of a folder retains is all that the next is calibrated on. */
+static void share(qt_arena *arena, const qt_qconfig **qconfig) {
+    qt_qconfig *shared = qt_arena_copy(arena, *qconfig, 1, sizeof *shared);
+    shared->is_shared = true;
+    shared->calibration.keep_batches = QT_MAX(shared->calibration.keep_batches, LEAST_PROMPTS);
+    *qconfig = shared;
+}
+
 qt_status qt_load_qconfig(qt_arena *arena, const qt_input_options *input,
                           const qt_qconfig **qconfig, qt_error *error) {
     QT_TRY(qt_qconfig_load(arena, input->qconfig, qconfig, error));
     qt_memory_budget_limit((size_t)(*qconfig)->calibration.work_bytes);
+    if (input->is_among_others) {
+        share(arena, qconfig);
+    }
     return QT_OK;
 }
 
@@ -30,6 +45,9 @@ qt_status qt_load_with_qconfig(qt_arena *arena, const qt_input_options *input, q
     QT_TRY(input->qconfig || !qt_is_prepared(*model)
                ? qt_load_qconfig(arena, input, qconfig, error)
                : qt_embedded_qconfig(arena, *model, qconfig, error));
+    if (input->is_among_others) {
+        share(arena, qconfig);
+    }
     leave_room_for_a_layer(*model, *qconfig);
     return QT_OK;
 }

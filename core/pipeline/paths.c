@@ -18,13 +18,21 @@ static qt_status check_named_inputs(const qt_job_options *options, qt_error *err
     return options->tune.log ? qt_file_check_unreserved(options->tune.log, error) : QT_OK;
 }
 
+/* That folder is made when it is written. */
+static bool is_in_output_folder(const qt_job_options *options, const char *path) {
+    const char *output = options->output;
+    return output && qt_path_is_folder(options->input.models.items[0]) &&
+           qt_starts_with(path, output) &&
+           (path[strlen(output)] == '/' || qt_has_ending(output, "/"));
+}
+
 qt_status qt_claim_output(const qt_job_options *options, const char *path, const char *predecessor,
                           qt_error *error) {
     if (!predecessor || !qt_path_is_same(path, predecessor)) {
         qt_file_reserve(path);
         QT_TRY(check_named_inputs(options, error));
     }
-    return qt_output_check(path, error);
+    return qt_output_check(path, is_in_output_folder(options, path), error);
 }
 
 static bool could_be_replaced(qt_arena *arena, const char *sample, const char *folder) {

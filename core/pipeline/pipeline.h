@@ -9,12 +9,12 @@
 
 #include "core/calib/file/checkpoint.h"
 #include "core/inspect/outline.h"
-#include "core/pipeline/options.h"
-#include "core/report/report.h"
+#include "core/pipeline/parts/parts.h"
 #include "core/tune/tune.h"
 
-qt_status qt_prepare_job(qt_arena *arena, const qt_job_options *options, qt_plan **plan,
-                         qt_changes *changes, qt_error *error);
+/* Each part has its plan and changes. */
+qt_status qt_prepare_job(qt_arena *arena, const qt_job_options *options, qt_parts *parts,
+                         qt_error *error);
 
 /* `watch_interruption` is called once there is work worth saving, and gives the flag of a
  * qt_calibration_job. */

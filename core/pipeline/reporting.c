@@ -7,6 +7,7 @@
 #include "core/pipeline/runnable.h"
 #include "core/report/baseline.h"
 #include "core/report/findings/findings.h"
+#include "core/report/folder.h"
 #include "core/report/formats/formats.h"
 #include "core/report/gates.h"
 
@@ -44,8 +45,11 @@ static qt_status add_file(qt_reporting *reporting, const char *path, qt_error *e
     return QT_OK;
 }
 
-/* NAME.report.json beside NAME.onnx. */
+/* NAME.report.json beside NAME.onnx, or one inside a folder. */
 static qt_status add_default_file(qt_reporting *reporting, const char *model, qt_error *error) {
+    if (qt_path_is_folder(reporting->options->input.models.items[0])) {
+        return add_file(reporting, qt_path_join(reporting->arena, model, QT_FOLDER_REPORT), error);
+    }
     if (qt_path_is_stream(model)) {
         return QT_OK;
     }
@@ -79,7 +83,7 @@ static qt_status check_gates(const qt_job_options *options, qt_error *error) {
                        "it another name",
                        output);
     }
-    if (output && options->runtime && qt_path_is_stream(output)) {
+    if (output && options->runtime && qt_path_is_stream(output) && !qt_path_is_folder(output)) {
         return QT_FAIL(error, QT_BAD_USAGE,
                        "--runtime loads the written model, so -o must name a file");
     }
@@ -146,17 +150,17 @@ static void note_tail(const qt_model *model) {
     }
 }
 
-qt_status qt_reporting_measure(qt_reporting *reporting, const qt_report_subject *subject,
-                               qt_error *error) {
+qt_status qt_reporting_measure(const qt_reporting *reporting, qt_part *part,
+                               const qt_report_subject *subject, qt_error *error) {
     qt_arena *arena = reporting->arena;
     qt_measurement *measurement = qt_measure_weights(
         arena, qt_model_pair_create(arena, subject->reference, subject->quantized, subject->plan));
     qt_runtime_trial *trial = reporting->runtime ? QT_NEW(arena, qt_runtime_trial) : NULL;
     const qt_runtime_session *session = NULL;
     if (trial) {
-        qt_model_file reference = {reporting->options->input.models.items[0], subject->reference};
-        QT_TRY(qt_try_in_runtime(arena, reporting->runtime, reference, subject->file,
-                                 subject->batches, trial, &session, error));
+        qt_model_file reference = {part->options.input.models.items[0], subject->reference};
+        QT_TRY(qt_try_in_runtime(arena, reporting->runtime, reference, part->file, subject->batches,
+                                 trial, &session, error));
     }
     const char *unmeasured = why_unmeasured(arena, subject);
     if (!unmeasured) {
@@ -173,7 +177,7 @@ qt_status qt_reporting_measure(qt_reporting *reporting, const qt_report_subject 
                 reporting->files.items[index].write == qt_write_html_report;
         }
         qt_language_model language;
-        if (reporting->options->report.metric) {
+        if (reporting->options->report.metric && !part->is_in_chain) {
             QT_TRY(qt_find_language_model(arena, subject->reference, &language, error));
             request.language = &language;
         }
@@ -182,7 +186,7 @@ qt_status qt_reporting_measure(qt_reporting *reporting, const qt_report_subject 
     if (!unmeasured && !measurement->batches) {
         unmeasured = "no feeds were kept; give --eval DATA, or raise calibration.keep_feeds";
     }
-    qt_report *report = reporting->report = qt_report_create(arena, measurement);
+    qt_report *report = part->report = qt_report_create(arena, measurement);
     report->float_bytes = subject->reference->file_bytes;
     report->speed = subject->speed;
     report->runtime = trial;
@@ -192,9 +196,9 @@ qt_status qt_reporting_measure(qt_reporting *reporting, const qt_report_subject 
                                                      : QT_EVAL_DATA;
     report->calibration_batches = subject->calibration_batches;
     report->is_fitted_data = subject->is_fitted_data;
-    report->user_scores =
-        (qt_user_scores){reporting->metric.reference, NAN, reporting->metric.max_drop};
-    report->time_ran_out = qt_time_ran_out();
+    report->is_self_calibrated = part->is_self_calibrated;
+    report->is_in_chain = part->is_in_chain;
+    report->user_scores = (qt_user_scores){NAN, NAN, NAN};
     return QT_OK;
 }
 
@@ -257,21 +261,41 @@ static qt_status gate_status(const qt_report *report, qt_error *error) {
                               : "");
 }
 
-qt_status qt_reporting_finish(qt_reporting *reporting, qt_output_set *outputs,
-                              const char *quantized_path, uint64_t quantized_bytes,
+/* With its findings. */
+static qt_report *whole_report(qt_arena *arena, const qt_parts *parts, qt_generations generations) {
+    qt_reports models = {0};
+    for (size_t index = 0; index < parts->list.count; index++) {
+        const qt_part *part = &parts->list.items[index];
+        part->report->title = part->name;
+        part->report->quantized_bytes = part->bytes;
+        QT_PUSH(arena, models, part->report);
+    }
+    if (parts->folder.path) {
+        return qt_join_reports(arena, models, generations);
+    }
+    models.items[0]->generations = generations;
+    qt_add_findings(models.items[0]);
+    return models.items[0];
+}
+
+qt_status qt_reporting_finish(qt_reporting *reporting, const qt_parts *parts,
+                              qt_generations generations, qt_output_set *outputs,
                               const qt_report **result, qt_error *error) {
-    qt_report *report = reporting->report;
-    report->title = qt_path_name(quantized_path);
-    report->quantized_bytes = quantized_bytes;
+    const qt_job_options *options = reporting->options;
+    const char *quantized_path = options->output ? options->output : options->input.models.items[1];
+    qt_report *report = reporting->report = whole_report(reporting->arena, parts, generations);
+    report->title = parts->folder.path ? quantized_path : qt_path_name(quantized_path);
+    report->user_scores =
+        (qt_user_scores){reporting->metric.reference, NAN, reporting->metric.max_drop};
+    report->time_ran_out = qt_time_ran_out();
     qt_status scored = QT_OK;
     qt_error failure;
     if (reporting->metric.words.count) { /* the command needs the model in its place */
         QT_TRY(qt_output_commit_set(outputs, error));
-        *outputs = (qt_output_set){.arena = reporting->arena};
+        *outputs = (qt_output_set){reporting->arena, .makes_folders = outputs->makes_folders};
         scored = qt_user_metric_score(&reporting->metric, quantized_path,
                                       &report->user_scores.quantized, &failure);
     }
-    qt_add_findings(report);
     qt_add_verdict(report);
     apply_gates(reporting);
     spare_baseline(reporting);

@@ -4,12 +4,8 @@
 #define QT_PIPELINE_REPORTING_H
 
 #include "core/base/files/output.h"
-#include "core/pipeline/external/in_runtime.h"
-#include "core/pipeline/options.h"
-#include "core/report/report.h"
+#include "core/pipeline/parts/parts.h"
 #include "core/sim/evaluate.h"
-
-typedef struct qt_reporting qt_reporting;
 
 /* Checks the report paths and reads the baseline and the labels, before any work is done. */
 qt_status qt_reporting_begin(qt_arena *arena, const qt_job_options *options,
@@ -27,17 +23,17 @@ typedef struct {
     uint64_t calibration_batches;
     const qt_qconfig *qconfig;
     const qt_speed *speed; /* or NULL */
-    qt_model_file file;    /* of the quantized model, which --runtime needs in its place by now */
 } qt_report_subject;
 
-/* Writes nothing, so bad data leaves no output. */
-qt_status qt_reporting_measure(qt_reporting *reporting, const qt_report_subject *subject,
-                               qt_error *error);
+/* Gives the part its report. It writes nothing, so bad data leaves no output; but --runtime needs
+ * the part's file in its place by now. */
+qt_status qt_reporting_measure(const qt_reporting *reporting, qt_part *part,
+                               const qt_report_subject *subject, qt_error *error);
 
 /* Applies the gates, adds the reports to `outputs` and commits them. `*result` is set once they
  * are written, whether or not a gate then fails. */
-qt_status qt_reporting_finish(qt_reporting *reporting, qt_output_set *outputs,
-                              const char *quantized_path, uint64_t quantized_bytes,
+qt_status qt_reporting_finish(qt_reporting *reporting, const qt_parts *parts,
+                              qt_generations generations, qt_output_set *outputs,
                               const qt_report **result, qt_error *error);
 
 #endif

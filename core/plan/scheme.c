@@ -207,7 +207,9 @@ static bool names_folded_module(rule_matcher *work, const qt_rule *rule) {
     return qt_map_get(&work->folded.by_path, rule->key) != NULL;
 }
 
-static qt_status check_all_used(rule_matcher *work, qt_nodes nodes) {
+/* With `missed`, the keys that match nothing go there. */
+static qt_status check_all_used(rule_matcher *work, qt_nodes nodes, qt_arena *arena,
+                                qt_strings *missed) {
     enum {
         MAX_WARNINGS = 20
     };
@@ -219,9 +221,11 @@ static qt_status check_all_used(rule_matcher *work, qt_nodes nodes) {
         }
         if (!names_folded_module(work, rule)) {
             QT_TRY(work->status);
-            return unmatched(work, nodes, rule);
-        }
-        if (warnings++ < MAX_WARNINGS) {
+            if (!missed) {
+                return unmatched(work, nodes, rule);
+            }
+            QT_PUSH(arena, *missed, rule->key);
+        } else if (warnings++ < MAX_WARNINGS) {
             qt_warn("%s: '%.200s' was folded away, so its rule has no effect; a BatchNorm follows "
                     "the rule of the layer before it",
                     qt_mark_text(work->arena, rule->mark), rule->key);
@@ -318,8 +322,8 @@ bool qt_is_decoder(const qt_model *model) {
     return false;
 }
 
-qt_status qt_resolve_schemes(qt_arena *arena, const qt_model *model, const qt_qconfig *qconfig,
-                             const qt_scheme **schemes, qt_error *error) {
+static qt_status resolve(qt_arena *arena, const qt_model *model, const qt_qconfig *qconfig,
+                         const qt_scheme **schemes, qt_strings *missed, qt_error *error) {
     qt_scheme *resolved = QT_NEW_ARRAY(arena, qt_scheme, model->node_count);
     *schemes = resolved;
     QT_SCRATCH(scratch);
@@ -359,6 +363,18 @@ qt_status qt_resolve_schemes(qt_arena *arena, const qt_model *model, const qt_qc
     for (size_t index = 0; index < model->folded_modules.count; index++) {
         qt_module_at(&scratch, &work.folded, model->folded_modules.items[index]);
     }
-    QT_TRY(check_all_used(&work, nodes));
+    QT_TRY(check_all_used(&work, nodes, arena, missed));
     return work.status;
+}
+
+qt_status qt_resolve_schemes(qt_arena *arena, const qt_model *model, const qt_qconfig *qconfig,
+                             const qt_scheme **schemes, qt_error *error) {
+    return resolve(arena, model, qconfig, schemes, qconfig->is_shared ? &(qt_strings){0} : NULL,
+                   error);
+}
+
+qt_strings qt_unmatched_rules(qt_arena *arena, const qt_model *model, const qt_qconfig *qconfig) {
+    qt_strings missed = {0};
+    resolve(arena, model, qconfig, &(const qt_scheme *){0}, &missed, &(qt_error){0});
+    return missed;
 }

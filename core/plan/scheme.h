@@ -27,4 +27,7 @@ bool qt_is_decoder(const qt_model *model);
 qt_status qt_resolve_schemes(qt_arena *arena, const qt_model *model, const qt_qconfig *qconfig,
                              const qt_scheme **schemes, qt_error *error);
 
+/* For a qconfig that `is_shared`, and so was not refused for them: those keys. */
+qt_strings qt_unmatched_rules(qt_arena *arena, const qt_model *model, const qt_qconfig *qconfig);
+
 #endif

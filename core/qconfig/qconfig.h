@@ -58,6 +58,7 @@ typedef struct {
     bool unpack_at_load;
     bool short_names;
     bool choose_modes;
+    bool is_shared; /* by a folder's models, so a rule need not fit each; not stored */
     qt_map choices; /* once they are chosen: the reason for each node's, by its name; not stored */
     const struct qt_rules *rules;
     qt_algorithms algorithms;

@@ -91,6 +91,12 @@ static qt_output_row output_row(qt_arena *arena, const qt_value *output,
     };
 }
 
+qt_output_row qt_generation_row(qt_arena *arena, const qt_generation *generation) {
+    qt_output_row row = output_row(arena, generation->spec.value, &generation->figures);
+    add_kind(arena, &row, &generation->spec);
+    return row;
+}
+
 /* An output that is judged through others has the fidelity of the worst of those. */
 static void pass_fidelity_on(qt_report *report) {
     const qt_output_row *worst[QT_OUTPUT_KIND_COUNT] = {0};

@@ -137,7 +137,7 @@ static int worst_first(const void *a, const void *b) {
     return first < second ? -1 : 1;
 }
 
-static void rank_layers(qt_report *report) {
+void qt_rank_layers(qt_report *report) {
     qt_layer_row *rows = report->layers.items;
     for (size_t index = 0; index < report->layers.count; index++) {
         if (rows[index].error_share > 0) {
@@ -169,7 +169,7 @@ qt_report *qt_report_create(qt_arena *arena, const qt_measurement *measurement) 
     }
     qt_list_float_constants(report);
     add_shares(report);
-    rank_layers(report);
+    qt_rank_layers(report);
     return report;
 }
 
@@ -179,4 +179,8 @@ size_t qt_failed_gates(const qt_report *report) {
         failed += report->gates.items[index].passed == 0;
     }
     return failed;
+}
+
+const qt_plan *qt_report_plan(const qt_report *report) {
+    return report->models.count > 1 ? NULL : report->measurement->pair->plan;
 }

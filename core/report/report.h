@@ -4,7 +4,7 @@
 #ifndef QT_REPORT_REPORT_H
 #define QT_REPORT_REPORT_H
 
-#include "core/compare/compare.h"
+#include "core/compare/generation.h"
 #include "core/report/speed.h"
 
 enum {
@@ -135,7 +135,9 @@ typedef struct {
     double max_drop;
 } qt_user_scores;
 
-typedef struct {
+typedef QT_VEC(struct qt_report *) qt_reports;
+
+typedef struct qt_report {
     qt_arena *arena;
     const qt_measurement *measurement;
     const qt_qconfig *qconfig; /* NULL for a model that was quantized elsewhere */
@@ -147,7 +149,11 @@ typedef struct {
     qt_data_source source;
     const char *unmeasured; /* why nothing was run, and what to do; NULL if something was */
     uint64_t calibration_batches;
-    bool is_fitted_data; /* the batches that were measured also set ranges or weights */
+    bool is_fitted_data;     /* the batches that were measured also set ranges or weights */
+    bool is_self_calibrated; /* on text that the model wrote */
+    bool is_in_chain;        /* so what the chain generates is its verdict */
+    qt_generations generations;
+    qt_reports models; /* of a folder */
     qt_user_scores user_scores;
     bool time_ran_out;
     qt_verdict verdict;
@@ -174,10 +180,15 @@ qt_report *qt_report_create(qt_arena *arena, const qt_measurement *measurement);
 /* A step of that: fills in `float_constants`, the largest first, from the layers. */
 void qt_list_float_constants(qt_report *report);
 
+/* Another: fills in `ranking`, and the layers' ranks. */
+void qt_rank_layers(qt_report *report);
+
 /* How many times too much noise the output has for its bound; NAN if it has none. */
 double qt_output_excess(const qt_output_row *row);
 /* The output with the most of that; NULL if none has any. */
 const qt_output_row *qt_worst_output(const qt_report *report);
 size_t qt_failed_gates(const qt_report *report);
+/* NULL for a model that was quantized elsewhere, and for several models. */
+const qt_plan *qt_report_plan(const qt_report *report);
 
 #endif

@@ -105,19 +105,8 @@ static const char *way_to_hold_out(qt_arena *arena, const qt_plan *plan) {
     return qt_format(arena, "calibrate on %d feeds or more, and keep as many", needed);
 }
 
-static judgement judge(const qt_report *report) {
+static judgement judge_model(const qt_report *report) {
     qt_arena *arena = report->arena;
-    if (report->runtime && report->runtime->refusal) {
-        return (judgement){QT_POOR, report->runtime->refusal};
-    }
-    const qt_user_scores *scores = &report->user_scores;
-    if (scores->reference - scores->quantized > scores->max_drop) {
-        return (judgement){
-            QT_POOR,
-            qt_format(arena,
-                      "the score of --metric-command fell from %.6g to %.6g, by more than %g",
-                      scores->reference, scores->quantized, scores->max_drop)};
-    }
     const char *lack = report->unmeasured ? report->unmeasured : lack_of_evidence(report);
     if (lack) {
         return (judgement){QT_UNSURE, lack};
@@ -146,6 +135,67 @@ static judgement judge(const qt_report *report) {
                                  tuning->after.default_excess > 1
                                      ? "the budget of 'tune' asks for less than that"
                                      : "the feeds that it was tuned on did not show this");
+    }
+    return found;
+}
+
+/* The folder's first outputs are its generations. */
+static judgement judge_generation(const qt_report *report, size_t index) {
+    const qt_generation *generation = report->generations.items[index];
+    if (generation->answers < QT_LEAST_EVIDENCE) {
+        return (judgement){QT_UNSURE, qt_format(report->arena,
+                                                "too few prompts: %" PRIu64 ", where a verdict "
+                                                "takes %d; give more real samples",
+                                                generation->answers, QT_LEAST_EVIDENCE)};
+    }
+    judgement found = judge_output(report->arena, &report->outputs.items[index]);
+    if (found.verdict == QT_GOOD && generation->is_fitted_data) {
+        return (judgement){
+            QT_UNSURE,
+            qt_format(report->arena,
+                      "%s, but only on feeds that it was calibrated on; give --eval DATA",
+                      found.reason)};
+    }
+    return found;
+}
+
+static judgement worse(judgement first, judgement second) {
+    return !first.reason || second.verdict > first.verdict ? second : first;
+}
+
+/* Also gives each model its verdict. */
+static judgement judge_folder(const qt_report *report) {
+    judgement chains = {QT_GOOD};
+    judgement others = {QT_GOOD};
+    for (size_t index = 0; index < report->generations.count; index++) {
+        chains = worse(chains, judge_generation(report, index));
+    }
+    for (size_t index = 0; index < report->models.count; index++) {
+        qt_report *model = report->models.items[index];
+        bool has_own = !model->is_in_chain || !chains.reason;
+        judgement own = has_own ? judge_model(model) : chains;
+        model->verdict = own.verdict;
+        model->verdict_reason = own.reason;
+        if (has_own && report->models.count > 1) {
+            own.reason = qt_format(report->arena, "%s: %s", model->title, own.reason);
+        }
+        others = worse(others, own);
+    }
+    return chains.reason ? worse(others, chains) : others;
+}
+
+static judgement judge(const qt_report *report) {
+    judgement found = report->models.count ? judge_folder(report) : judge_model(report);
+    if (report->runtime && report->runtime->refusal) {
+        return (judgement){QT_POOR, report->runtime->refusal};
+    }
+    const qt_user_scores *scores = &report->user_scores;
+    if (scores->reference - scores->quantized > scores->max_drop) {
+        return (judgement){
+            QT_POOR,
+            qt_format(report->arena,
+                      "the score of --metric-command fell from %.6g to %.6g, by more than %g",
+                      scores->reference, scores->quantized, scores->max_drop)};
     }
     return found;
 }

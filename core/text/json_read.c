@@ -1,6 +1,9 @@
 #include "core/text/json_read.h"
 
 #include "core/base/checked.h"
+#include "core/base/files/file.h"
+#include "core/text/encoding.h"
+#include "core/text/number.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -90,6 +93,21 @@ static void add_token(qt_text *text, qt_bytes token) {
         }
     }
     qt_text_add(text, token.data + done, token.size - done);
+}
+
+qt_status qt_json_read_object(qt_arena *arena, const char *path, size_t max_bytes,
+                              const cJSON **object, qt_error *error) {
+    const char *text = NULL;
+    QT_TRY(qt_refuse_stream(path, error));
+    QT_TRY(qt_read_text(arena, path, max_bytes, &text, error));
+    qt_cursor cursor = {qt_bytes_of(text), .line = 1};
+    *object = NULL;
+    if (qt_json_next(&cursor)) {
+        QT_TRY(qt_json_parse(arena, path, &cursor, false, object, error));
+    }
+    return !qt_json_next(&cursor) && cJSON_IsObject(*object)
+               ? QT_OK
+               : QT_FAIL(error, QT_BAD_INPUT, "%s: is not one JSON object", path);
 }
 
 qt_bytes qt_json_bytes(qt_arena *arena, const char *string) {

@@ -23,6 +23,10 @@ qt_json_size qt_json_skip(qt_cursor *cursor, bool by_line);
 qt_status qt_json_parse(qt_arena *arena, const char *path, qt_cursor *cursor, bool by_line,
                         const cJSON **value, qt_error *error);
 
+/* The same for a file that holds one object. */
+qt_status qt_json_read_object(qt_arena *arena, const char *path, size_t max_bytes,
+                              const cJSON **object, qt_error *error);
+
 /* A copy of a string of the parsed value. There a NUL is held as the bytes C0 80, and here as
  * itself. */
 qt_bytes qt_json_bytes(qt_arena *arena, const char *string);

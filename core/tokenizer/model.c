@@ -19,8 +19,13 @@ bool qt_has_byte_tokens(const qt_subword_model *model, qt_bytes text) {
     return true;
 }
 
+void qt_set_spelling(qt_arena *arena, qt_subword_model *model, int32_t id, const char *token) {
+    qt_pair_put(&model->spelling_places, arena, id, 0, (int32_t)model->spellings.count);
+    QT_PUSH(arena, model->spellings, token);
+}
+
 /* An object of ids, or Unigram's list of tokens with their scores. */
-static qt_status read_vocabulary(qt_arena *arena, const cJSON *list, qt_trie *vocabulary,
+static qt_status read_vocabulary(qt_arena *arena, const cJSON *list, qt_subword_model *model,
                                  qt_error *error) {
     int32_t place = 0;
     for (const cJSON *item = list->child; item; item = item->next, place++) {
@@ -34,7 +39,8 @@ static qt_status read_vocabulary(qt_arena *arena, const cJSON *list, qt_trie *vo
                            "entry %d of its vocab is no token of up to %d bytes", place + 1,
                            QT_MAX_TOKEN_BYTES);
         }
-        qt_trie_put(vocabulary, arena, qt_json_bytes(arena, token), id);
+        qt_trie_put(&model->vocabulary, arena, qt_json_bytes(arena, token), id);
+        qt_set_spelling(arena, model, id, qt_copy_text(arena, token));
     }
     return QT_OK;
 }
@@ -54,7 +60,7 @@ qt_status qt_read_subword_model(qt_arena *arena, const cJSON *stage, qt_subword_
     if (!(is_unigram ? cJSON_IsArray(list) : cJSON_IsObject(list))) {
         return QT_FAIL(error, QT_BAD_INPUT, "has no model with a vocab, as a tokenizer.json does");
     }
-    QT_TRY(read_vocabulary(arena, list, &model->vocabulary, error));
+    QT_TRY(read_vocabulary(arena, list, model, error));
     const char *unknown = qt_member_text(stage, "unk_token", NULL);
     model->unknown =
         unknown ? qt_trie_get(&model->vocabulary, qt_json_bytes(arena, unknown)) : QT_NO_TOKEN;

@@ -47,6 +47,13 @@ qt_status qt_read_pre_tokenizer(qt_arena *arena, const cJSON *root,
 qt_status qt_split_words(const qt_pre_tokenizer *pre_tokenizer, qt_bytes text, bool is_first,
                          qt_word_sink *sink, void *context, qt_error *error);
 
+/* The character that stands for a byte in a byte-level vocabulary. */
+uint32_t qt_spelling_of_byte(uint8_t byte);
+
+typedef struct qt_detokenizer qt_detokenizer;
+const qt_detokenizer *qt_read_detokenizer(qt_arena *arena, const cJSON *stage);
+const char *qt_join_tokens(qt_arena *arena, const qt_detokenizer *how, const qt_strings *tokens);
+
 /* Where a model puts a word's ids. */
 typedef struct {
     qt_arena *arena;
@@ -61,13 +68,17 @@ typedef struct qt_subword_model qt_subword_model;
 struct qt_subword_model {
     void (*encode)(const qt_subword_model *model, qt_bytes word, qt_word_output *output);
     qt_trie vocabulary;
-    int32_t unknown;    /* or QT_NO_TOKEN, like the next */
-    int32_t bytes[256]; /* of "<0x41>" and its like, under byte_fallback */
-    const void *rest;   /* what only this kind of model has */
+    qt_strings spellings;
+    qt_pair_map spelling_places; /* by id and 0 */
+    int32_t unknown;             /* or QT_NO_TOKEN, like the next */
+    int32_t bytes[256];          /* of "<0x41>" and its like, under byte_fallback */
+    const void *rest;            /* what only this kind of model has */
 };
 
 qt_status qt_read_subword_model(qt_arena *arena, const cJSON *stage, qt_subword_model *model,
                                 qt_error *error);
+/* Replaces any earlier one. */
+void qt_set_spelling(qt_arena *arena, qt_subword_model *model, int32_t id, const char *token);
 /* These find the vocabulary read. */
 qt_status qt_read_bpe(qt_arena *arena, const cJSON *stage, qt_subword_model *model,
                       qt_error *error);

@@ -217,13 +217,16 @@ static qt_status take_segment(void *context, qt_bytes segment, bool is_match, qt
 }
 
 /* GPT-2 moves the bytes that Latin-1 does not show to U+0100 and up, in their order. */
-static void add_spelled_byte(qt_text *out, ucs4_t byte) {
-    ucs4_t code = byte <= 0x20                   ? 0x100 + byte
-                  : byte >= 0x7F && byte <= 0xA0 ? 0x121 + byte - 0x7F
-                  : byte == 0xAD                 ? 0x143
-                                                 : byte;
+uint32_t qt_spelling_of_byte(uint8_t byte) {
+    return byte <= 0x20                   ? 0x100U + byte
+           : byte >= 0x7F && byte <= 0xA0 ? 0x121U + byte - 0x7F
+           : byte == 0xAD                 ? 0x143U
+                                          : byte;
+}
+
+static void add_spelled_byte(qt_text *out, uint8_t byte) {
     uint8_t bytes[2];
-    qt_text_add(out, bytes, (size_t)u8_uctomb(bytes, code, sizeof bytes));
+    qt_text_add(out, bytes, (size_t)u8_uctomb(bytes, qt_spelling_of_byte(byte), sizeof bytes));
 }
 
 static void rewrite(const splitting_step *step, qt_bytes piece, bool is_first, qt_text *out) {

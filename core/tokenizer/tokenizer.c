@@ -25,6 +25,7 @@ struct qt_tokenizer {
     const qt_pre_tokenizer *pre_tokenizer;
     qt_subword_model model;
     qt_template templates[2];
+    const qt_detokenizer *detokenizer;
     qt_row_lengths lengths;
 };
 
@@ -40,6 +41,10 @@ static qt_status read_added_tokens(qt_arena *arena, const cJSON *list, qt_tokeni
             return QT_FAIL(error, QT_UNSUPPORTED, "an added token is past the limit of %d bytes",
                            QT_MAX_TOKEN_BYTES);
         }
+        qt_set_spelling(arena, &tokenizer->model, token.id,
+                        qt_member_flag(item, "special", false)
+                            ? ""
+                            : qt_copy_span(arena, (const char *)text.data, text.size));
         bool is_normalized = qt_member_flag(item, "normalized", false);
         if (is_normalized) {
             QT_TRY(qt_normalize_text(arena, tokenizer->normalizer, &text, error));
@@ -99,6 +104,7 @@ static qt_status read_parts(qt_arena *arena, const cJSON *root, qt_tokenizer *ma
     QT_TRY(qt_read_pre_tokenizer(arena, root, &made->pre_tokenizer, error));
     QT_TRY(qt_read_templates(arena, qt_member(root, "post_processor"), made->templates, error));
     QT_TRY(read_added_tokens(arena, qt_member(root, "added_tokens"), made, error));
+    made->detokenizer = qt_read_detokenizer(arena, qt_member(root, "decoder"));
     return read_lengths(root, made, error);
 }
 
@@ -200,6 +206,18 @@ qt_status qt_tokenize(qt_arena *arena, const qt_tokenizer *tokenizer, qt_bytes t
     }
     tokenizing work = {tokenizer, {arena, ids}};
     return encode_around_added(&work, text, false, true, error);
+}
+
+const char *qt_detokenize(qt_arena *arena, const qt_tokenizer *tokenizer, qt_token_ids ids) {
+    const qt_subword_model *model = &tokenizer->model;
+    qt_strings tokens = {0};
+    for (size_t index = 0; index < ids.count; index++) {
+        int32_t place = qt_pair_get(&model->spelling_places, ids.items[index], 0);
+        if (place != QT_NO_TOKEN && *model->spellings.items[place]) {
+            QT_PUSH(arena, tokens, model->spellings.items[place]);
+        }
+    }
+    return qt_join_tokens(arena, tokenizer->detokenizer, &tokens);
 }
 
 size_t qt_special_token_count(const qt_tokenizer *tokenizer, size_t text_count) {

@@ -30,6 +30,9 @@ qt_status qt_tokenizer_read(qt_arena *arena, const char *path, const qt_tokenize
 qt_status qt_tokenize(qt_arena *arena, const qt_tokenizer *tokenizer, qt_bytes text,
                       qt_token_ids *ids, qt_error *error);
 
+/* Valid UTF-8, without special tokens and ids that the file lacks. */
+const char *qt_detokenize(qt_arena *arena, const qt_tokenizer *tokenizer, qt_token_ids ids);
+
 /* Puts special tokens around one text or two. Unless `most` is 0, the longer is cut until the row
  * has no more. */
 qt_token_row qt_make_row(qt_arena *arena, const qt_tokenizer *tokenizer, const qt_token_ids *texts,

@@ -22,5 +22,9 @@ qt_status fuzz_target(qt_arena *arena, qt_bytes input, qt_error *error) {
             abort();
         }
     }
+    qt_bytes text = qt_bytes_of(qt_detokenize(arena, tokenizer, row.ids));
+    if (u8_check(text.data, text.size)) {
+        abort();
+    }
     return QT_OK;
 }

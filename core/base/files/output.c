@@ -28,6 +28,7 @@ struct qt_output {
     uint64_t size;
     int failure;
     bool skips_sync;
+    bool makes_folders;
 };
 
 static qt_output *_Atomic open_outputs;
@@ -60,8 +61,19 @@ static void discard(void *object) {
     *link = output->next;
 }
 
+/* Where the file waits for its name. Folders are made last, so that a failure leaves none. */
 static const char *folder_of(const qt_output *output) {
-    return qt_path_folder(output->arena, output->destination);
+    const char *folder = qt_path_folder(output->arena, output->destination);
+    while (output->makes_folders && !qt_path_exists(folder) && strchr(folder, '/')) {
+        folder = qt_path_folder(output->arena, folder);
+    }
+    return !output->makes_folders || qt_path_exists(folder) ? folder : ".";
+}
+
+static bool make_folders(qt_arena *arena, const char *path) {
+    const char *folder = qt_path_folder(arena, path);
+    return qt_path_exists(folder) || qt_equal(folder, path) ||
+           (make_folders(arena, folder) && (mkdir(folder, 0777) == 0 || errno == EEXIST));
 }
 
 /* A file without a name leaves nothing behind, even after SIGKILL. -1 where there are none. */
@@ -109,13 +121,17 @@ static FILE *create_beside(qt_output *output) {
     return descriptor < 0 ? NULL : fdopen(descriptor, "wb");
 }
 
-qt_status qt_output_open(qt_arena *arena, const char *path, qt_output **output, qt_error *error) {
+static qt_status open_output(qt_arena *arena, const char *path, bool makes_folders,
+                             qt_output **output, qt_error *error) {
     if (!*path || qt_path_is_folder(path) || qt_has_ending(path, "/")) {
         return QT_FAIL(error, QT_BAD_USAGE, "'%s' is a folder or empty; name a file to write",
                        path);
     }
     qt_output *opened = *output = QT_NEW(arena, qt_output);
-    *opened = (qt_output){.next = open_outputs, .arena = arena, .path = qt_copy_text(arena, path)};
+    *opened = (qt_output){.next = open_outputs,
+                          .arena = arena,
+                          .path = qt_copy_text(arena, path),
+                          .makes_folders = makes_folders};
     qt_arena_defer(arena, discard, opened);
     open_outputs = opened;
     opened->stream = qt_path_is_standard_output(path) ? fdopen(dup(STDOUT_FILENO), "wb")
@@ -124,13 +140,17 @@ qt_status qt_output_open(qt_arena *arena, const char *path, qt_output **output, 
     return opened->stream ? QT_OK : write_failure(path, errno, error);
 }
 
-qt_status qt_output_check(const char *path, qt_error *error) {
+qt_status qt_output_open(qt_arena *arena, const char *path, qt_output **output, qt_error *error) {
+    return open_output(arena, path, false, output, error);
+}
+
+qt_status qt_output_check(const char *path, bool makes_folders, qt_error *error) {
     if (qt_path_is_stream(path)) {
         return QT_OK; /* opening a pipe would end its reader */
     }
     QT_SCRATCH(arena);
     qt_output *output = NULL;
-    return qt_output_open(&arena, path, &output, error);
+    return open_output(&arena, path, makes_folders, &output, error);
 }
 
 static void expect(qt_output *output, bool has_worked) {
@@ -174,6 +194,7 @@ static qt_status close_stored(qt_output *output, qt_error *error) {
 }
 
 static qt_status move_into_place(qt_output *output, qt_error *error) {
+    expect(output, !output->makes_folders || make_folders(output->arena, output->path));
     expect(output, !output->destination || rename(output->temporary, output->destination) == 0);
     QT_TRY(outcome(output, error));
     output->temporary = NULL;
@@ -195,7 +216,7 @@ qt_status qt_write_file(const char *path, const void *bytes, size_t size, qt_err
 }
 
 qt_status qt_output_add(qt_output_set *set, const char *path, qt_output **output, qt_error *error) {
-    QT_TRY(qt_output_open(set->arena, path, output, error));
+    QT_TRY(open_output(set->arena, path, set->makes_folders, output, error));
     QT_PUSH(set->arena, set->files, *output);
     return QT_OK;
 }

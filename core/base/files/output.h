@@ -9,7 +9,7 @@
 typedef struct qt_output qt_output;
 
 /* Fails now if a file could not be created at `path`, so that no work is wasted. */
-qt_status qt_output_check(const char *path, qt_error *error);
+qt_status qt_output_check(const char *path, bool makes_folders, qt_error *error);
 
 /* The arena owns the output, and discards it unless it was committed. */
 qt_status qt_output_open(qt_arena *arena, const char *path, qt_output **output, qt_error *error);
@@ -29,6 +29,7 @@ typedef struct {
     qt_arena *arena;
     QT_VEC(qt_output *) files;
     qt_strings scaffolds; /* paths that are removed once all the files have their names */
+    bool makes_folders;   /* those that the files' paths lack, when they get their names */
 } qt_output_set;
 
 qt_status qt_output_add(qt_output_set *set, const char *path, qt_output **output, qt_error *error);

@@ -19,6 +19,7 @@ static const struct {
 } defaults[] = {
     {"attention_mask", {1, "ones", QT_FILL_MASK, true}},
     {"position_ids", {0, "range", QT_FILL_RANGE, true}},
+    {"cache_position", {0, "range", QT_FILL_RANGE, true}},
     {"token_type_ids", {0, "zeros", QT_FILL_NUMBER, true}},
     {"past_key*", {0, "empty", QT_FILL_EMPTY}},
     {"past_value*", {0, "empty", QT_FILL_EMPTY}},

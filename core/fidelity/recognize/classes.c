@@ -31,6 +31,8 @@ static const double MOST_UNSURE = 0.15;
 static const double ASPECT_TOLERANCE = 0.1;
 /* A generator's next token is drawn from a wide distribution, so it bears far more. */
 static const qt_fidelity_bounds GENERATOR_BOUNDS = {0.8, 0.74};
+/* A translation or a transcript is not: there a token that changes is an error. */
+static const qt_fidelity_bounds ANSWER_BOUNDS = {0.97, 0.9};
 /* Picks at the edge come and go. */
 static const qt_fidelity_bounds TOP_K_BOUNDS = {0.85, 0.75};
 
@@ -98,6 +100,15 @@ static qt_output_kind kind_for(const qt_shape *shape, int axis) {
 
 static bool is_of_classes(qt_output_kind kind) {
     return kind == QT_OUTPUT_CLASSES || kind == QT_OUTPUT_TOKENS || kind == QT_OUTPUT_MASK;
+}
+
+qt_fidelity_bounds qt_generator_bounds(const qt_graph *graph) {
+    for (size_t index = 0; index < graph->inputs.count; index++) {
+        if (QT_NAME_HAS(graph->inputs.items[index], "encoder", "cross")) {
+            return ANSWER_BOUNDS;
+        }
+    }
+    return GENERATOR_BOUNDS;
 }
 
 /* The integer input whose ids the logits score, if they predict the next rather than their own. */
@@ -185,7 +196,7 @@ static bool take_distributions(const qt_recognition *work, qt_output_spec *outpu
         (output->classes.ids = generator_input(work, output))) {
         output->classes.sharpness = 1;
         output->classes.has_background = false;
-        output->bounds = GENERATOR_BOUNDS;
+        output->bounds = qt_generator_bounds(output->value->graph);
     }
     return true;
 }

@@ -70,6 +70,9 @@ bool qt_recognize_classes(const qt_recognition *work, qt_output_spec *output);
 bool qt_recognize_embedding(const qt_recognition *work, qt_output_spec *output);
 void qt_recognize_values(const qt_recognition *work, qt_output_spec *output);
 
+/* For the scores of the next token. */
+qt_fidelity_bounds qt_generator_bounds(const qt_graph *graph);
+
 /* Gives the output a kind, with that kind's default bound. */
 void qt_give_kind(qt_output_spec *output, qt_output_kind kind, const qt_metric *metric,
                   const char *reason);

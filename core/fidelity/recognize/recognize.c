@@ -51,7 +51,7 @@ static qt_status require_output(const qt_model *model, const char *key, bool is_
 }
 
 qt_status qt_check_output_rules(const qt_model *model, const qt_qconfig *qconfig, qt_error *error) {
-    for (size_t index = 0; index < qconfig->outputs.count; index++) {
+    for (size_t index = 0; index < qconfig->outputs.count && !qconfig->is_shared; index++) {
         const qt_output_rule *rule = &qconfig->outputs.items[index];
         QT_TRY(require_output(model, rule->key, true, error));
         QT_TRY(rule->where.output ? require_output(model, rule->where.output, false, error)
@@ -72,6 +72,14 @@ static const qt_output_rule *rule_for(const qt_output_rules *rules, const qt_val
         found = matches(rule->key, output) ? rule : found;
     }
     return found;
+}
+
+qt_output_spec qt_generator_spec(const qt_value *logits, const qt_qconfig *qconfig) {
+    qt_output_spec spec = {logits, .feeds = QT_NO_INDEX, .classes = {QT_LOGITS, 2, 1}};
+    qt_give_kind(&spec, QT_OUTPUT_TOKENS, &qt_distribution_metric, "the model generates by it");
+    double asked = rule_for(&qconfig->outputs, logits)->min_fidelity;
+    spec.bounds = asked ? (qt_fidelity_bounds){asked, asked} : qt_generator_bounds(logits->graph);
+    return spec;
 }
 
 static void mark_results(const qt_node *node, bool *marks) {

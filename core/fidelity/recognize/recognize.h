@@ -20,4 +20,7 @@ qt_status qt_check_output_rules(const qt_model *model, const qt_qconfig *qconfig
 qt_status qt_recognize_task(qt_arena *arena, const qt_examples *examples, const qt_qconfig *qconfig,
                             const qt_task_spec **result, qt_error *error);
 
+/* For logits that are known to score the next token, as the only output. */
+qt_output_spec qt_generator_spec(const qt_value *logits, const qt_qconfig *qconfig);
+
 #endif

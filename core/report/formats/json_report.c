@@ -4,6 +4,7 @@
 #include "core/report/fields.h"
 #include "core/report/formats/formats.h"
 #include "core/report/formats/tuning.h"
+#include "core/report/outputs.h"
 #include "core/text/json_write.h"
 
 #include "core/report/verdict.h"
@@ -90,6 +91,7 @@ static void add_data(cJSON *root, const qt_report *report) {
     qt_json_add_integer(data, "traced_feeds", (int64_t)measurement->traced_batches);
     qt_json_add_integer(data, "calibration_feeds", (int64_t)report->calibration_batches);
     cJSON_AddBoolToObject(data, "held_out", !report->unmeasured && !report->is_fitted_data);
+    cJSON_AddBoolToObject(data, "self_generated", report->is_self_calibrated);
     qt_json_add_text(data, "reason", report->unmeasured ? report->unmeasured : "");
     cJSON *accuracy = qt_json_add_optional(root, "accuracy", measurement->accuracy.samples);
     if (accuracy) {
@@ -214,11 +216,35 @@ static void add_tuning(qt_arena *arena, cJSON *root, const qt_tuning *tuning) {
     }
 }
 
-void qt_write_json_report(const qt_report *report, qt_text *text) {
-    const qt_plan *plan = report->measurement->pair->plan;
+static void add_example(cJSON *object, const void *row) {
+    const qt_continuation *example = row;
+    qt_json_add_text(object, "prompt", example->prompt);
+    qt_json_add_text(object, "float", example->reference);
+    qt_json_add_text(object, "quantized", example->quantized);
+}
+
+static void add_generation(cJSON *object, const void *row) {
+    const qt_generation *generation = *(const qt_generation *const *)row;
+    QT_SCRATCH(scratch);
+    qt_output_row figures = qt_generation_row(&scratch, generation);
+    qt_json_add_text(object, "model", generation->name);
+    cJSON_AddBoolToObject(object, "with_cache", generation->has_cache);
+    cJSON_AddBoolToObject(object, "held_out", !generation->is_fitted_data);
+    qt_json_add_integer(object, "answers", (int64_t)generation->answers);
+    qt_json_add_integer(object, "identical", (int64_t)generation->identical);
+    qt_json_add_integer(object, "tokens", (int64_t)generation->figures.top1.decisions);
+    add_number(object, "fidelity", QT_FIELD_SHARE, figures.fidelity);
+    add_number(object, "agreement", QT_FIELD_SHARE, figures.agreement);
+    add_number(object, "kl_divergence", QT_FIELD_NUMBER, figures.kl_divergence);
+    add_number(object, "perplexity", QT_FIELD_NUMBER, figures.perplexity);
+    add_number(object, "float_perplexity", QT_FIELD_NUMBER, figures.float_perplexity);
+    add_rows(object, "examples", NULL, add_example, ROWS(generation->examples));
+}
+
+/* What the whole report and each model of a folder have. */
+static void add_results(cJSON *root, const qt_report *report) {
+    const qt_plan *plan = qt_report_plan(report);
     qt_effects effects = plan ? plan->effects : (qt_effects){0};
-    cJSON *root = cJSON_CreateObject();
-    qt_json_add_integer(root, "format", QT_REPORT_FORMAT);
     qt_json_add_text(root, "verdict", qt_verdict_name(report->verdict));
     qt_json_add_text(root, "verdict_reason", report->verdict_reason);
     cJSON *size = cJSON_AddObjectToObject(root, "size");
@@ -232,8 +258,22 @@ void qt_write_json_report(const qt_report *report, qt_text *text) {
     add_data(root, report);
     add_perplexity(root, &report->measurement->predictions);
     add_rows(root, "algorithms", NULL, add_effect, ROWS(effects));
-    add_tuning(text->arena, root, plan ? plan->tuning : NULL);
+    add_tuning(report->arena, root, plan ? plan->tuning : NULL);
     add_rows(root, "outputs", qt_output_fields, NULL, ROWS(report->outputs));
+}
+
+static void add_model(cJSON *object, const void *row) {
+    const qt_report *model = *(const qt_report *const *)row;
+    qt_json_add_text(object, "name", model->title);
+    add_results(object, model);
+}
+
+void qt_write_json_report(const qt_report *report, qt_text *text) {
+    cJSON *root = cJSON_CreateObject();
+    qt_json_add_integer(root, "format", QT_REPORT_FORMAT);
+    add_results(root, report);
+    add_rows(root, "generation", NULL, add_generation, ROWS(report->generations));
+    add_rows(root, "models", NULL, add_model, ROWS(report->models));
     add_rows(root, "float_constants", qt_constant_fields, NULL, ROWS(report->float_constants));
     add_rows(root, "findings", NULL, add_finding, ROWS(report->findings));
     qt_json_add_text(root, "suggested_qconfig", report->suggested_qconfig);

@@ -110,9 +110,11 @@ void qt_write_markdown_report(const qt_report *report, qt_text *text) {
                       escaped(arena, facts.items[index].text));
     }
     add_gates(text, report, "Gates that failed", false);
+    add_table(text, qt_model_table(arena, report));
     add_table(text, qt_output_table(arena, report, MAX_ROWS));
+    add_table(text, qt_example_table(arena, report));
     add_table(text, qt_worst_layer_table(arena, report, MAX_ROWS));
-    add_raises(text, report->measurement->pair->plan);
+    add_raises(text, qt_report_plan(report));
     add_findings(text, report);
     add_changes(text, report);
     add_list(text, "Warnings", &report->warnings);

@@ -118,6 +118,26 @@ function showOutputs() {
   ]);
 }
 
+function showModels() {
+  find("#models").hidden = report.models.length < 2;
+  fill(find("#models table"), {}, [
+    tableRow("th", ["Name", "Float", "Quantized", "Speed-up", "Verdict"]),
+    report.models.map(({ name, size, speed, verdict }) =>
+      tableRow("td", [name, bytes(size.float_bytes), bytes(size.quantized_bytes),
+        number(speed?.measured_speed_up ?? speed?.estimated_speed_up ?? null), verdict])),
+  ]);
+}
+
+function showContinuations() {
+  const examples = report.generation[0]?.examples ?? [];
+  const row = (tag, cells) => html("tr", {}, cells.map((cell) => html(tag, {}, cell)));
+  find("#continuations").hidden = !examples.length;
+  fill(find("#continuations table"), {}, [
+    row("th", ["Prompt", "Float", "Quantized"]),
+    examples.map((example) => row("td", [example.prompt, example.float, example.quantized])),
+  ]);
+}
+
 // Float is drawn in blue and quantized in red, in boxes and in lines.
 function drawPicture({ title, width, height, pixels, boxes, is_spectrum: isSpectrum }) {
   const canvas = html("canvas", { width, height, role: "img", "aria-label": title });
@@ -388,6 +408,8 @@ showVerdict();
 showAlerts();
 showTiles();
 showOutputs();
+showModels();
+showContinuations();
 showSamples();
 showFindings();
 showLayers();

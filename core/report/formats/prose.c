@@ -3,6 +3,7 @@
 #include "core/base/checked.h"
 #include "core/report/formats/tuning.h"
 
+#include "core/report/outputs.h"
 #include "core/report/verdict.h"
 #include <inttypes.h>
 #include <math.h>
@@ -164,10 +165,13 @@ static const char *data_fact(qt_arena *arena, const qt_report *report) {
     }
     const char *batches = qt_counted(arena, report->measurement->batches, "feed");
     const qt_task_spec *task = report->measurement->task;
-    return qt_format(arena, "on %s %s%s%s%s", batches,
+    return qt_format(arena, "on %s %s%s%s%s%s", batches,
                      report->source == QT_EVAL_DATA ? "of evaluation data"
                      : report->is_fitted_data       ? "kept from calibration"
                                                     : "held out of calibration",
+                     report->is_self_calibrated && report->source != QT_EVAL_DATA
+                         ? ", which the model wrote itself"
+                         : "",
                      task->has_state ? ", running on its own state" : "",
                      task->is_noiseless ? ", with random draws at their mean" : "",
                      report->source == QT_EVAL_DATA ? "" : "; --eval DATA uses others");
@@ -200,13 +204,39 @@ static const char *perplexity_fact(qt_arena *arena, const qt_predictions *predic
                      qt_counted(arena, predictions->tokens, "token"));
 }
 
+static const char *generation_fact(qt_arena *arena, const qt_report *report,
+                                   const qt_generation *generation) {
+    qt_output_row row = qt_generation_row(arena, generation);
+    return qt_format(arena,
+                     "%s%s%" PRIu64 " of %s as float's; along float's %s%s: KL divergence %.3g, "
+                     "perplexity %.4g quantized, %.4g float",
+                     report->models.count > 1 ? generation->name : "",
+                     report->models.count > 1 ? ": " : "", generation->identical,
+                     qt_counted(arena, generation->answers, "greedy answer"),
+                     qt_counted(arena, generation->figures.top1.decisions, "token"),
+                     generation->has_cache ? ", on its own cache" : "", row.kl_divergence,
+                     row.perplexity, row.float_perplexity);
+}
+
+/* The first output that predicts the tokens of the data; NULL if there is none. */
+static const qt_output_row *predicting_output(const qt_report *report) {
+    size_t first = report->models.count ? report->generations.count : 0;
+    for (size_t index = first; index < report->outputs.count; index++) {
+        if (!isnan(report->outputs.items[index].perplexity)) {
+            return &report->outputs.items[index];
+        }
+    }
+    return NULL;
+}
+
 qt_facts qt_report_facts(qt_arena *arena, const qt_report *report) {
     qt_facts facts = {0};
     QT_PUSH(arena, facts,
             (qt_fact){"Verdict", qt_format(arena, "%s: %s", qt_verdict_name(report->verdict),
                                            report->verdict_reason)});
     QT_PUSH(arena, facts, (qt_fact){"Size", size_fact(arena, report)});
-    if (report->speed) {
+    bool has_several = report->models.count > 1;
+    if (report->speed && !has_several) {
         QT_PUSH(arena, facts, (qt_fact){"Speed", qt_speed_text(arena, report->speed)});
     }
     if (report->runtime) {
@@ -222,7 +252,7 @@ qt_facts qt_report_facts(qt_arena *arena, const qt_report *report) {
     if (report->float_constants.count) {
         QT_PUSH(arena, facts, (qt_fact){"In float", float_constants_fact(arena, report)});
     }
-    const qt_plan *plan = report->measurement->pair->plan;
+    const qt_plan *plan = qt_report_plan(report);
     if (plan && plan->effects.count) {
         QT_PUSH(arena, facts, (qt_fact){"Recovery", qt_effects_text(arena, &plan->effects)});
     }
@@ -232,7 +262,9 @@ qt_facts qt_report_facts(qt_arena *arena, const qt_report *report) {
                           qt_format(arena, "%s%s", qt_tuning_text(arena, plan->tuning),
                                     report->source == QT_EVAL_DATA ? ", on the kept feeds" : "")});
     }
-    QT_PUSH(arena, facts, (qt_fact){"Measured", data_fact(arena, report)});
+    if (!has_several || report->unmeasured) {
+        QT_PUSH(arena, facts, (qt_fact){"Measured", data_fact(arena, report)});
+    }
     const char *unsure = unsure_fact(arena, report);
     if (unsure) {
         QT_PUSH(arena, facts, (qt_fact){"Unsure", unsure});
@@ -251,14 +283,22 @@ qt_facts qt_report_facts(qt_arena *arena, const qt_report *report) {
                       qt_counted(arena, report->measurement->accuracy.samples, "sample"));
         QT_PUSH(arena, facts, (qt_fact){"Accuracy", text});
     }
-    const qt_output_row *worst = qt_worst_output(report);
+    const qt_output_row *predicting = predicting_output(report);
     if (report->measurement->predictions.tokens) {
         QT_PUSH(arena, facts,
                 (qt_fact){"Tokens", perplexity_fact(arena, &report->measurement->predictions)});
-    } else if (worst && !isnan(worst->perplexity)) {
+    } else if (predicting) {
+        QT_PUSH(
+            arena, facts,
+            (qt_fact){"Tokens",
+                      qt_format(arena, "perplexity %.5g quantized, %.5g float; KL divergence %.3g",
+                                predicting->perplexity, predicting->float_perplexity,
+                                predicting->kl_divergence)});
+    }
+    for (size_t index = 0; index < report->generations.count; index++) {
         QT_PUSH(arena, facts,
-                (qt_fact){"Tokens", qt_format(arena, "perplexity %.5g quantized, %.5g float",
-                                              worst->perplexity, worst->float_perplexity)});
+                (qt_fact){"Generated",
+                          generation_fact(arena, report, report->generations.items[index])});
     }
     return facts;
 }
@@ -312,6 +352,40 @@ qt_table qt_output_table(qt_arena *arena, const qt_report *report, size_t max_ro
     size_t left_out = report->outputs.count + 1 - table.rows.count;
     if (left_out) {
         table.footnote = qt_format(arena, "and %zu more, none of them worse", left_out);
+    }
+    return table;
+}
+
+qt_table qt_model_table(qt_arena *arena, const qt_report *report) {
+    qt_table table = {.footnote = ""};
+    if (report->models.count < 2) {
+        return table;
+    }
+    ADD_ROW(arena, &table, "Model", "Float", "Quantized", "Speed-up", "Verdict");
+    for (size_t index = 0; index < report->models.count; index++) {
+        const qt_report *model = report->models.items[index];
+        double measured = qt_measured_speed_up(model->runtime);
+        bool is_estimated = isnan(measured) && model->speed;
+        ADD_ROW(
+            arena, &table, model->title, qt_size_text(arena, model->float_bytes),
+            qt_size_text(arena, model->quantized_bytes),
+            qt_format(arena, "%s%s", is_estimated ? "~" : "",
+                      qt_figure_text(arena, 2, is_estimated ? model->speed->speed_up : measured)),
+            qt_verdict_name(model->verdict));
+        table.footnote = is_estimated ? "~ estimated" : table.footnote;
+    }
+    return table;
+}
+
+qt_table qt_example_table(qt_arena *arena, const qt_report *report) {
+    qt_table table = {.footnote = ""};
+    const qt_generation *generation = report->generations.count ? *report->generations.items : NULL;
+    for (size_t index = 0; generation && index < generation->examples.count; index++) {
+        const qt_continuation *example = &generation->examples.items[index];
+        if (!index) {
+            ADD_ROW(arena, &table, "Prompt", "Float", "Quantized");
+        }
+        ADD_ROW(arena, &table, example->prompt, example->reference, example->quantized);
     }
     return table;
 }

@@ -39,6 +39,10 @@ const char *qt_output_sqnr_text(qt_arena *arena, const qt_output_row *row);
 /* The figures of the output's own kind in a few words; "" if it has none. */
 const char *qt_output_detail(qt_arena *arena, const qt_output_row *row);
 qt_table qt_output_table(qt_arena *arena, const qt_report *report, size_t max_rows);
+/* Of a folder with several. */
+qt_table qt_model_table(qt_arena *arena, const qt_report *report);
+/* A generator's prompts, with both models' continuations. Every cell is users' text. */
+qt_table qt_example_table(qt_arena *arena, const qt_report *report);
 /* By their share of the error, or without data by their weights' SQNR. */
 qt_table qt_worst_layer_table(qt_arena *arena, const qt_report *report, size_t max_rows);
 

@@ -10,6 +10,7 @@ enum {
     MAX_COLUMNS = 8,
     MAX_OUTPUTS = 6,
     MAX_LAYERS = 5,
+    MAX_EXAMPLE_LINES = 4,
     MAX_ITEMS = 8, /* of the lists of gates and of changes */
 };
 
@@ -46,21 +47,49 @@ static const char *shortened(qt_arena *arena, const char *text, size_t width) {
     return qt_format(arena, "...%s", text + bytes_that_fit(text, &dropped));
 }
 
+/* Takes as many words off printable text as fit. */
+static const char *take_line(qt_arena *arena, const char **rest, size_t columns) {
+    const char *line = *rest;
+    size_t size = bytes_that_fit(line, &columns);
+    size_t space = size;
+    while (line[size] && space > 0 && line[space] != ' ') {
+        space--;
+    }
+    size = space ? space : size;
+    *rest += size + strspn(line + size, " ");
+    return qt_copy_span(arena, line, size);
+}
+
 static void add_wrapped(qt_text *text, const char *lead, const char *raw) {
     size_t indent = strlen(lead);
     const char *rest = qt_printable(text->arena, raw);
     do {
-        size_t columns = WIDTH - indent;
-        size_t size = bytes_that_fit(rest, &columns);
-        size_t space = size;
-        while (rest[size] && space > 0 && rest[space] != ' ') {
-            space--;
-        }
-        size = space ? space : size;
-        qt_text_print(text, "%-*s%.*s\n", (int)indent, lead, (int)size, rest);
-        rest += size + strspn(rest + size, " ");
+        qt_text_print(text, "%-*s%s\n", (int)indent, lead,
+                      take_line(text->arena, &rest, WIDTH - indent));
         lead = "";
     } while (*rest);
+}
+
+static void add_side_by_side(qt_text *text, const char *left, const char *right) {
+    size_t width = (WIDTH - strlen("   | ")) / 2;
+    left = qt_printable(text->arena, left + strspn(left, " "));
+    right = qt_printable(text->arena, right + strspn(right, " "));
+    for (int count = 0; (*left || *right) && count < MAX_EXAMPLE_LINES; count++) {
+        const char *line = take_line(text->arena, &left, width);
+        qt_text_print(text, "  %s%*s |%s", line, (int)(width - width_of(line)), "",
+                      *right ? " " : "");
+        qt_text_print(text, "%s\n", take_line(text->arena, &right, width));
+    }
+}
+
+static void add_examples(qt_text *text, qt_table table) {
+    for (size_t row = 0; row < table.rows.count; row++) {
+        const char **cells = table.rows.items[row].items;
+        const char *prompt = qt_printable(text->arena, cells[0]);
+        qt_text_print(text, "%s%s\n", row ? "> " : "",
+                      row ? shortened(text->arena, prompt, WIDTH - strlen("> ")) : "");
+        add_side_by_side(text, cells[1], cells[2]);
+    }
 }
 
 static void add_fact(qt_text *text, const char *label, const char *raw) {
@@ -146,7 +175,9 @@ void qt_write_summary(const qt_report *report, qt_text *text) {
             add_fact(text, "Model", report->title);
         }
     }
+    add_table(text, qt_model_table(arena, report));
     add_table(text, qt_output_table(arena, report, MAX_OUTPUTS));
+    add_examples(text, qt_example_table(arena, report));
     add_table(text, qt_worst_layer_table(arena, report, MAX_LAYERS));
     add_findings(text, report);
     add_changes(text, report);

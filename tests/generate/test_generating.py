@@ -1,0 +1,193 @@
+"""Calibrating and judging by generating, against the same loops in ONNX Runtime."""
+
+import json
+
+import numpy as np
+import pytest
+from support import generators, tokenizing
+from support.generators import POSITIONS, TOKENIZER, Generator
+from support.reports import by_name, read_report
+from tokenizers import Tokenizer
+
+TEXTS = sorted({text.strip() for text in tokenizing.texts(40, odd_share=0)})
+
+
+def compiled(file):
+    return Tokenizer.from_str(json.dumps(file)).compile()
+
+
+def save_texts(qtool, texts):
+    return qtool.save_text("".join(json.dumps({"text": text}) + "\n" for text in texts), ".jsonl")
+
+
+def quantize(qtool, folder, *options):
+    output = qtool.fresh()
+    done = qtool("quantize", folder, "-o", output, *options)
+    return output, read_report(output / "qtool.report.json"), done
+
+
+def log_softmax(logits):
+    return logits - np.logaddexp.reduce(logits.astype(float), axis=-1, keepdims=True)
+
+
+def check_figures(generation, reference, quantized, prompts, steps):
+    """Returns the float model's answers."""
+    answers, divergences, losses, identical = [], [], [], 0
+    for prompt in prompts:
+        tokens, expected = reference(prompt, steps)
+        _, actual = quantized(prompt, len(tokens), follow=tokens)
+        expected, actual = log_softmax(expected), log_softmax(actual)
+        divergences += [*(np.exp(expected) * (expected - actual)).sum(axis=1)]
+        losses += [*-actual[range(len(tokens)), tokens]]
+        identical += actual.argmax(axis=1).tolist() == tokens
+        answers.append(tokens)
+    assert generation["tokens"] == len(losses) and generation["answers"] == len(prompts)
+    assert generation["identical"] == identical
+    assert generation["kl_divergence"] == pytest.approx(np.mean(divergences), rel=0.02)
+    assert generation["perplexity"] == pytest.approx(np.exp(np.mean(losses)), rel=1e-3)
+    return answers
+
+
+EXACT_4_BITS = "extends: w4g128\ninteger_nbits: false\n"
+
+
+def test_each_chain_is_judged_on_its_own_encoder_and_cache(qtool):
+    folder = generators.translator(qtool.fresh())
+    options = "-c", qtool.save_text(EXACT_4_BITS), "--eval", save_texts(qtool, TEXTS[:5])
+    output, report, done = quantize(qtool, folder, *options)
+    tokenizer = compiled(TOKENIZER)
+    prompts = [tokenizer.encode(text).ids for text in TEXTS[:5]]
+    generations = by_name(report["generation"], "model")
+    chains = [
+        ("decoder_model_merged.onnx",),
+        ("decoder_model.onnx", "decoder_with_past_model.onnx"),
+    ]
+    assert len(generations) == len(chains)
+    for names in chains:
+        both = [Generator(each, *names, has_encoder=True) for each in (folder, output)]
+        generation = generations[names[-1]]
+        answers = check_figures(generation, *both, prompts, POSITIONS - 1)
+        for example, prompt, answer in zip(generation["examples"], prompts, answers, strict=False):
+            assert example["prompt"] == tokenizer.decode(prompt)
+            assert example["float"] == tokenizer.decode(answer)
+            assert example["quantized"] == tokenizer.decode(both[1](prompt, POSITIONS - 1)[0])
+    assert any(each["float"] != each["quantized"] for each in generation["examples"])
+    assert all(word in done.stdout for word in ("KL divergence", "perplexity", "| Quantized"))
+    assert [row["name"] for row in report["outputs"]] == [f"{n}: generated" for n in generations]
+
+    compared = qtool.fresh(".json")
+    qtool("compare", folder, output, "-d", options[-1], "--report", compared)
+    assert read_report(compared)["generation"] == report["generation"]
+
+
+@pytest.mark.parametrize("as_file", [False, True])
+def test_a_causal_model_continues_the_start_of_each_text(qtool, as_file):
+    folder = generators.causal(qtool.fresh())
+    ids = np.random.default_rng(0).integers(4, generators.VOCABULARY, (6, 1, 16))
+    data = qtool.save_feeds([{"input_ids": row} for row in ids])
+    output = qtool.fresh()
+    output.mkdir()
+    name = "model.onnx" * as_file
+    options = "-c", qtool.save_text(EXACT_4_BITS), "--eval", data, "--report", "report.json"
+    qtool("quantize", folder / name, "-o", output / name, *options)
+    (generation,) = read_report(qtool.folder / "report.json")["generation"]
+    both = [Generator(each, "model.onnx") for each in (folder, output)]
+    check_figures(generation, *both, ids[:, 0, :12].tolist(), POSITIONS - 12)
+    assert generation["with_cache"]
+
+
+def test_decoders_are_calibrated_with_and_without_their_cache(qtool):
+    folder = generators.translator(qtool.fresh())
+    output, report, done = quantize(qtool, folder, "-d", save_texts(qtool, TEXTS))
+    layers = [row for row in report["layers"] if row["op_type"] != "Gather"]
+    assert {row["status"] for row in layers} == {"static"} and len(layers) == 2 + 7 + 5 + 12
+    assert report["verdict"] == "good" and "warning" not in done.stderr
+    assert all(each["held_out"] and each["answers"] == 8 for each in report["generation"])
+    prompt = compiled(TOKENIZER).encode(TEXTS[0]).ids
+    both = [Generator(at, "decoder_model_merged.onnx", has_encoder=True) for at in (folder, output)]
+    tokens, expected = both[0](prompt, 8)
+    assert generators.oracle.sqnr(expected, both[1](prompt, len(tokens), tokens)[1]) > 25
+
+
+def test_a_causal_pair_of_decoders_needs_no_data(qtool):
+    forms = {"model": "first", "with_past_model": "cached", "model_merged": "merged"}
+    models = {f"decoder_{name}": generators.decoder(form) for name, form in forms.items()}
+    folder = generators.write_folder(qtool.fresh(), models)
+    _, report, _ = quantize(qtool, folder, "-c", "minmax", "--max-feeds", 16)
+    assert {row["status"] for row in report["layers"] if row["op_type"] != "Gather"} == {"static"}
+    assert len(report["generation"]) == 2 and all(g["fidelity"] > 0.9 for g in report["generation"])
+
+
+def test_a_model_without_data_writes_its_own(qtool):
+    folder = generators.causal(qtool.fresh())
+    output, report, done = quantize(qtool, folder, "-c", "w4-best", "-j", 1)
+    assert report["data"]["self_generated"] and report["data"]["calibration_feeds"] == 64
+    assert "wrote itself" in done.stderr and "wrote itself" in done.stdout.replace("\n", "")
+    assert all(row["feeds"] for row in report["algorithms"])
+    again = qtool.fresh(".onnx")
+    qtool("quantize", folder / "model.onnx", "-c", "w4-best", "-o", again, "-j", 2)
+    assert again.read_bytes() == (output / "model.onnx").read_bytes()
+
+
+def test_its_own_text_is_drawn_from_its_distribution(qtool):
+    """A text's mean surprise is then the mean entropy; greedy or uniform text is far off."""
+    folder = generators.causal(qtool.fresh())
+    _, report, _ = quantize(qtool, folder, "-c", "minmax")
+    random, generate = np.random.default_rng(0), Generator(folder, "model.onnx")
+    texts = random.integers(generators.VOCABULARY, size=(8, POSITIONS)).tolist()
+    rows = log_softmax(np.concatenate([generate(t[:1], POSITIONS - 1, t[1:])[1] for t in texts]))
+    entropy = -(np.exp(rows) * rows).sum(axis=1).mean()
+    surprise = np.log(by_name(report["outputs"])["logits"]["float_perplexity"])
+    assert surprise == pytest.approx(entropy, abs=0.25)
+    assert -rows.max(axis=1).mean() + 0.5 < entropy < -rows.mean() - 0.5
+
+
+@pytest.mark.parametrize("architecture, status", [("GPT2LMHeadModel", 0), ("BertForMaskedLM", 2)])
+def test_without_a_cache_only_the_config_tells_of_a_generator(qtool, architecture, status):
+    models = {"model": generators.decoder("plain")}
+    folder = generators.write_folder(qtool.fresh(), models, architectures=[architecture])
+    done = qtool("quantize", folder, "-c", "minmax", "--max-feeds", 8, "-o", "out", status=status)
+    assert ("needs samples" if status else "wrote itself") in done.stderr
+
+
+def test_an_answer_follows_whispers_config(qtool):
+    vocabulary = [token for token, _ in TOKENIZER["model"]["vocab"]]
+    language, task, no_times, first, rest = map(vocabulary.index, "caT2A")
+    config = {"lang_to_id": {"en": language}, "task_to_id": {"transcribe": task}}
+    config |= {"no_timestamps_token_id": no_times, "begin_suppress_tokens": [rest]}
+    config["suppress_tokens"] = sorted(set(range(len(vocabulary))) - {first, rest})
+    folder = generators.translator(qtool.fresh(), **config)
+    _, report, _ = quantize(qtool, folder, "-c", "w8", "--eval", save_texts(qtool, TEXTS[:3]))
+    for example in report["generation"][0]["examples"]:
+        assert example["float"].startswith("caT2") and set(example["float"][4:]) <= set("2A")
+    assert report["verdict"] == "unknown" and "too few prompts" in report["verdict_reason"]
+
+
+BYTE_FALLBACK = [tokenizing.part("Replace", pattern={"String": "▁"}, content=" ")]
+BYTE_FALLBACK += [tokenizing.part("ByteFallback"), tokenizing.part("Fuse")]
+BYTE_FALLBACK += [tokenizing.part("Strip", content=" ", start=1, stop=0)]
+
+
+@pytest.mark.parametrize(
+    "family, decoder",
+    [
+        ("gpt2", tokenizing.byte_level_step()),
+        ("llama_2", tokenizing.part("Sequence", decoders=BYTE_FALLBACK)),
+        ("cased_bert", tokenizing.part("WordPiece", prefix="##", cleanup=False)),
+    ],
+)
+def test_tokens_read_as_the_tokenizers_package_has_them(qtool, family, decoder):
+    file = tokenizing.FAMILIES[family]() | {"decoder": decoder}
+    models = {"model": generators.decoder(vocabulary=len(file["model"]["vocab"]))}
+    folder = generators.write_folder(qtool.fresh(), models, file)
+    tokenizer = compiled(file)
+    ids = tokenizer.encode("the 😀 naïve cat's mat, ΟΔΟΣ sat on a mat on a mat").ids[:12]
+    data = qtool.save_feeds([{"input_ids": np.array([ids])}])
+    _, report, _ = quantize(qtool, folder, "-c", "w8", "--eval", data)
+    assert report["generation"][0]["examples"][0]["prompt"] == tokenizer.decode(ids)
+
+
+def test_a_chain_that_cannot_start_says_why(qtool):
+    folder = generators.translator(qtool.fresh(), bos_token_id=None, decoder_start_token_id=None)
+    done = qtool("quantize", folder, "-d", save_texts(qtool, TEXTS[:4]), "-o", "out", status=3)
+    assert "decoder_start_token_id" in done.stderr and not (qtool.folder / "out").exists()
