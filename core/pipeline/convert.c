@@ -3,6 +3,7 @@
 #include "core/algorithms/apply.h"
 #include "core/base/log.h"
 #include "core/base/progress.h"
+#include "core/calib/choose.h"
 #include "core/lower/lower.h"
 #include "core/passes/passes.h"
 #include "core/pipeline/runnable.h"
@@ -96,6 +97,7 @@ qt_status qt_convert(qt_sim_state *sim, const qt_job_options *options, qt_model 
     }
     qt_warn_if_time_ran_out();
     warn_if_idle(sim->plan);
+    QT_TRY(qt_choose_cache_scales(sim->plan, sim->stats, error));
     QT_TRY(qt_lower(sim->plan->arena, sim->plan, options->debug, quantized, error));
     lower_opset_for_int8(sim->plan, *quantized);
     qt_lower_ir_version(*quantized);
