@@ -85,6 +85,19 @@ def test_gptq_searches_signed_float16_scales(qtool, bits):
     assert after > before + 0.3
 
 
+def test_gptq_fits_a_narrow_tied_table_to_its_output_layer(qtool):
+    net = Builder()
+    table = net.constant(net.normal(80, 32))
+    hidden = net.Gather(table, net.input("ids", [16], np.int64))
+    hidden = net.Add(net.Mul(hidden, np.float32(0.01)), net.input("x", [16, 32]))
+    net.output(net.Gemm(hidden, table, transB=1), 2)
+    plane = net.normal(2, 32)
+    feeds = [
+        {"ids": net.random.integers(0, 80, 16), "x": net.normal(16, 2) @ plane} for _ in range(16)
+    ]
+    assert gain(qtool, net, feeds, "[gptq]", GROUPS) > 5
+
+
 def test_gptq_holds_back_where_it_has_seen_few_rows(qtool):
     net = Builder()
     net.output(net.MatMul(net.input("x", [8, 128]), net.normal(128, 64)), 2)

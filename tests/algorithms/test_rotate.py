@@ -101,7 +101,8 @@ def decoder(norm, attention, head="tied", dtype=np.float32):
     numbers[:, :3] *= 6
     table = net.constant(numbers, "table")
     x = net.Gather(table, net.input("ids", [1, TOKENS], np.int64))
-    x, normal = norm(net, x, net.normal(1, TOKENS, WIDTH))
+    places = net.Unsqueeze(net.Mod("ids", np.int64(TOKENS)), ints(2))
+    x, normal = norm(net, x, net.GatherND(net.normal(TOKENS, WIDTH), places))
     mixed, width = attention(net, normal)
     x, normal = norm(net, x, project(net, mixed, WIDTH, "output", width))
     hidden = net.Relu(project(net, normal, 32, "up"))

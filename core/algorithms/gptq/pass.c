@@ -64,6 +64,11 @@ static qt_status factor(qt_arena *arena, const qt_algorithm *options, const qt_l
                              options->damping ? options->damping : damping, error);
 }
 
+/* A tied table is large, and is spared a bias. */
+static bool takes_mean(const qt_layer *layer) {
+    return qt_layer_takes_bias(layer) && !layer->tied;
+}
+
 static bool read_alike(const qt_linear *a, const qt_linear *b) {
     const qt_layer *first = a->layer;
     const qt_layer *second = b->layer;
@@ -72,8 +77,7 @@ static bool read_alike(const qt_linear *a, const qt_linear *b) {
            first->mode == second->mode && first->node->graph == second->node->graph &&
            qt_node_input(first->node, first->data_index) ==
                qt_node_input(second->node, second->data_index) &&
-           qt_layer_takes_bias(first) == qt_layer_takes_bias(second) &&
-           qt_layer_is(first, QT_LINEAR) &&
+           takes_mean(first) == takes_mean(second) && qt_layer_is(first, QT_LINEAR) &&
            qt_operation_hash(0, first->node) == qt_operation_hash(0, second->node);
 }
 
@@ -85,7 +89,7 @@ static qt_status round_own(gptq_pass *work, const qt_linear *linear, const qt_se
         qt_arena_free(arena);
         *hessian = (qt_hessian){0};
         QT_TRY(add_columns(arena, work, linear, pass, hessian, error));
-        if (hessian->train.count && qt_layer_takes_bias(linear->layer)) {
+        if (hessian->train.count && takes_mean(linear->layer)) {
             qt_hessian_centre(arena, hessian, linear);
         }
         QT_TRY(hessian->train.count ? factor(arena, work->options, linear, hessian, error) : QT_OK);
@@ -126,12 +130,30 @@ static qt_status round_shared(gptq_pass *work, const qt_linear *linear,
     return QT_OK;
 }
 
+/* An output layer that is tied to a table of narrow groups has much more to gain than the lookup
+ * has to lose. With several such layers, the first that is reached decides. */
+static bool tied_head_of(const gptq_pass *work, const qt_node *node, qt_linear *linear) {
+    qt_layer *layer = work->plan->steps[node->id].layer;
+    if (!layer || !layer->tied || !qt_layer_is(layer, QT_GEMM) || layer->weight->is_from_qat ||
+        !qt_searched_group(layer->weight) || work->is_fitted[layer->stored->id]) {
+        return false;
+    }
+    const int64_t *dims = layer->stored->constant.shape.dims;
+    *linear = (qt_linear){.layer = layer,
+                          .groups = 1,
+                          .outputs = dims[0],
+                          .inputs = dims[1],
+                          .outputs_come_first = layer->weight->arrangement != QT_SWAPPED};
+    return true;
+}
+
 static qt_status visit(void *context, qt_sequential_pass *pass, const qt_node *node,
                        qt_arena *scratch, qt_error *error) {
     gptq_pass *work = context;
     qt_linear linear;
-    size_t readers =
-        qt_linear_of(work->plan, node, &linear) ? qt_linear_readers(work->plan, &linear) : 0;
+    size_t readers = qt_linear_of(work->plan, node, &linear)
+                         ? qt_linear_readers(work->plan, &linear)
+                         : tied_head_of(work, node, &linear);
     if (readers) {
         QT_TRY(readers == 1 ? round_own(work, &linear, pass, error)
                             : round_shared(work, &linear, pass, readers, error));

@@ -353,6 +353,14 @@ static void trace_gather(visit *at) {
     }
 }
 
+static void trace_gather_nd(visit *at) {
+    int64_t depth =
+        qt_attribute_int(at->node, "batch_dims", 0) + width_of(at->all, input_of(at, 1));
+    if (depth < shape_of(at->all, input_of(at, 0))->rank) {
+        pass_on(at, 0);
+    }
+}
+
 static void trace_slice(visit *at) {
     const qt_tensor *axes = qt_value_constant(input_of(at, 3));
     bool keeps_last_axis = axes != NULL;
@@ -479,6 +487,7 @@ static const struct {
     {trace_repetition, {"Expand", "Tile"}},
     {trace_transpose, {"Transpose"}},
     {trace_gather, {"Gather"}},
+    {trace_gather_nd, {"GatherND"}},
     {trace_slice, {"Slice"}},
     {trace_split, {"Split"}},
     {trace_mixing, {"MatMul"}},
