@@ -94,7 +94,9 @@ const qt_key qt_budget_keys[] = {
     {"min_agreement", &qt_number_kind, QT_FIELD(qt_budget, min_agreement),
      "The least top-1 agreement with the float model.", NULL, 0.001, 1},
     {"max_size", &qt_size_kind, QT_FIELD(qt_budget, max_size),
-     "The largest that raising layers may make the model.", NULL, 1, 1e15},
+     "The most bytes that the model may take.", NULL, 1, 1e15},
+    {"bits_per_weight", &qt_number_kind, QT_FIELD(qt_budget, bits_per_weight),
+     "The most bits that a quantized weight may take on average, with its scales.", NULL, 2, 32},
     {0},
 };
 

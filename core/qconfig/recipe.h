@@ -50,6 +50,8 @@ typedef struct {
     bool has_min_score;
     double min_score;
     double max_drop;
+    /* No key either: the search sets it, from `max_size` and `bits_per_weight`. */
+    int64_t max_bytes;
 } qt_budget;
 
 static inline bool qt_budget_bounds_fidelity(const qt_budget *budget) {
@@ -62,7 +64,7 @@ static inline bool qt_budget_bounds_accuracy(const qt_budget *budget) {
 }
 
 static inline bool qt_has_budget(const qt_budget *budget) {
-    return qt_budget_bounds_accuracy(budget) || budget->max_size;
+    return qt_budget_bounds_accuracy(budget) || budget->max_size || budget->bits_per_weight;
 }
 
 #endif

@@ -35,11 +35,11 @@ typedef struct {
     size_t round;
 } allocation;
 
-double qt_predict_noise(const qt_noise_sources *sources, const qt_plan *plan,
+double qt_predict_noise(const qt_noise_sources *sources, const qt_precision_space *space,
                         const qt_precision *precisions) {
     double noise = 0;
     for (size_t index = 0; index < sources->list.count; index++) {
-        noise += qt_source_noise(sources->list.items[index], plan, precisions);
+        noise += qt_source_noise(sources->list.items[index], space, precisions);
     }
     return noise;
 }
@@ -54,15 +54,15 @@ static double cost_of(const allocation *work, size_t layer, qt_precision precisi
  * from. */
 static void swap_precision(allocation *work, change *step) {
     const qt_noise_sources *sources = work->target->sources;
-    const qt_plan *plan = work->target->space->plan;
+    const qt_precision_space *space = work->target->space;
     const qt_noise_uses *uses = &sources->by_layer[step->layer];
     qt_precision before = work->precisions[step->layer];
     for (size_t index = 0; index < uses->count; index++) {
         qt_noise_use use = uses->items[index];
         const qt_noise_source *source = sources->list.items[use.source];
         qt_noise_user user = {step->layer, use.is_producer};
-        qt_user_counts_add(&work->user_counts[use.source], source, plan, user, before, -1);
-        qt_user_counts_add(&work->user_counts[use.source], source, plan, user, step->precision, 1);
+        qt_user_counts_add(&work->user_counts[use.source], source, space, user, before, -1);
+        qt_user_counts_add(&work->user_counts[use.source], source, space, user, step->precision, 1);
     }
     work->precisions[step->layer] = step->precision;
     step->precision = before;
@@ -90,7 +90,7 @@ static allocation_totals weigh(allocation *work, bool is_final) {
             size_t source = sources->by_layer[layer].items[use].source;
             if (work->visits[source] != work->weighings) {
                 double noise = qt_user_counts_noise(&work->user_counts[source],
-                                                    sources->list.items[source], space->plan);
+                                                    sources->list.items[source], space);
                 work->visits[source] = work->weighings;
                 added.noise += noise - work->noises[source];
                 work->noises[source] = is_final ? noise : work->noises[source];
@@ -270,6 +270,22 @@ static void lower_greedily(allocation *work) {
     }
 }
 
+/* A layer that no batch has shown to matter might on others, so it keeps its width. */
+static void start_narrowest(allocation *work) {
+    const qt_noise_target *target = work->target;
+    const qt_precision_space *space = target->space;
+    for (size_t layer = 0; layer < space->count; layer++) {
+        const qt_noise_uses *uses = &target->sources->by_layer[layer];
+        qt_precision own = space->layers[layer].own_width;
+        if (own && uses->count && target->sources->list.items[uses->items[0].source]->noise > 0) {
+            work->precisions[layer] = qt_precision_next(space, layer, QT_PRECISION_WEIGHTS_2);
+        } else {
+            work->precisions[layer] = own;
+        }
+        work->now.bytes += qt_precision_bytes(space, layer, work->precisions[layer]);
+    }
+}
+
 void qt_allocate_precision(const qt_noise_target *target, qt_precision *precisions) {
     const qt_noise_sources *sources = target->sources;
     allocation work = {.target = target, .precisions = precisions};
@@ -277,13 +293,22 @@ void qt_allocate_precision(const qt_noise_target *target, qt_precision *precisio
     work.user_counts = QT_NEW_ARRAY(&work.arena, qt_user_counts, sources->list.count);
     work.visits = QT_NEW_ARRAY(&work.arena, size_t, sources->list.count);
     memset(precisions, 0, target->space->count * sizeof *precisions);
+    if (target->space->mixes_widths) {
+        start_narrowest(&work);
+    }
     for (size_t index = 0; index < sources->list.count; index++) {
-        work.noises[index] = sources->list.items[index]->noise;
+        work.noises[index] = qt_source_noise(sources->list.items[index], target->space, precisions);
         work.user_counts[index] =
-            qt_user_counts_of(sources->list.items[index], target->space->plan, precisions);
+            qt_user_counts_of(sources->list.items[index], target->space, precisions);
         work.now.noise += work.noises[index];
     }
     raise_greedily(&work);
-    lower_greedily(&work);
+    if (!target->space->mixes_widths) {
+        lower_greedily(&work);
+    }
+    for (size_t layer = 0; layer < target->space->count; layer++) {
+        bool is_own = precisions[layer] == target->space->layers[layer].own_width;
+        precisions[layer] = is_own ? QT_PRECISION_NONE : precisions[layer];
+    }
     qt_arena_free(&work.arena);
 }

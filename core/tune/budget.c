@@ -225,10 +225,13 @@ const char *qt_budget_shortfall(qt_arena *arena, const qt_budget *budget, const 
                 qt_format(arena, "an agreement of %.4g is below min_agreement %g",
                           figures->agreement, budget->min_agreement));
     }
-    if (budget->max_size && figures->bytes > (uint64_t)budget->max_size) {
+    if (budget->max_bytes && figures->bytes > (uint64_t)budget->max_bytes) {
+        const char *bound = budget->max_bytes == budget->max_size
+                                ? qt_format(arena, "max_size %" PRId64, budget->max_size)
+                                : qt_format(arena, "the %" PRId64 " of bits_per_weight %g",
+                                            budget->max_bytes, budget->bits_per_weight);
         QT_PUSH(arena, missed,
-                qt_format(arena, "%" PRIu64 " bytes are above max_size %" PRId64, figures->bytes,
-                          budget->max_size));
+                qt_format(arena, "%" PRIu64 " bytes are above %s", figures->bytes, bound));
     }
     const char *misplaced = budget->min_agreement && isnan(figures->agreement)
                                 ? "min_agreement needs an output that holds classes"

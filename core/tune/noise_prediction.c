@@ -5,7 +5,15 @@
 #include <math.h>
 
 /* Noise goes with the square of the step between codes. */
-static double weight_factor(const qt_weight *weight, qt_precision precision) {
+static double weight_factor(const qt_noise_source *source, const qt_precision_space *space,
+                            qt_precision precision) {
+    for (size_t index = 0; space->mixes_widths && index < source->users.count; index++) {
+        size_t layer = source->users.items[index].layer;
+        if (!qt_follows_output_layer(&space->plan->layers.items[layer])) {
+            return space->layers[layer].noise_factors[precision];
+        }
+    }
+    const qt_weight *weight = source->weight;
     double codes = weight->grid.highest - weight->grid.lowest;
     double raised = codes;
     if (precision >= QT_PRECISION_WEIGHTS_16) {
@@ -20,9 +28,14 @@ static double weight_factor(const qt_weight *weight, qt_precision precision) {
     return (codes / raised) * (codes / raised);
 }
 
-void qt_user_counts_add(qt_user_counts *counts, const qt_noise_source *source, const qt_plan *plan,
-                        qt_noise_user user, qt_precision precision, int count) {
-    const qt_activation_quantizer *input = plan->layers.items[user.layer].input;
+void qt_user_counts_add(qt_user_counts *counts, const qt_noise_source *source,
+                        const qt_precision_space *space, qt_noise_user user, qt_precision precision,
+                        int count) {
+    const qt_layer *layer = &space->plan->layers.items[user.layer];
+    if (space->mixes_widths && qt_follows_output_layer(layer)) {
+        return;
+    }
+    const qt_activation_quantizer *input = layer->input;
     bool is_reader = input && input->scale_owner == source->activation;
     counts->at_precision[precision] += count;
     QT_ASSERT(counts->at_precision[precision] >= 0);
@@ -30,20 +43,20 @@ void qt_user_counts_add(qt_user_counts *counts, const qt_noise_source *source, c
     counts->other_observers += precision == QT_PRECISION_OBSERVER && !user.is_producer ? count : 0;
 }
 
-qt_user_counts qt_user_counts_of(const qt_noise_source *source, const qt_plan *plan,
+qt_user_counts qt_user_counts_of(const qt_noise_source *source, const qt_precision_space *space,
                                  const qt_precision *precisions) {
     qt_user_counts counts = {0};
     for (size_t index = 0; index < source->users.count; index++) {
         qt_noise_user user = source->users.items[index];
-        qt_user_counts_add(&counts, source, plan, user, precisions[user.layer], 1);
+        qt_user_counts_add(&counts, source, space, user, precisions[user.layer], 1);
     }
     return counts;
 }
 
 static double activation_noise(const qt_user_counts *counts, const qt_noise_source *source,
-                               const qt_plan *plan) {
+                               const qt_precision_space *space) {
     /* There, the operators around a float layer go on rounding. */
-    bool stays_beside_float = plan->qconfig->target.placement == QT_PLACE_EVERYWHERE;
+    bool stays_beside_float = space->plan->qconfig->target.placement == QT_PLACE_EVERYWHERE;
     bool is_static =
         !source->users.count || (stays_beside_float && counts->at_precision[QT_PRECISION_FLOAT]);
     for (qt_precision precision = QT_PRECISION_NONE; precision < QT_PRECISION_DYNAMIC;
@@ -57,21 +70,21 @@ static double activation_noise(const qt_user_counts *counts, const qt_noise_sour
 }
 
 double qt_user_counts_noise(const qt_user_counts *counts, const qt_noise_source *source,
-                            const qt_plan *plan) {
+                            const qt_precision_space *space) {
     if (!source->weight) {
-        return activation_noise(counts, source, plan);
+        return activation_noise(counts, source, space);
     }
     double factor = 0;
     for (qt_precision precision = QT_PRECISION_NONE; precision < QT_PRECISION_COUNT; precision++) {
         factor = counts->at_precision[precision]
-                     ? fmax(factor, weight_factor(source->weight, precision))
+                     ? fmax(factor, weight_factor(source, space, precision))
                      : factor;
     }
     return source->noise * factor;
 }
 
-double qt_source_noise(const qt_noise_source *source, const qt_plan *plan,
+double qt_source_noise(const qt_noise_source *source, const qt_precision_space *space,
                        const qt_precision *precisions) {
-    qt_user_counts counts = qt_user_counts_of(source, plan, precisions);
-    return qt_user_counts_noise(&counts, source, plan);
+    qt_user_counts counts = qt_user_counts_of(source, space, precisions);
+    return qt_user_counts_noise(&counts, source, space);
 }

@@ -12,16 +12,17 @@ typedef struct {
     int other_observers;
 } qt_user_counts;
 
-qt_user_counts qt_user_counts_of(const qt_noise_source *source, const qt_plan *plan,
+qt_user_counts qt_user_counts_of(const qt_noise_source *source, const qt_precision_space *space,
                                  const qt_precision *precisions);
 /* Adds a user at this precision, or with a `count` of -1, takes it out. */
-void qt_user_counts_add(qt_user_counts *counts, const qt_noise_source *source, const qt_plan *plan,
-                        qt_noise_user user, qt_precision precision, int count);
+void qt_user_counts_add(qt_user_counts *counts, const qt_noise_source *source,
+                        const qt_precision_space *space, qt_noise_user user, qt_precision precision,
+                        int count);
 double qt_user_counts_noise(const qt_user_counts *counts, const qt_noise_source *source,
-                            const qt_plan *plan);
+                            const qt_precision_space *space);
 
 /* The noise that is left of a source once the layers have these precisions. */
-double qt_source_noise(const qt_noise_source *source, const qt_plan *plan,
+double qt_source_noise(const qt_noise_source *source, const qt_precision_space *space,
                        const qt_precision *precisions);
 
 #endif

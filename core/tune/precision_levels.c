@@ -22,6 +22,8 @@ static const struct {
 } PRECISIONS[QT_PRECISION_COUNT] = {
     [QT_PRECISION_NONE] = {"none", "unchanged"},
     [QT_PRECISION_OBSERVER] = {"observer"},
+    [QT_PRECISION_WEIGHTS_2] = {"weights_2", "2-bit weights"},
+    [QT_PRECISION_WEIGHTS_4] = {"weights_4", "4-bit weights"},
     [QT_PRECISION_WEIGHTS_8] = {"weights_8", "8-bit weights"},
     [QT_PRECISION_DYNAMIC] = {"dynamic", "dynamic activations", "dynamic", 0.1},
     [QT_PRECISION_GROUPS] = {"groups", "weights and activations in groups", "null"},
@@ -86,6 +88,11 @@ static bool target_runs(qt_arena *arena, const qt_qconfig *base, const char *rul
     }
     const qt_rule *whole = qt_map_get(&amended->rules->modules.by_key, "");
     return qt_check_settings(amended, &whole->settings, true, &refusal) == QT_OK;
+}
+
+void qt_precision_offer(qt_arena *arena, qt_precision_space *space, qt_precision precision,
+                        const char *rule) {
+    space->rules[precision] = target_runs(arena, space->plan->qconfig, rule) ? rule : NULL;
 }
 
 bool qt_precision_saves_bytes(const qt_layer *layer, int bits) {
@@ -169,8 +176,7 @@ static void choose_rules(qt_arena *arena, qt_precision_space *space, const qt_sc
     space->other_observer = clips ? QT_OBSERVER_MINMAX : QT_OBSERVER_HISTOGRAM;
     for (qt_precision precision = QT_PRECISION_OBSERVER; precision < QT_PRECISION_COUNT;
          precision++) {
-        const char *rule = write_rule(arena, space, scheme, precision);
-        space->rules[precision] = target_runs(arena, space->plan->qconfig, rule) ? rule : NULL;
+        qt_precision_offer(arena, space, precision, write_rule(arena, space, scheme, precision));
     }
 }
 
@@ -232,8 +238,8 @@ bool qt_precision_is_sensible(const qt_precision_space *space, const qt_precisio
 }
 
 double qt_precision_bytes(const qt_precision_space *space, size_t layer, qt_precision precision) {
-    if (precision < QT_PRECISION_WEIGHTS_8) {
-        return 0;
+    if (space->mixes_widths || precision < QT_PRECISION_WEIGHTS_8) {
+        return space->layers[layer].added_bytes[precision];
     }
     const qt_layer *planned = &space->plan->layers.items[layer];
     int bits = bits_of(planned->weight ? &planned->weight->spec : &planned->scheme->weight);
@@ -249,6 +255,9 @@ double qt_precision_cost(const qt_precision_space *space, size_t layer, qt_preci
     }
     const qt_layer_options *options = &space->layers[layer];
     double weights = QT_MAX(space->weights, 1);
+    if (space->mixes_widths) {
+        return qt_precision_bytes(space, layer, precision) / weights;
+    }
     double share =
         (options->weights / weights + options->multiply_adds / QT_MAX(space->multiply_adds, 1)) / 2;
     bool is_integer = space->plan->layers.items[layer].mode != QT_MODE_WEIGHT_ONLY;

@@ -1,4 +1,4 @@
-/* The ways in which a layer's precision can be raised on the plan's target, what each costs, and
+/* The ways in which a layer's precision can be changed on the plan's target, what each costs, and
  * the qconfig rules that say so. */
 #ifndef QT_TUNE_PRECISION_LEVELS_H
 #define QT_TUNE_PRECISION_LEVELS_H
@@ -9,6 +9,8 @@
 typedef enum {
     QT_PRECISION_NONE,
     QT_PRECISION_OBSERVER,
+    QT_PRECISION_WEIGHTS_2, /* these two only where widths are mixed: see widths.h */
+    QT_PRECISION_WEIGHTS_4,
     QT_PRECISION_WEIGHTS_8,
     QT_PRECISION_DYNAMIC,
     QT_PRECISION_GROUPS, /* only where modes are chosen for speed */
@@ -28,6 +30,10 @@ typedef struct {
     double weights;       /* elements */
     double multiply_adds; /* in a run; for the owner to fill in before asking for costs */
     double slowdowns[QT_PRECISION_COUNT]; /* by the cost model, as a share of the plan's time */
+    /* The rest is for mixing widths. */
+    qt_precision own_width; /* the precision that changes nothing */
+    double added_bytes[QT_PRECISION_COUNT];
+    double noise_factors[QT_PRECISION_COUNT]; /* on its weight's */
 } qt_layer_options;
 
 typedef struct {
@@ -39,6 +45,7 @@ typedef struct {
     double weights; /* of the layers that the plan quantizes */
     double multiply_adds;
     qt_map layer_by_module;
+    bool mixes_widths;          /* then bytes are the only cost */
     bool unpacks;               /* weights only means unpacked at load */
     const qt_cost_model *costs; /* NULL unless modes are chosen for speed: see fastest.h */
     qt_execution execution;     /* the plan's own, with that */
@@ -47,6 +54,14 @@ typedef struct {
 
 /* The arena owns it. */
 qt_precision_space *qt_precision_space_create(qt_arena *arena, const qt_plan *plan);
+
+/* Sets the precision's rule, or NULL if the target cannot run that. */
+void qt_precision_offer(qt_arena *arena, qt_precision_space *space, qt_precision precision,
+                        const char *rule);
+
+static inline bool qt_follows_output_layer(const qt_layer *layer) {
+    return layer->tied && qt_layer_is(layer, QT_EMBEDDING);
+}
 
 /* The key of a rule for this node that covers no layer; NULL if there is none. */
 const char *qt_precision_operator_key(qt_arena *arena, const qt_precision_space *space,

@@ -64,9 +64,12 @@ static bool has_optimized_codes(const qt_plan *plan) {
 
 /* Optimized codes make up for errors in other layers, and would count as noise without them. So
  * the nearest codes stand in, with their errors scaled down. `errors` may be NULL. */
-static qt_status fake_quantize_weight(const qt_plan *plan, const qt_weight *weight,
+static qt_status fake_quantize_weight(const qt_plan *plan, const qt_noise_source *source,
                                       qt_tensor *values, qt_error_stats *errors, qt_error *error) {
     QT_SCRATCH(scratch);
+    const qt_weight *weight = source->weight;
+    const qt_layer *layer = &plan->layers.items[source->users.items[0].layer];
+    bool is_only_looked_up = qt_layer_is(layer, QT_EMBEDDING) && !layer->tied;
     qt_tensor *arranged = qt_arena_tensors(&scratch, 1);
     qt_tensor *original = qt_arena_tensors(&scratch, 1);
     qt_tensor *decoded = qt_arena_tensors(&scratch, 1);
@@ -74,7 +77,7 @@ static qt_status fake_quantize_weight(const qt_plan *plan, const qt_weight *weig
     QT_TRY(qt_weight_values(weight, arranged, error));
     QT_TRY(qt_tensor_cast(arranged, QT_FLOAT32, original, error));
     QT_TRY(qt_fake_quantize(original, &weight->encoding, decoded, error));
-    if (has_optimized_codes(plan)) {
+    if (has_optimized_codes(plan) && !is_only_looked_up) {
         int64_t count = qt_tensor_count(decoded);
         qt_row_affine(decoded->data, 0, LEFT_BY_CHOSEN_CODES, 0, decoded->data, count);
         qt_row_add(original->data, 1 - LEFT_BY_CHOSEN_CODES, decoded->data, count);
@@ -97,7 +100,7 @@ static qt_status turn_on(void *context, size_t first, size_t end, qt_arena *aren
         const qt_noise_source *source = table->sources->list.items[index];
         qt_tensor *weight = source->weight ? qt_arena_tensors(arena, 1) : NULL;
         if (weight) {
-            QT_TRY(fake_quantize_weight(table->sim->plan, source->weight, weight, NULL, error));
+            QT_TRY(fake_quantize_weight(table->sim->plan, source, weight, NULL, error));
             qt_tensor_hold(weight);
         }
         qt_variant_add(variant, &source->sites,
@@ -151,10 +154,11 @@ static qt_status see(void *context, const qt_value *value, qt_tensor *tensor, qt
 
 static qt_status measure_weight(void *context, size_t index, qt_arena *scratch, qt_error *error) {
     const source_table *table = context;
-    const qt_weight *weight = table->sources->list.items[index]->weight;
-    return weight ? fake_quantize_weight(table->sim->plan, weight, qt_arena_tensors(scratch, 1),
-                                         &table->errors[index].planned, error)
-                  : QT_OK;
+    const qt_noise_source *source = table->sources->list.items[index];
+    return source->weight
+               ? fake_quantize_weight(table->sim->plan, source, qt_arena_tensors(scratch, 1),
+                                      &table->errors[index].planned, error)
+               : QT_OK;
 }
 
 static double ratio_of(const qt_error_stats *errors) {

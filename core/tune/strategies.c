@@ -69,12 +69,11 @@ static size_t draw_noisy_layer(const qt_search *search, uint64_t *state,
         GRAINS = 1 << 20
     };
     const qt_noise_sources *sources = &search->sources;
-    const qt_plan *plan = search->base.plan;
     double left =
-        qt_predict_noise(sources, plan, precisions) * (double)draw(state, GRAINS) / GRAINS;
+        qt_predict_noise(sources, search->space, precisions) * (double)draw(state, GRAINS) / GRAINS;
     for (size_t index = 0; index < sources->list.count; index++) {
         const qt_noise_source *source = sources->list.items[index];
-        left -= qt_source_noise(source, plan, precisions);
+        left -= qt_source_noise(source, search->space, precisions);
         if (left < 0 && source->users.count) {
             return source->users.items[draw(state, source->users.count)].layer;
         }

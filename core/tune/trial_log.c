@@ -161,12 +161,24 @@ qt_trial_memory qt_trial_log_memory(qt_trial_log *log) {
     return (qt_trial_memory){recall, record, log};
 }
 
+static bool narrows_a_weight(const qt_logged_trial *trial) {
+    bool narrows = false;
+    for (size_t index = 0; index < trial->raises.count; index++) {
+        qt_precision precision = precision_named(trial->raises.items[index].precision);
+        narrows |= precision == QT_PRECISION_WEIGHTS_2 || precision == QT_PRECISION_WEIGHTS_4;
+    }
+    return narrows;
+}
+
 qt_status qt_trial_log_replay(const qt_trial_log *log, qt_search *search, qt_error *error) {
     for (size_t index = 0; index < log->file->earlier.count; index++) {
         const qt_logged_trial *trial = &log->file->earlier.items[index];
         qt_choice choice = log->choices[index];
         bool is_sensible =
             choice.precisions && qt_precision_is_sensible(search->space, choice.precisions);
+        if (!is_sensible && (search->space->mixes_widths || narrows_a_weight(trial))) {
+            continue; /* it was made for another kind of budget */
+        }
         if (!is_sensible && is_of_this_version(trial)) {
             return QT_FAIL(error, QT_BAD_INPUT,
                            "%s:%zu: makes a change that this model cannot take; delete that line",

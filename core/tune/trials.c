@@ -7,6 +7,7 @@
 #include "core/tune/allocate.h"
 #include "core/tune/budget.h"
 #include "core/tune/fastest.h"
+#include "core/tune/widths.h"
 
 #include "core/algorithms/apply.h"
 #include "core/algorithms/inherit.h"
@@ -108,9 +109,12 @@ static qt_status measure(const qt_search *search, qt_sim_state *sim, qt_trial *t
 }
 
 static bool is_better(const qt_search *search, const qt_trial *trial, const qt_trial *other) {
-    uint64_t max_bytes = QT_MAX((uint64_t)search->budget->max_size, other->figures.bytes);
-    if (search->budget->max_size && trial->figures.bytes > max_bytes) {
+    uint64_t max_bytes = QT_MAX((uint64_t)search->budget->max_bytes, other->figures.bytes);
+    if (search->budget->max_bytes && trial->figures.bytes > max_bytes) {
         return false;
+    }
+    if (search->space->mixes_widths && other->figures.bytes > (uint64_t)search->budget->max_bytes) {
+        return trial->figures.bytes < other->figures.bytes;
     }
     if (!qt_budget_bounds_accuracy(search->budget)) {
         return trial->excess < other->excess;
@@ -176,6 +180,18 @@ static bool recall(const qt_search *search, qt_trial *trial) {
     return search->memory.recall && search->memory.recall(search->memory.context, search, trial);
 }
 
+static void settle_size(qt_search *search, const qt_trial *first) {
+    qt_budget *budget = qt_arena_copy(search->arena, search->budget, 1, sizeof *budget);
+    budget->max_bytes = budget->max_size;
+    if (budget->bits_per_weight) {
+        double bytes = (double)first->figures.bytes +
+                       qt_bytes_to_reach(search->base.plan, budget->bits_per_weight);
+        budget->max_bytes =
+            (int64_t)fmin(fmax(bytes, 1), budget->max_size ? (double)budget->max_size : bytes);
+    }
+    search->budget = budget;
+}
+
 qt_status qt_search_begin(qt_search *search, qt_error *error) {
     qt_arena *arena = search->arena;
 
@@ -187,6 +203,10 @@ qt_status qt_search_begin(qt_search *search, qt_error *error) {
     bool is_new = !recall(search, first);
     QT_STAGE(NULL, 0.05);
     QT_TRY(measure(search, &search->base, first, error));
+    settle_size(search, first);
+    if (!qt_budget_bounds_accuracy(search->budget)) {
+        QT_TRY(qt_offer_widths(arena, search->space, error));
+    }
     search->is_pooled =
         qt_budget_lacks_pooled(search->budget, search->start.evaluator->task, &first->figures);
     search->deviation_db =

@@ -68,7 +68,7 @@ static guess guess_for(const qt_search *search, qt_noise_target target, uint32_t
     guess made = {{QT_NEW_ARRAY(search->arena, qt_precision, search->space->count), skipped},
                   target.noise};
     qt_allocate_precision(&target, made.choice.precisions);
-    made.noise = qt_predict_noise(&search->sources, search->base.plan, made.choice.precisions);
+    made.noise = qt_predict_noise(&search->sources, search->space, made.choice.precisions);
     return made;
 }
 
@@ -82,7 +82,7 @@ static guess next_guess(const qt_search *search, qt_noise_target target, uint32_
         const qt_trial *trial = search->trials.items[index];
         if (!index || trial->choice.skipped == skipped) {
             outcomes[count++] = (outcome){
-                qt_predict_noise(&search->sources, search->base.plan, trial->choice.precisions),
+                qt_predict_noise(&search->sources, search->space, trial->choice.precisions),
                 trial->excess};
         }
     }
@@ -100,9 +100,15 @@ static guess next_guess(const qt_search *search, qt_noise_target target, uint32_
     return best;
 }
 
+static double least_room(const qt_search *search) {
+    return search->space->mixes_widths ? -INFINITY : 0;
+}
+
 static double room_in_bytes(const qt_search *search) {
     double used = (double)search->trials.items[0]->figures.bytes;
-    return search->budget->max_size ? fmax((double)search->budget->max_size - used, 0) : INFINITY;
+    return search->budget->max_bytes
+               ? fmax((double)search->budget->max_bytes - used, least_room(search))
+               : INFINITY;
 }
 
 /* Where the budget is out of reach, the last few dB are seldom worth their price. */
@@ -120,11 +126,11 @@ static qt_status relax_target(qt_search *search, qt_noise_target target, uint32_
 /* Takes from the bytes that may be added what a trial had too many, more each time. */
 static bool shrinks_room(const qt_search *search, const qt_trial *trial, int attempt,
                          qt_noise_target *target) {
-    double overrun = (double)trial->figures.bytes - (double)search->budget->max_size;
-    if (!search->budget->max_size || overrun <= 0 || target->bytes <= 0) {
+    double overrun = (double)trial->figures.bytes - (double)search->budget->max_bytes;
+    if (!search->budget->max_bytes || overrun <= 0 || target->bytes <= least_room(search)) {
         return false;
     }
-    target->bytes = fmax(target->bytes - overrun * (attempt + 1), 0);
+    target->bytes = fmax(target->bytes - overrun * (attempt + 1), least_room(search));
     return true;
 }
 
@@ -212,14 +218,17 @@ qt_tuning *qt_tuning_of(const qt_search *search) {
     *tuning = (qt_tuning){
         *search->budget, first->figures, best->figures, search->trials.count,
         qt_budget_shortfall(search->arena, search->budget, &best->figures, best->unmeasured)};
-    double all_noise =
-        qt_predict_noise(&search->sources, search->base.plan, first->choice.precisions);
+    double all_noise = qt_predict_noise(&search->sources, search->space, first->choice.precisions);
     for (size_t layer = 0; layer < search->space->count; layer++) {
         if (best->choice.precisions[layer]) {
             QT_PUSH(search->arena, tuning->raises, describe_raise(search, layer, all_noise));
         }
     }
     return tuning;
+}
+
+const char *qt_tuning_verb(const qt_tuning *tuning) {
+    return qt_budget_bounds_accuracy(&tuning->budget) ? "raised" : "changed";
 }
 
 static void explain(qt_plan *plan, const qt_tuning *tuning) {
@@ -232,8 +241,8 @@ static void explain(qt_plan *plan, const qt_tuning *tuning) {
             qt_scheme *scheme = qt_arena_copy(plan->arena, layer->scheme, 1, sizeof *scheme);
             scheme->rule = QT_TUNED_RULE;
             layer->scheme = scheme;
-            layer->reason =
-                qt_format(plan->arena, "raised by tune to %s: %s", raise->description, raise->why);
+            layer->reason = qt_format(plan->arena, "%s by tune to %s: %s", qt_tuning_verb(tuning),
+                                      raise->description, raise->why);
             raise++;
             left--;
         }
@@ -272,6 +281,19 @@ static qt_status tune_in_rounds(qt_search *search, qt_error *error) {
             winner->excess <= pow(10, -search->deviation_db / 10)) {
             break;
         }
+    }
+    qt_search_settle(search);
+    return QT_OK;
+}
+
+/* Every layer may have changed, and with it what the optimizers gain. So the latest guess, which is
+ * the one that fits, is optimized whatever it promises. */
+static qt_status mix_widths(qt_search *search, qt_error *error) {
+    search->max_trials = search->trials.count + TRIALS_IN_ROUND;
+    QT_TRY(qt_tune_by_prediction(search, 0, NULL, error));
+    search->best = search->trials.items[search->trials.count - 1];
+    if (!search->best->plan) {
+        QT_TRY(qt_search_optimize(search, &(double){0}, error));
     }
     qt_search_settle(search);
     return QT_OK;
@@ -348,7 +370,9 @@ qt_status qt_fit_to_budget(qt_sim_state *sim, const qt_budget *gates, qt_sizer *
                           .size_of = size_of,
                           .sensitivity_passes = QUICK_PASSES};
     QT_TRY(qt_search_begin(search, error));
-    if (search->best->excess > 1 || !qt_budget_bounds_accuracy(search->budget)) {
+    if (search->space->mixes_widths) {
+        QT_TRY(mix_widths(search, error));
+    } else if (search->best->excess > 1 || !qt_budget_bounds_accuracy(search->budget)) {
         QT_TRY(tune_in_rounds(search, error));
     }
     const qt_tuning *tuning = qt_tuning_of(search);
@@ -356,9 +380,10 @@ qt_status qt_fit_to_budget(qt_sim_state *sim, const qt_budget *gates, qt_sizer *
                           .evaluation = search->best->evaluation};
     explain(sim->plan, tuning);
     if (*tuning->shortfall) {
-        qt_warn("THE BUDGET OF 'tune' WAS NOT MET: %s, with %zu layer%s raised; check this model "
+        qt_warn("THE BUDGET OF 'tune' WAS NOT MET: %s, with %zu layer%s %s; check this model "
                 "before you use it, and try 'qtool tune' or more samples",
-                tuning->shortfall, tuning->raises.count, tuning->raises.count == 1 ? "" : "s");
+                tuning->shortfall, tuning->raises.count, tuning->raises.count == 1 ? "" : "s",
+                qt_tuning_verb(tuning));
     }
     return QT_OK;
 }

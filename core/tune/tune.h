@@ -1,4 +1,4 @@
-/* Mixed precision: raising layers until the qconfig's `tune` holds. */
+/* Mixed precision: changing layers until the qconfig's `tune` holds. */
 #ifndef QT_TUNE_TUNE_H
 #define QT_TUNE_TUNE_H
 
@@ -11,6 +11,9 @@ qt_status qt_tune_by_prediction(qt_search *search, uint32_t skipped, const doubl
 
 /* What the best trial changed, and why. The search's arena owns it. */
 qt_tuning *qt_tuning_of(const qt_search *search);
+
+/* What it did to layers: "raised", or for a budget of size, which may lower some, "changed". */
+const char *qt_tuning_verb(const qt_tuning *tuning);
 
 /* qt_apply_algorithms, and then a few trials if the budget does not hold. The plan may be replaced.
  * `gates` are as qt_budget_with_gates takes them. */

@@ -4,6 +4,7 @@
 #include "core/qconfig/pattern.h"
 #include "core/report/formats/prose.h"
 #include "core/text/yaml.h"
+#include "core/tune/tune.h"
 
 #include <math.h>
 
@@ -25,9 +26,10 @@ static const char *budget_text(qt_arena *arena, const qt_budget *budget) {
                              budget->min_sqnr,
                              budget->min_cosine,
                              budget->min_agreement,
-                             (double)budget->max_size};
-    static const char *const names[] = {"min_fidelity", "max_kl",        "min_sqnr",
-                                        "min_cosine",   "min_agreement", "max_size"};
+                             (double)budget->max_size,
+                             budget->bits_per_weight};
+    static const char *const names[] = {"min_fidelity",  "max_kl",   "min_sqnr",       "min_cosine",
+                                        "min_agreement", "max_size", "bits_per_weight"};
     qt_strings parts = {0};
     if (budget->min_fidelity == QT_DEFAULT_FIDELITY) {
         QT_PUSH(arena, parts, "min_fidelity default");
@@ -55,13 +57,14 @@ const char *qt_tuning_text(qt_arena *arena, const qt_tuning *tuning) {
                               ? qt_format(arena, "NOT MET: %s", tuning->shortfall)
                               : qt_format(arena, "%s met", budget_text(arena, &tuning->budget));
     if (!tuning->raises.count) {
-        return qt_format(arena, "%s; no layer raised", outcome);
+        return qt_format(arena, "%s; no layer %s", outcome, qt_tuning_verb(tuning));
     }
     const qt_precision_change *first = tuning->raises.items;
     const char *raised = tuning->raises.count == 1
                              ? qt_format(arena, "'%s' to %s", first->layer, first->description)
                              : qt_counted(arena, tuning->raises.count, "layer");
-    return qt_format(arena, "%s; raising %s took %s to %s", outcome, raised,
+    return qt_format(arena, "%s; %s %s took %s to %s", outcome,
+                     qt_budget_bounds_accuracy(&tuning->budget) ? "raising" : "changing", raised,
                      level_text(arena, &tuning->budget, &tuning->before),
                      level_text(arena, &tuning->budget, &tuning->after));
 }
@@ -142,7 +145,9 @@ qt_status qt_write_tuned_qconfig(const qt_search *search, const qt_tuning *tunin
     for (size_t index = 0; index < tuning->raises.count; index++) {
         const qt_precision_change *raise = &tuning->raises.items[index];
         qt_map_put(&remarks, arena, raise->key,
-                   qt_format(arena, "Raised to %s: %s", raise->description, raise->why));
+                   qt_format(arena, "%s to %s: %s",
+                             qt_budget_bounds_accuracy(&tuning->budget) ? "Raised" : "Changed",
+                             raise->description, raise->why));
     }
     qt_text_print(text, "# Written by qtool tune from %s, in %s.\n# %s.\n",
                   qt_yaml_remark(arena, qconfig->name), qt_counted(arena, tuning->trials, "trial"),
