@@ -2,6 +2,6 @@
 extends: w4g128
 modules:
   "":
-    weight: {dtype: uint4, symmetric: false, group_size: 32}
+    weight: {group_size: 32}
 algorithms: [awq, gptq]
 calibration: {keep_feeds: 128, hold_out: true}

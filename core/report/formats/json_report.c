@@ -200,6 +200,7 @@ static void add_tuning(qt_arena *arena, cJSON *root, const qt_tuning *tuning) {
     add_bound(budget, "min_cosine", tuning->budget.min_cosine);
     add_bound(budget, "min_agreement", tuning->budget.min_agreement);
     add_bound(budget, "max_size", (double)tuning->budget.max_size);
+    add_bound(budget, "bits_per_weight", tuning->budget.bits_per_weight);
     cJSON_AddBoolToObject(object, "met", !*tuning->shortfall);
     qt_json_add_text(object, "shortfall", tuning->shortfall);
     qt_json_add_integer(object, "trials", (int64_t)tuning->trials);
