@@ -1,4 +1,4 @@
-"""A budget of size mixes 2, 4 and 8 bits. Sizes are read from the file, and errors in ONNX Runtime."""
+"""A budget of size mixes 2, 4 and 8 bits. Judged by the file, in ONNX Runtime."""
 
 import json
 
