@@ -16,7 +16,7 @@ BENCH_TABLE_OPTIONS = --nncf $(BENCH_NNCF) --torch $(BENCH_ENV) $(BENCH_OPTIONS)
 bench_models = $(patsubst %,$(BENCH_CACHE)/%/model.onnx,$(1))
 
 .PHONY: bench $(addprefix bench-,resnet models deployed memory vision transformers presets \
-	large bounded tuner convolutions shapes damage export costs auto verdicts voice runtimes tokenizer)
+	large bounded tuner curve convolutions shapes damage export costs auto verdicts voice runtimes tokenizer)
 
 bench: $(BUILD)/qtool $(BUILD)/peak $(VENV)/ready $(call bench_models,resnet18 mobilenetv2 minilm)
 	$(VENV)/bin/python bench/speed.py --peak $(BUILD)/peak $(addprefix --zoo ,$(BENCH_ZOO)) \
@@ -91,6 +91,9 @@ bench-bounded: $(BUILD)/qtool $(VENV)/ready
 bench-tuner: $(BUILD)/qtool $(VENV)/ready $(call bench_models,dinov2-small)
 	$(VENV)/bin/python bench/tuner.py $(BENCH_CACHE)/dinov2-small \
 		$(addprefix $(BENCH_ZOO)/,fastestdet ppocr-v3-det basic-pitch) --qtool $(BUILD)/qtool $(BENCH_FLAGS)
+
+bench-curve: $(BUILD)/qtool $(VENV)/ready $(call bench_models,smollm2)
+	$(VENV)/bin/python bench/curve.py $(BENCH_CACHE)/smollm2 --qtool $(BUILD)/qtool $(BENCH_FLAGS)
 
 bench-convolutions: $(BUILD)/qtool $(VENV)/ready | $(BENCH_ENV)/ready
 	$(VENV)/bin/python bench/convolutions.py --qtool $(BUILD)/qtool \
