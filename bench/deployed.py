@@ -16,7 +16,7 @@ import writing
 from commands import Word, call
 from oracle import Array, Tensors
 
-OPTIMUM = Path(sys.prefix, "optimum/bin/optimum-cli")  # bench.mk installs it there
+OPTIMUM = Path(sys.base_prefix, "optimum/bin/optimum-cli")  # bench.mk installs it there
 PAIRS_IN_BATCH = 4
 # Feeds for calibration and for evaluation. The decoders' take an empty and a filled cache in turn.
 FEEDS = (8, 4)
