@@ -12,26 +12,31 @@ enum {
 };
 
 /* What one model of a folder retains is all that the next is calibrated on. */
-static void share(qt_arena *arena, const qt_qconfig **qconfig) {
-    qt_qconfig *shared = qt_arena_copy(arena, *qconfig, 1, sizeof *shared);
-    shared->is_shared = true;
-    shared->calibration.keep_batches = QT_MAX(shared->calibration.keep_batches, LEAST_PROMPTS);
-    *qconfig = shared;
+static void share(qt_arena *arena, const qt_input_options *input, const qt_qconfig **qconfig) {
+    if (input->other_models) {
+        qt_qconfig *shared = qt_arena_copy(arena, *qconfig, 1, sizeof *shared);
+        shared->is_shared = true;
+        shared->calibration.keep_batches = QT_MAX(shared->calibration.keep_batches, LEAST_PROMPTS);
+        *qconfig = shared;
+    }
+}
+
+/* The models of a folder are held together, and each brings its share. */
+static size_t budget_of(const qt_input_options *input, const qt_qconfig *qconfig) {
+    size_t count = 1 + input->other_models;
+    return QT_MIN((size_t)qconfig->calibration.work_bytes, SIZE_MAX / count) * count;
 }
 
 qt_status qt_load_qconfig(qt_arena *arena, const qt_input_options *input,
                           const qt_qconfig **qconfig, qt_error *error) {
     QT_TRY(qt_qconfig_load(arena, input->qconfig, qconfig, error));
-    qt_memory_budget_limit((size_t)(*qconfig)->calibration.work_bytes);
-    if (input->is_among_others) {
-        share(arena, qconfig);
-    }
+    share(arena, input, qconfig);
+    qt_memory_budget_limit(budget_of(input, *qconfig));
     return QT_OK;
 }
 
 /* A layer is in memory whole while it runs, so the largest takes up to half of the budget. */
-static void leave_room_for_a_layer(const qt_model *model, const qt_qconfig *qconfig) {
-    size_t budget = (size_t)qconfig->calibration.work_bytes;
+static void leave_room_for_a_layer(const qt_model *model, size_t budget) {
     size_t largest = 0;
     for (size_t id = 0; id < model->values.count; id++) {
         largest = QT_MAX(largest, qt_tensor_bytes(&model->values.items[id]->constant));
@@ -42,13 +47,13 @@ static void leave_room_for_a_layer(const qt_model *model, const qt_qconfig *qcon
 qt_status qt_load_with_qconfig(qt_arena *arena, const qt_input_options *input, qt_model **model,
                                const qt_qconfig **qconfig, qt_error *error) {
     QT_TRY(qt_onnx_load(arena, input->models.items[0], model, error));
-    QT_TRY(input->qconfig || !qt_is_prepared(*model)
-               ? qt_load_qconfig(arena, input, qconfig, error)
-               : qt_embedded_qconfig(arena, *model, qconfig, error));
-    if (input->is_among_others) {
-        share(arena, qconfig);
+    if (input->qconfig || !qt_is_prepared(*model)) {
+        QT_TRY(qt_load_qconfig(arena, input, qconfig, error));
+    } else {
+        QT_TRY(qt_embedded_qconfig(arena, *model, qconfig, error));
+        share(arena, input, qconfig);
     }
-    leave_room_for_a_layer(*model, *qconfig);
+    leave_room_for_a_layer(*model, budget_of(input, *qconfig));
     return QT_OK;
 }
 

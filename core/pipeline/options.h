@@ -21,7 +21,7 @@ typedef struct {
     uint64_t shard_count;
     uint64_t max_batches;
     bool skip_bad;
-    bool is_among_others; /* the model is one of a folder's several */
+    size_t other_models; /* in the same folder */
 } qt_input_options;
 
 /* The gates of a report, or the budget of tuning. */

@@ -1,5 +1,4 @@
 #include "core/base/checked.h"
-#include "core/text/encoding.h"
 #include "core/tokenizer/parts.h"
 
 #include <unictype.h>
@@ -111,13 +110,8 @@ static qt_status read_parts(qt_arena *arena, const cJSON *root, qt_tokenizer *ma
 qt_status qt_tokenizer_read(qt_arena *arena, const char *path, const qt_tokenizer **tokenizer,
                             qt_error *error) {
     QT_SCRATCH(scratch);
-    const char *text = NULL;
     const cJSON *root = NULL;
-    QT_TRY(qt_refuse_stream(path, error));
-    QT_TRY(qt_read_text(&scratch, path, MAX_FILE_BYTES, &text, error));
-    qt_cursor cursor = {qt_bytes_of(text), .line = 1};
-    qt_json_next(&cursor);
-    QT_TRY(qt_json_parse(&scratch, path, &cursor, false, &root, error));
+    QT_TRY(qt_json_read_object(&scratch, path, MAX_FILE_BYTES, &root, error));
     qt_tokenizer *made = QT_NEW(arena, qt_tokenizer);
     QT_TRY_IN(read_parts(arena, root, made, error), error, "%s", path);
     *tokenizer = made;

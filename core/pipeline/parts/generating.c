@@ -15,6 +15,7 @@ enum {
     JUDGING_TEXTS = 8,
     SHORT_LENGTH = 32, /* also without a cache, where time grows with its square */
     PROMPT_LENGTH = 128,
+    PROMPTS_FOR_LAYERS = 2, /* where only their errors are to be measured */
     EVALUATION_BATCHES = 32,
 };
 
@@ -126,9 +127,10 @@ static qt_status answer_prompts(qt_arena *arena, const qt_part_chain *linked,
     qt_chain chain;
     qt_sequence_list prompts;
     bool is_merged = linked->links[QT_LATER_STEPS] == linked->links[QT_FIRST_STEP];
+    size_t most = learns_from_data(linked->links[QT_FIRST_STEP]) ? SIZE_MAX : PROMPTS_FOR_LAYERS;
     QT_TRY(create_chain(&scratch, linked, &chain, error));
     QT_TRY(qt_prompts_of(&scratch, &chain,
-                         (qt_batches){(qt_batch *)split.batches, split.train_count}, SIZE_MAX,
+                         (qt_batches){(qt_batch *)split.batches, split.train_count}, most,
                          PROMPT_LENGTH, &prompts, error));
     return qt_answer_batches(arena, &chain, prompts, &lists[QT_FIRST_STEP],
                              &lists[is_merged ? QT_FIRST_STEP : QT_LATER_STEPS], error);
@@ -188,10 +190,10 @@ static qt_status pick_evaluation(qt_arena *arena, qt_dataset *dataset, qt_batche
     return QT_OK;
 }
 
-/* The validation batches, unless nothing was fitted or there are too few of them. */
+/* The validation batches, unless there are too few of them. */
 static qt_batches pick_retained(qt_arena *arena, const qt_part *start, bool *is_fitted) {
     qt_split split = qt_split_create(arena, start->prompt_stats);
-    bool spares = learns_from_data(start) && split.count - split.train_count >= QT_LEAST_EVIDENCE;
+    bool spares = split.count - split.train_count >= QT_LEAST_EVIDENCE;
     size_t first = spares ? split.train_count : 0;
     *is_fitted = learns_from_data(start) && !(spares && split.is_held_out);
     return (qt_batches){(qt_batch *)split.batches + first, split.count - first};

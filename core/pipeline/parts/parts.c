@@ -16,7 +16,7 @@ static void add_part(qt_parts *parts, const char *name) {
         QT_PUSH(arena, input->models,
                 qt_path_join(arena, parts->options->input.models.items[index], name));
     }
-    input->is_among_others = parts->folder.models.count > 1;
+    input->other_models = parts->folder.models.count - 1;
     part.options.output =
         part.options.output ? qt_path_join(arena, part.options.output, name) : NULL;
     QT_PUSH(arena, parts->list, part);
