@@ -3,3 +3,4 @@ extends: int8
 choose_modes: true
 unpack_at_load: true
 short_names: true
+fuse_attention: true

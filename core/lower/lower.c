@@ -153,6 +153,9 @@ qt_status qt_lower(qt_arena *arena, const qt_plan *plan, bool debug, qt_model **
     if (work.target->placement == QT_PLACE_REGIONS) {
         qt_drop_idle_clamps(&work);
     }
+    if (plan->qconfig->fuse_attention && work.target->microsoft_ops) {
+        qt_fuse_attention(&work);
+    }
     if (plan->has_half_scales) {
         QT_TRY(qt_narrow_floats(&work));
     }

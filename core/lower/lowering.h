@@ -154,4 +154,7 @@ void qt_shorten_names(qt_lowering *work);
 /* Fuses DQ, operator and Q into the QLinear operators. */
 void qt_fuse_qoperators(qt_lowering *work);
 
+/* Puts MultiHeadAttention where that is faster than what the exporter spelled out. */
+void qt_fuse_attention(const qt_lowering *work);
+
 #endif

@@ -126,6 +126,8 @@ static const qt_key keys[] = {
      .words = occasions},
     {"unpack_at_load", &qt_flag_kind, QT_FIELD(document, qconfig.unpack_at_load),
      "Write weights-only layers in the form that the runtime turns to float when it loads."},
+    {"fuse_attention", &qt_flag_kind, QT_FIELD(document, qconfig.fuse_attention),
+     "Write unmasked float attention over many positions as MultiHeadAttention."},
     {"short_names", &qt_flag_kind, QT_FIELD(document, qconfig.short_names),
      "Keep only the end of a long name that is made for a node, a scale or codes."},
     {"choose_modes", &qt_flag_kind, QT_FIELD(document, qconfig.choose_modes),

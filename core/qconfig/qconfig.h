@@ -57,6 +57,7 @@ typedef struct {
     bool signed_scales;
     bool unpack_at_load;
     bool short_names;
+    bool fuse_attention;
     bool choose_modes;
     bool is_shared; /* by a folder's models, so a rule need not fit each; not stored */
     qt_map choices; /* once they are chosen: the reason for each node's, by its name; not stored */
