@@ -39,7 +39,8 @@ typedef struct {
     data_listing *whole;
     QT_VEC(found_file) files;
     size_t counts[UNREADABLE_PHOTO + 1];
-    qt_map folders; /* those seen, so that links lead into none twice */
+    size_t votes[UNREADABLE_PHOTO + 1]; /* without the formats that give way */
+    qt_map folders;                     /* those seen, so that links lead into none twice */
 } folder_search;
 
 static int kind_of(const char *name) {
@@ -63,7 +64,9 @@ static int kind_of(const char *name) {
 
 static void add(folder_search *found, const char *path, int kind) {
     QT_PUSH(found->whole->arena, found->files, (found_file){path, kind});
+    const qt_data_format *format = qt_format_of(path);
     found->counts[kind]++;
+    found->votes[kind] += !format || !format->gives_way;
 }
 
 /* By bytes, but ONNX's test_data_set_10 comes after test_data_set_9. */
@@ -135,12 +138,21 @@ static qt_status search_path(folder_search *found, const char *path, int depth, 
     return QT_OK;
 }
 
-static int main_kind(const folder_search *found) {
+static int commonest_kind(const size_t *counts) {
     int best = 0;
     for (int kind = 1; kind < QT_DATA_TEXT; kind++) {
-        best = found->counts[kind] > found->counts[best] ? kind : best;
+        best = counts[kind] > counts[best] ? kind : best;
     }
-    if (found->counts[best]) {
+    return best;
+}
+
+static int main_kind(const folder_search *found) {
+    int best = commonest_kind(found->votes);
+    if (found->votes[best]) {
+        return best;
+    }
+    best = commonest_kind(found->counts);
+    if (found->counts[best] > found->counts[QT_DATA_TEXT]) {
         return best;
     }
     return found->counts[QT_DATA_TEXT] || !found->whole->takes_prose ? QT_DATA_TEXT : QT_DATA_PROSE;

@@ -1,6 +1,5 @@
 #include "core/data/preprocessor.h"
 
-#include "core/text/encoding.h"
 #include "core/text/json_read.h"
 #include "core/text/number.h"
 
@@ -13,17 +12,8 @@ enum {
 
 qt_status qt_preprocessor_open(qt_arena *arena, const char *path, qt_preprocessor *file,
                                qt_error *error) {
-    const char *text = NULL;
-    QT_TRY(qt_read_text(arena, path, MAX_CONFIG_BYTES, &text, error));
-    qt_cursor cursor = {qt_bytes_of(text), .line = 1};
     *file = (qt_preprocessor){path, .error = error};
-    if (qt_json_next(&cursor)) {
-        QT_TRY(qt_json_parse(arena, path, &cursor, false, &file->root, error));
-    }
-    if (qt_json_next(&cursor) || !cJSON_IsObject(file->root)) {
-        return QT_FAIL(error, QT_BAD_INPUT,
-                       "%s: is not one JSON object; name a model's " QT_PREPROCESSOR_FILE, path);
-    }
+    QT_TRY(qt_json_read_object(arena, path, MAX_CONFIG_BYTES, &file->root, error));
     const cJSON *type = qt_preprocessor_member(file->root, "image_processor_type");
     type = type ? type : qt_preprocessor_member(file->root, "feature_extractor_type");
     file->type = cJSON_IsString(type) ? type->valuestring : "";

@@ -59,9 +59,12 @@ typedef enum {
 } qt_data_kind;
 
 typedef struct {
-    const char *endings[16];
+    const char *endings[10];
     qt_data_kind kind;
     qt_opener *open;
+    /* It has a say in a folder's kind only where no other has. Scripts rely on folders in which
+     * these were stray files. */
+    bool gives_way;
 } qt_data_format;
 
 /* By the ending, in any case. NULL if there is none. */

@@ -122,6 +122,14 @@ def test_photos_that_are_passed_over_are_a_warning(qtool, photo):
     assert Reading(qtool, ANY_SIZE, "data", "-q").says("warning", "passed over 2 photos")
 
 
+def test_tensors_are_read_beside_the_pictures_that_they_were_made_from(qtool):
+    tensor = np.ones((1, 3, 2, 2), np.float32)
+    folder = qtool.save_feeds([{"x": tensor}])
+    for name in "ab":
+        noise().save(folder / f"{name}.ppm")
+    same(Reading(qtool, ANY_SIZE, folder)["x"], tensor)
+
+
 @pytest.mark.parametrize("ending", [".jpg", ".png", ".webp", ".tif"])
 def test_exif_turns_photos_upright(qtool, tmp_path, ending):
     need_decoder(qtool, ending)
