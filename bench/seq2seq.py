@@ -154,7 +154,10 @@ def goals_of(task: Task, table: dict[str, Figures], name: str) -> list[Goal]:
     return [
         (share <= 0.3, f"{name} has {share:.1%} of the size, at most 30%"),
         (gain >= 1.5, f"{name} is {gain:.2f} times as fast, at least 1.5"),
-        (ours.word_errors <= most, f"{name} has {ours.word_errors:.2f}% errors, at most {most:.2f}"),
+        (
+            ours.word_errors <= most,
+            f"{name} has {ours.word_errors:.2f}% errors, at most {most:.2f}",
+        ),
     ]
 
 

@@ -10,6 +10,7 @@ import xml.etree.ElementTree as ElementTree
 import numpy as np
 import pytest
 import yaml
+from support import generators, tokenizing
 from support.browser import Browser
 from support.builder import Builder
 from support.reports import (
@@ -253,3 +254,14 @@ def test_made_up_names_of_dimensions_are_left_to_the_json(qtool):
     model = qtool.save_model(net.model())
     assert "x: float32 [batch2, ?, ?, hidden_dim_]" in qtool("inspect", model).stdout
     assert json.loads(qtool("inspect", model, "--json").stdout)["inputs"][0]["shape"] == dims
+
+
+def test_the_page_shows_a_folders_models_and_continuations_as_text(qtool, page):
+    tokenizer = generators.TOKENIZER | {"pre_tokenizer": None, "normalizer": None}
+    tokenizer["added_tokens"] = [tokenizing.added(HOSTILE_NAMES[0], 5)]
+    folder = generators.translator(qtool.fresh(), tokenizer=tokenizer)
+    data = qtool.save_text(json.dumps({"text": HOSTILE_NAMES[0]}), ".jsonl")
+    qtool("quantize", folder, "-c", "w8", "--eval", data, "-o", "out", "--report", "report.html")
+    shown = page()
+    assert shown.texts("#models td.name") == sorted(path.name for path in folder.glob("*.onnx"))
+    assert HOSTILE_NAMES[0] in shown.texts("#continuations td")[0]

@@ -70,10 +70,19 @@ static void add_wrapped(qt_text *text, const char *lead, const char *raw) {
     } while (*rest);
 }
 
+/* Generated text is full of line ends, which would read badly as escapes. */
+static const char *on_one_line(qt_arena *arena, const char *raw) {
+    char *line = qt_copy_text(arena, raw + strspn(raw, " \n"));
+    for (char *end = line; (end = strchr(end, '\n'));) {
+        *end = ' ';
+    }
+    return qt_printable(arena, line);
+}
+
 static void add_side_by_side(qt_text *text, const char *left, const char *right) {
     size_t width = (WIDTH - strlen("   | ")) / 2;
-    left = qt_printable(text->arena, left + strspn(left, " "));
-    right = qt_printable(text->arena, right + strspn(right, " "));
+    left = on_one_line(text->arena, left);
+    right = on_one_line(text->arena, right);
     for (int count = 0; (*left || *right) && count < MAX_EXAMPLE_LINES; count++) {
         const char *line = take_line(text->arena, &left, width);
         qt_text_print(text, "  %s%*s |%s", line, (int)(width - width_of(line)), "",
@@ -85,7 +94,7 @@ static void add_side_by_side(qt_text *text, const char *left, const char *right)
 static void add_examples(qt_text *text, qt_table table) {
     for (size_t row = 0; row < table.rows.count; row++) {
         const char **cells = table.rows.items[row].items;
-        const char *prompt = qt_printable(text->arena, cells[0]);
+        const char *prompt = on_one_line(text->arena, cells[0]);
         qt_text_print(text, "%s%s\n", row ? "> " : "",
                       row ? shortened(text->arena, prompt, WIDTH - strlen("> ")) : "");
         add_side_by_side(text, cells[1], cells[2]);
