@@ -1,6 +1,7 @@
 #include "core/gradient/descent.h"
 
 #include "core/base/checked.h"
+#include "core/gradient/gradient.h"
 #include "core/kernels/rows.h"
 #include "core/kernels/set.h"
 
@@ -15,8 +16,6 @@ static const float SQUARE_DECAY = 0.99F;
 static const float NEGLIGIBLE = 1e-12F;
 /* Keeps the averages of vanished gradients from decaying into slow subnormal numbers. */
 static const float TRICKLE = 1e-17F;
-/* A sum with this has no bits left for a fraction. */
-static const float ROUNDER = 0x1.8p23F;
 
 qt_momentum qt_momentum_create(qt_arena *arena, int64_t count) {
     return (qt_momentum){QT_NEW_ARRAY(arena, float, (size_t)count),
@@ -57,53 +56,48 @@ void qt_fake_quantize_levels(qt_uniform_levels levels, const float *x, float *y,
     }
 }
 
-double qt_fake_quantize_backward(qt_uniform_levels levels, const float *x, const float *y,
-                                 const float *from, float *into, int64_t count) {
+/* Of the gradients where sign x > bound, in one chunk. */
+static double sum_beyond(const float *x, float sign, float bound, const float *gradients,
+                         int64_t count) {
+    float terms[CHUNK];
+    for (int64_t index = 0; index < count; index++) {
+        float gradient = gradients[index];
+        terms[index] = sign * x[index] > bound ? gradient : 0;
+    }
+    return qt_row_sum(terms, count);
+}
+
+void qt_fake_quantize_backward(qt_uniform_levels levels, const float *x, const float *y,
+                               const float *from, float *into, int64_t count,
+                               qt_level_gradients *sums) {
     float low = (levels.lowest - 0.5F) * levels.scale;
     float high = (levels.highest + 0.5F) * levels.scale;
-    double total = 0;
     for (int64_t first = 0; first < count; first += CHUNK) {
+        float terms[CHUNK];
         float passed[CHUNK];
-        float terms[CHUNK];
         int64_t length = QT_MIN(CHUNK, count - first);
-        for (int64_t index = 0; index < length; index++) {
-            float value = x[first + index];
-            float gradient = from[first + index];
-            float share = value == QT_CLAMP(value, low, high) ? 1.0F : 0.0F;
-            passed[index] = share * gradient;
-            terms[index] = (y[first + index] - share * value) * gradient;
+        const float *gradients = from + first;
+        float least = INFINITY;
+        float most = -INFINITY;
+        int64_t infinite = 0;
+        qt_finite_range(x + first, length, -INFINITY, &least, &most, &infinite);
+        qt_kernels()->combine(QT_SUBTRACT, y + first, 1, x + first, 1, terms, length);
+        if (least < low || most > high || infinite) { /* which few chunks are */
+            for (int64_t index = 0; index < length; index++) {
+                float value = x[first + index];
+                bool is_inside = value == QT_CLAMP(value, low, high);
+                float gradient = gradients[index];
+                float term = terms[index];
+                passed[index] = is_inside ? gradient : 0;
+                terms[index] = is_inside ? term : 0;
+            }
+            sums->below += least < low ? sum_beyond(x + first, -1, -low, gradients, length) : 0;
+            sums->above += most > high ? sum_beyond(x + first, 1, high, gradients, length) : 0;
+            gradients = passed;
         }
-        total += qt_row_sum(terms, length);
+        sums->rounding += qt_row_dot(terms, gradients, length);
         if (into) {
-            qt_row_add(passed, 1, into + first, length);
+            qt_kernels()->combine(QT_ADD, into + first, 1, gradients, 1, into + first, length);
         }
     }
-    return total;
-}
-
-static float nearest(float code) {
-    return (code + ROUNDER) - ROUNDER;
-}
-
-void qt_settle_codes(qt_uniform_levels levels, float pull, float *restrict codes,
-                     float *restrict values, int64_t count) {
-    for (int64_t index = 0; index < count; index++) {
-        float code = QT_CLAMP(codes[index], levels.lowest, levels.highest);
-        float rest = code - nearest(code);
-        codes[index] = code - QT_CLAMP(rest, -pull, pull);
-        values[index] = nearest(code) * levels.scale;
-    }
-}
-
-double qt_sum_rounded(const float *factors, const float *codes, int64_t count) {
-    double total = 0;
-    for (int64_t first = 0; first < count; first += CHUNK) {
-        float terms[CHUNK];
-        int64_t length = QT_MIN(CHUNK, count - first);
-        for (int64_t index = 0; index < length; index++) {
-            terms[index] = factors[first + index] * nearest(codes[first + index]);
-        }
-        total += qt_row_sum(terms, length);
-    }
-    return total;
 }

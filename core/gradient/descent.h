@@ -31,17 +31,17 @@ typedef struct {
 } qt_uniform_levels;
 
 void qt_fake_quantize_levels(qt_uniform_levels levels, const float *x, float *y, int64_t count);
-/* Passes the gradient of `y` straight through to `into`, if given, except where `x` was clipped.
- * Returns the gradient of the scale's logarithm, as in LSQ: the sum of from (y - x), in which a
- * clipped x counts as 0. */
-double qt_fake_quantize_backward(qt_uniform_levels levels, const float *x, const float *y,
-                                 const float *from, float *into, int64_t count);
 
-/* For codes that drift between the integers. Keeps them within range, draws them by `pull` towards
- * the nearest, and sets values to those levels. */
-void qt_settle_codes(qt_uniform_levels levels, float pull, float *codes, float *values,
-                     int64_t count);
-/* The sum of each factor times its code's nearest integer. */
-double qt_sum_rounded(const float *factors, const float *codes, int64_t count);
+/* Sums of a gradient g over the elements that a fake quantizer turned from x into y. */
+typedef struct {
+    double rounding; /* of g (y - x), where x was not clipped */
+    double below;    /* of g, where it was */
+    double above;
+} qt_level_gradients;
+
+/* Passes the gradient of `y` straight through to `into`, if given, except where `x` was clipped. */
+void qt_fake_quantize_backward(qt_uniform_levels levels, const float *x, const float *y,
+                               const float *from, float *into, int64_t count,
+                               qt_level_gradients *sums);
 
 #endif

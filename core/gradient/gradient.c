@@ -1,16 +1,20 @@
 #include "core/gradient/gradient.h"
 
 #include "core/kernels/rows.h"
+#include "core/kernels/set.h"
 #include "core/ops/support/view.h"
 #include "core/ops/traits.h"
 
 const qt_gradient *qt_gradient_for(const qt_node *node) {
-    static const qt_gradient *const tables[] = {qt_layer_gradients, qt_elementwise_gradients,
-                                                qt_routing_gradients};
+    static const qt_gradient *const tables[] = {
+        qt_layer_gradients,     qt_elementwise_gradients,   qt_routing_gradients,
+        qt_reduction_gradients, qt_normalization_gradients, qt_attention_gradients};
     for (size_t table = 0; table < QT_LENGTH(tables); table++) {
         for (const qt_gradient *row = tables[table]; row->name; row++) {
-            if (qt_node_is(node, row->name) || qt_node_does(node, row->traits)) {
-                return row;
+            bool is_named = qt_equal(node->op_type, row->name) &&
+                            qt_equal(node->domain, row->domain ? row->domain : "");
+            if (is_named || qt_node_does(node, row->traits)) {
+                return !row->applies || row->applies(node) ? row : NULL;
             }
         }
     }
@@ -30,4 +34,18 @@ void qt_gradient_collect(const qt_backward *pass, float factor, const qt_shape *
             into[loop.offsets[0]] += factor * (float)qt_row_sum(from, loop.length);
         }
     }
+}
+
+double qt_row_dot(const float *a, const float *b, int64_t count) {
+    enum {
+        CHUNK = 1024
+    };
+    double total = 0;
+    for (int64_t first = 0; first < count; first += CHUNK) {
+        float terms[CHUNK];
+        int64_t length = QT_MIN(CHUNK, count - first);
+        qt_kernels()->combine(QT_MULTIPLY, a + first, 1, b + first, 1, terms, length);
+        total += qt_row_sum(terms, length);
+    }
+    return total;
 }

@@ -6,16 +6,42 @@
 
 #include <stdlib.h>
 
+enum {
+    FEWEST_MIRRORED_POSITIONS = 400,
+    MOST_SPREAD = 4, /* that of a stride of 2 on two axes */
+};
+
 /* In the terms of Conv: windows move over the image, and a result has a plane for each filter. */
 typedef struct {
     qt_conv_sizes sizes;
     qt_padding padding;
     const int64_t *positions;
+    const int64_t *tap_lines; /* where each line of taps starts */
     float **padded;
     const float *image;
     const float *result;
     float *into;
 } filter_job;
+
+/* Too few filters to fill a product's vectors. Each plane of the result slides over the image as a
+ * filter would, and stops at each tap. */
+static void slide_results(const filter_job *job, const float *padded, const float *result,
+                          float *sums) {
+    const qt_window *window = &job->padding.window;
+    const qt_window_axis *across = &window->axes[QT_WINDOW_AXES - 1];
+    int64_t depth = job->sizes.inputs * window->taps;
+    for (int64_t filter = 0; filter < job->sizes.outputs; filter++) {
+        qt_kernels()->slide(&(qt_slide){.input = padded,
+                                        .line_offsets = job->tap_lines,
+                                        .tap_offsets = job->positions,
+                                        .lines = depth / across->kernel,
+                                        .taps = window->positions,
+                                        .width = across->kernel,
+                                        .stride = across->kernel > 1 ? across->dilation : 1,
+                                        .weights = result + filter * window->positions,
+                                        .output = sums + filter * depth});
+    }
+}
 
 /* The forward product with its positions and taps swapped. */
 static void correlate_group(void *context, size_t group, int worker) {
@@ -30,14 +56,18 @@ static void correlate_group(void *context, size_t group, int worker) {
         qt_pad_planes(&job->padding, job->image + place * sizes->inputs * window->size,
                       job->padded[worker]);
         const float *result = job->result + place * sizes->outputs * window->positions;
-        qt_multiply(&(qt_product){
-            .left = {job->padded[worker], depth, window->positions},
-            .row_offsets = job->padding.tap_offsets,
-            .column_offsets = job->positions,
-            .right = {qt_transposed(qt_dense_matrix(result, sizes->outputs, window->positions))},
-            .result = sums,
-            .result_stride = depth,
-            .transposes_result = true});
+        if (sizes->outputs < QT_FEWEST_PACKED_FILTERS) {
+            slide_results(job, job->padded[worker], result, sums);
+        } else {
+            qt_multiply(&(qt_product){.left = {job->padded[worker], depth, window->positions},
+                                      .row_offsets = job->padding.tap_offsets,
+                                      .column_offsets = job->positions,
+                                      .right = {qt_transposed(qt_dense_matrix(
+                                          result, sizes->outputs, window->positions))},
+                                      .result = sums,
+                                      .result_stride = depth,
+                                      .transposes_result = true});
+        }
         qt_row_add(sums, 1, job->into + (int64_t)group * count, count);
     }
     free(sums);
@@ -47,10 +77,72 @@ static qt_status correlate(qt_call *call, filter_job *job) {
     const qt_conv_sizes *sizes = &job->sizes;
     QT_TRY(qt_padding_create(call, &sizes->window, sizes->inputs, &job->padding));
     job->positions = qt_padding_positions(&job->padding, call->scratch);
+    int64_t width = job->padding.window.axes[QT_WINDOW_AXES - 1].kernel;
+    int64_t lines = sizes->inputs * sizes->window.taps / width;
+    int64_t *tap_lines = QT_NEW_ARRAY(call->scratch, int64_t, (size_t)lines);
+    for (int64_t line = 0; line < lines; line++) {
+        tap_lines[line] = job->padding.tap_offsets[line * width];
+    }
+    job->tap_lines = tap_lines;
     job->padded = qt_padding_buffers(&job->padding, 0, sizes->groups, call->scratch);
     double work = (double)qt_tensor_count(call->inputs[1]) * (double)sizes->window.positions;
     qt_share_work(sizes->groups, work * (double)sizes->batch, correlate_group, job);
     return QT_OK;
+}
+
+/* The window that takes a Conv's result, spread out by its strides, back to its image. False if
+ * that would need negative padding. */
+static bool mirror(qt_window *window) {
+    bool fits = true;
+    window->positions = window->size;
+    window->size = 1;
+    for (qt_window_axis *axis = window->axes; axis < window->axes + QT_WINDOW_AXES; axis++) {
+        int64_t size = (axis->positions - 1) * axis->stride + 1;
+        *axis = (qt_window_axis){.size = size,
+                                 .positions = axis->size,
+                                 .kernel = axis->kernel,
+                                 .stride = 1,
+                                 .dilation = axis->dilation,
+                                 .before = (axis->kernel - 1) * axis->dilation - axis->before,
+                                 .after = axis->size + axis->before - size};
+        fits &= axis->before >= 0 && axis->after >= 0;
+        window->size *= size;
+    }
+    return fits;
+}
+
+/* A Conv with mirrored filters does what a ConvTranspose does, on faster kernels: if the planes are
+ * large enough to repay mirroring, and strides do not fill them with zeros; or if it is depthwise,
+ * which no product suits. */
+static bool prefers_mirror(const qt_conv_sizes *sizes, const qt_window *mirrored) {
+    if (sizes->inputs == 1 && sizes->outputs == 1) {
+        return mirrored->size <= MOST_SPREAD * sizes->window.positions;
+    }
+    return mirrored->size == sizes->window.positions && mirrored->size >= FEWEST_MIRRORED_POSITIONS;
+}
+
+static qt_status convolve_mirrored(qt_call *call, const qt_tensor *from, const qt_conv_sizes *sizes,
+                                   const qt_conv_sizes *back, qt_tensor *result) {
+    int64_t taps = sizes->window.taps;
+    qt_view filters =
+        qt_view_as(call->inputs[1], QT_SHAPE(sizes->groups, sizes->outputs, sizes->inputs, taps));
+    filters = qt_view_slice(qt_view_permute(filters, (int[]){0, 2, 1, 3}), 3, taps - 1, taps, -1);
+    qt_tensor *weights = qt_call_temporary(call);
+    QT_TRY(qt_view_collect(filters, weights, call->error));
+    weights->shape = QT_SHAPE(sizes->groups * sizes->inputs, sizes->outputs, taps);
+    if (back->window.size != sizes->window.positions) {
+        qt_tensor *spread = qt_call_temporary(call);
+        qt_shape shape = qt_image_shape(&back->window, sizes->batch, from->shape.dims[1]);
+        QT_TRY(qt_tensor_zeros(spread, QT_FLOAT32, shape, call->error));
+        qt_view places = qt_view_of(spread);
+        for (int axis = 2; axis < shape.rank; axis++) {
+            int64_t stride = sizes->window.axes[axis - shape.rank + QT_WINDOW_AXES].stride;
+            places = qt_view_slice(places, axis, 0, from->shape.dims[axis], stride);
+        }
+        qt_view_copy(places, qt_view_of(from));
+        from = spread;
+    }
+    return qt_convolve_measured(call, &(qt_convolution){from, weights}, back, result);
 }
 
 /* Conv and ConvTranspose are each other's gradients. */
@@ -66,8 +158,13 @@ static qt_status back_conv(const qt_backward *pass) {
     back.outputs = sizes.inputs;
     if (pass->into[0]) {
         qt_tensor *part = qt_call_temporary(call);
-        QT_TRY((transposed ? qt_convolve_measured : qt_unconvolve_measured)(
-            call, &(qt_convolution){&from, call->inputs[1]}, &back, part));
+        qt_conv_sizes mirrored = back;
+        if (!transposed && mirror(&mirrored.window) && prefers_mirror(&sizes, &mirrored.window)) {
+            QT_TRY(convolve_mirrored(call, &from, &sizes, &mirrored, part));
+        } else {
+            QT_TRY((transposed ? qt_convolve_measured : qt_unconvolve_measured)(
+                call, &(qt_convolution){&from, call->inputs[1]}, &back, part));
+        }
         qt_row_add(part->data, 1, pass->into[0], qt_tensor_count(part));
     }
     if (pass->into[1]) {

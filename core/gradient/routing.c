@@ -2,8 +2,12 @@
 #include "core/gradient/gradient.h"
 #include "core/kernels/rows.h"
 #include "core/ops/invoke.h"
+#include "core/ops/operands.h"
+#include "core/ops/ranks.h"
+#include "core/ops/support/view.h"
 #include "core/ops/support/window.h"
 #include "core/ops/traits.h"
+#include "core/ops/vision/resize.h"
 
 #include <math.h>
 
@@ -30,36 +34,82 @@ static qt_status back_concat(const qt_backward *pass) {
     return QT_OK;
 }
 
-/* The operator itself tells where each element went, when it is run on their indices. */
+static qt_status back_transpose(const qt_backward *pass) {
+    qt_call *call = pass->call;
+    qt_tensor from = {QT_FLOAT32, call->outputs[0].shape, (void *)pass->from[0]};
+    qt_ints order = qt_attribute_ints(call->node, "perm");
+    int rank = from.shape.rank;
+    int back[QT_MAX_RANK];
+    for (int axis = 0; axis < rank; axis++) {
+        back[order.count ? (order.items[axis] + rank) % rank : rank - 1 - axis] = axis;
+    }
+    qt_tensor *part = qt_call_temporary(call);
+    QT_TRY(qt_transpose(&from, back, part, call->error));
+    qt_row_add(part->data, 1, pass->into[0], qt_tensor_count(part));
+    return QT_OK;
+}
+
+/* The operator itself tells where each element went, when it is run on their places. Those count
+ * from 1, which leaves 0 for what Pad fills in. */
 static qt_status back_movement(const qt_backward *pass) {
     qt_call *call = pass->call;
-    qt_tensor *indices = qt_call_temporary(call);
-    QT_TRY(qt_tensor_create(indices, QT_INT64, call->inputs[0]->shape, call->error));
-    for (int64_t index = 0, count = qt_tensor_count(indices); index < count; index++) {
-        ((int64_t *)indices->data)[index] = index;
+    qt_tensor *places = qt_call_temporary(call);
+    int64_t total = qt_tensor_count(call->inputs[0]);
+    if (total >= INT32_MAX) {
+        return QT_REFUSE(call, "the input is too large to take a gradient");
+    }
+    QT_TRY(qt_tensor_create(places, QT_INT32, call->inputs[0]->shape, call->error));
+    for (int32_t index = 0; index < total; index++) {
+        ((int32_t *)places->data)[index] = index + 1;
     }
     qt_call again = qt_call_create(call->op, call->node, call->scratch, call->error);
     for (size_t index = 0; index < call->input_count; index++) {
-        again.inputs[index] = index ? call->inputs[index] : indices;
+        bool is_filler = index == 2 && qt_node_is(call->node, "Pad");
+        again.inputs[index] = !index ? places : is_filler ? NULL : call->inputs[index];
     }
     QT_TRY(qt_invoke(&again));
     for (size_t output = 0; output < call->output_count; output++) {
-        const int64_t *sources = again.outputs[output].data;
-        int64_t count = qt_tensor_count(&again.outputs[output]);
+        const int32_t *sources = again.outputs[output].data;
+        int64_t count = pass->from[output] ? qt_tensor_count(&again.outputs[output]) : 0;
         for (int64_t index = 0; index < count; index++) {
-            pass->into[0][sources[index]] += pass->from[output][index];
+            if (sources[index]) {
+                pass->into[0][sources[index] - 1] += pass->from[output][index];
+            }
         }
     }
     return QT_OK;
 }
 
-static qt_status back_global_average(const qt_backward *pass) {
-    int64_t planes = qt_tensor_count(&pass->call->outputs[0]);
-    int64_t size = qt_tensor_count(pass->call->inputs[0]) / planes;
-    for (int64_t plane = 0; plane < planes; plane++) {
-        float *into = pass->into[0] + plane * size;
-        qt_row_affine(into, 0, 1, pass->from[0][plane] / (float)size, into, size);
+/* Undoes one axis at a time, the innermost last, when the tensor has shrunk. */
+static qt_status back_resize(const qt_backward *pass) {
+    qt_call *call = pass->call;
+    qt_shape shape = call->outputs[0].shape;
+    const float *from = pass->from[0];
+    for (int axis = 0; axis < shape.rank; axis++) {
+        qt_resize_taps taps;
+        QT_TRY(qt_resize_taps_along(call, axis, &taps));
+        if (!taps.width) {
+            continue;
+        }
+        int64_t positions = shape.dims[axis];
+        int64_t size = shape.dims[axis] = call->inputs[0]->shape.dims[axis];
+        int64_t inner = qt_shape_product(&shape, axis + 1, shape.rank);
+        float *sums = NULL;
+        QT_TRY(qt_float_scratch(call, shape, &sums));
+        for (int64_t block = 0, blocks = qt_shape_product(&shape, 0, axis); block < blocks;
+             block++) {
+            for (int64_t first = 0; first < positions * taps.width;
+                 first += taps.width, from += inner) {
+                for (int64_t tap = first; taps.sources[first] >= 0 && tap < first + taps.width;
+                     tap++) {
+                    qt_row_add(from, taps.weights[tap],
+                               sums + (block * size + taps.sources[tap]) * inner, inner);
+                }
+            }
+        }
+        from = sums;
     }
+    qt_row_add(from, 1, pass->into[0], qt_tensor_count(call->inputs[0]));
     return QT_OK;
 }
 
@@ -114,14 +164,22 @@ static qt_status back_pool(const qt_backward *pass) {
     return QT_OK;
 }
 
+static bool casts_to_float(const qt_node *node) {
+    return qt_is_quantizable(qt_attribute_dtype(node, "to", QT_UNDEFINED));
+}
+
 const qt_gradient qt_routing_gradients[] = {
     {"AveragePool", back_pool, 1},
+    {"Cast", back_reshape, 1, .applies = casts_to_float},
     {"Concat", back_concat, QT_VARIADIC},
     {"DepthToSpace", back_movement, 1},
-    {"GlobalAveragePool", back_global_average, 1},
     {"MaxPool", back_pool, 1},
+    {"Pad", back_movement, 1},
     {"Reshape", back_reshape, 1, .traits = QT_RESHAPES},
+    {"Resize", back_resize, 1},
     {"SpaceToDepth", back_movement, 1},
-    {"Transpose", back_movement, 1, .traits = QT_REORDERS | QT_SELECTS},
+    {"Transpose", back_transpose, 1},
+    {"Slice", back_movement, 1, .traits = QT_REORDERS | QT_SELECTS},
+    {"Tile", back_movement, 1},
     {0},
 };

@@ -1,7 +1,10 @@
 """Training block by block, judged in ONNX Runtime on feeds that it has not seen."""
 
+import re
+
 import numpy as np
 import pytest
+from support import transformers
 from support.builder import Builder
 from support.networks import conv, linear, perceptron, residual_cnn
 from support.quantized import Quantized
@@ -82,6 +85,40 @@ def test_weight_only_layers_of_every_kind(qtool, build, weight):
     assert gain(qtool, build(), f"activation: null, weight: {weight}") > 1
 
 
+def test_a_transformer_layer_is_one_block_and_learns_as_one(qtool):
+    model, _ = transformers.encoder()
+    random = np.random.default_rng(0)
+    mask = (np.arange(12) < np.array([[12], [8]])).astype(np.int64)
+    feeds = [
+        {"input_ids": random.integers(1, 12, mask.shape) * mask, "attention_mask": mask}
+        for _ in range(40)
+    ]
+    rule = "activation: null, " + FOUR_BITS
+    plain, trained = (
+        Quantized(qtool, model, feeds[:24], recipe(name, rule)) for name in ("", "finetune")
+    )
+    whole = [
+        feed | {"attention_mask": mask[:1], "input_ids": feed["input_ids"][:1]} for feed in feeds
+    ]
+    assert trained.sqnr(whole[24:], optimize=False) > plain.sqnr(whole[24:], optimize=False) + 3
+    for layer in "q", "k":  # which only the gradient of the Softmax reaches
+        assert trained.layers[layer]["weight"] != plain.layers[layer]["weight"]
+    words = [qtool.save_model(model), "-d", qtool.save_feeds(feeds[:4]), "-o", qtool.fresh(".onnx")]
+    config = qtool.save_text(recipe("{name: finetune, steps: 1}", rule))
+    log = qtool("quantize", *words, "-c", config, "-v").stderr
+    assert len(re.findall("finetune blocks: '", log)) == 1
+
+
+def test_a_range_is_narrowed_to_the_channel_that_matters(qtool):
+    net = Builder()
+    sizes = np.array([30] + [1] * 7, np.float32)
+    x = net.Conv(
+        net.input("x", [1, 4, 16, 16]), net.weight(8, 4, 1, 1) * sizes[:, None, None, None]
+    )
+    net.output(net.Conv(x, net.weight(8, 8, 1, 1) * (sizes == 1)[:, None, None]), 4)
+    assert gain(qtool, net, rule="") > 3
+
+
 def test_dynamic_layers(qtool):
     assert gain(qtool, tokens(), "activation: {observer: dynamic}") > 0.2
 
@@ -90,12 +127,12 @@ def test_it_goes_on_from_gptq(qtool):
     assert gain(qtool, upsampler(), before="gptq") > 1
 
 
-def test_it_starts_from_the_codes_that_it_is_given(qtool):
+def test_coarse_codes_that_gptq_chose_stay(qtool):
     net = perceptron(32, 2)
     feeds = correlated_feeds(net, 48)
     nearest, chosen, trained = (
         Quantized(qtool, net.model(), feeds, recipe(algorithms)).operand("/linear0/Gemm", 1)[0]
-        for algorithms in ("", "gptq", "gptq, {name: finetune, steps: 5, always: true}")
+        for algorithms in ("", "gptq", "gptq, {name: finetune, always: true}")
     )
     assert (chosen != nearest).any()
     np.testing.assert_equal(trained, chosen)

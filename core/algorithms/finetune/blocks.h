@@ -1,19 +1,20 @@
-/* Cuts a model into blocks that are trained as one. */
+/* Cuts a model into blocks: consecutive nodes that are trained as one. */
 #ifndef QT_ALGORITHMS_FINETUNE_BLOCKS_H
 #define QT_ALGORITHMS_FINETUNE_BLOCKS_H
 
-#include "core/plan/plan.h"
+#include "core/sim/layerwise/sequential.h"
 
 typedef enum {
-    QT_SHORT_BLOCK, /* two layers, or a few more to close a residual branch */
-    QT_LONG_BLOCK,  /* as many as gradients can pass, within bounds on memory */
+    QT_SHORT_BLOCKS, /* a transformer's layer, a residual block, or else two layers */
+    QT_LONG_BLOCKS,  /* as far as gradients pass, which is often the whole model */
 } qt_block_size;
 
-/* Consecutive nodes of the main graph that gradients can pass, from a quantized layer on; none if
- * no block can start at this node. */
-qt_nodes qt_block_from(qt_arena *arena, const qt_plan *plan, qt_node *first, qt_block_size size);
+/* The pass is at the block's first node. `scratch` is freed after the call. */
+typedef qt_status qt_block_visit(void *context, const qt_sequential_pass *pass, qt_nodes nodes,
+                                 qt_arena *scratch, qt_error *error);
 
-/* Whether anything but these nodes reads the value. */
-bool qt_is_read_outside(const qt_value *value, qt_nodes nodes);
+/* In order. Each holds a quantized layer. */
+qt_status qt_visit_blocks(const qt_sim_state *sim, qt_block_size size, qt_block_visit *visit,
+                          void *context, qt_error *error);
 
 #endif

@@ -1,251 +1,308 @@
 /* A latent weight has real codes. The gradient g of its values passes straight through rounding:
  *
- *     values = scale round(codes)      d codes = g scale      d log(scale) = sum(g values)
+ *     values = scale (round(codes) - zero)      d codes = g scale      d log(scale) = sum(g values)
  *
  * After Bengio, Leonard and Courville, "Estimating or Propagating Gradients Through Stochastic
  * Neurons for Conditional Computation", 2013. The scales are learned as in Esser and others,
  * "Learned Step Size Quantization", 2020, but what is held is the codes and not the float weights,
- * so a scale moves without changing any code. A pull towards the nearest integer settles them. */
+ * so a scale moves without changing any code. A pull towards the nearest integer settles them.
+ *
+ * Coarse codes that were chosen together make up for one another. The gradient of one batch is
+ * mostly chance, so it flips them at random, and they soon have the error of stochastic rounding:
+ * 2 to 3 dB more in each of MiniLM's layers at 2 bits. Those stay as they are. */
 #include "core/algorithms/finetune/latent_weight.h"
 
-#include "core/base/checked.h"
+#include "core/calib/observers/observer.h"
+#include "core/gradient/descent.h"
+#include "core/gradient/gradient.h"
+#include "core/graph/constant.h"
 #include "core/kernels/rows.h"
 #include "core/kernels/work.h"
-#include "core/ops/support/view.h"
-#include "core/tensor/cast.h"
 
 #include <math.h>
 
+enum {
+    MAX_SCALES = 1 << 24, /* that a float32 can number */
+    TASK_ELEMENTS = 1 << 14,
+    CHUNK = 1024,
+    FINE_STEPS = 100, /* a grid with so many has codes that can move as real numbers do */
+};
+
 /* How far from its integer a code may start. */
 static const float LEAN = 0.49F;
+/* A sum with this has no bits left for a fraction. */
+static const float ROUNDER = 0x1.8p23F;
 
-/* The encoding's axis is moved so that the elements of each scale are neighbours: a run. The runs
- * lie in rows, whose last may be short. A single scale has one run for each row. */
+/* Neighbouring elements that have one scale, or else consecutive ones. */
+typedef struct {
+    int64_t first;
+    int32_t count;
+    int32_t scale;
+    bool varies;
+} run;
+
+/* Everything is in the order that the model stores, so no step has to move elements. The scales are
+ * numbered as they first appear there. */
 struct qt_latent_weight {
     qt_weight *weight;
-    int axis;  /* in the arranged weight */
-    int place; /* where it is moved to */
-    qt_shape shape;
-    int64_t rows;
-    int64_t row_length;
-    int64_t run_length;
-    int64_t runs_in_row;
+    qt_tensor *codes; /* float32 */
+    int64_t count;
+    float magnitude; /* the root mean square of the codes, less their zero points */
+    bool was_nearest;
+    QT_VEC(run) runs;
+    qt_positions tasks; /* the run at which each starts, and then the end */
     int64_t scale_count;
-    qt_tensor *scales; /* these two are float32, and moved like the codes */
-    qt_tensor *zero_points;
-    float *codes;    /* less their zero points */
-    float *by_scale; /* for each run: the gradient of its scale's logarithm */
-    bool was_refined;
-    qt_momentum code_momentum;
+    int32_t *numbers; /* by the place of a scale in the encoding */
+    float *scales;
+    float *zeros;
+    qt_momentum code_momentum; /* none if the codes stay */
     qt_momentum scale_momentum;
 };
 
-typedef struct {
-    int64_t index;
-    int64_t first;
-    int64_t count;
-    qt_uniform_levels levels;
-    float zero;
-} code_run;
-
-static code_run run_at(const qt_latent_weight *latent, int64_t index) {
-    int64_t along = index % latent->runs_in_row * latent->run_length;
-    int64_t scale = index % latent->scale_count;
-    float zero = ((const float *)latent->zero_points->data)[scale];
-    const qt_encoding *encoding = &latent->weight->encoding;
-    qt_uniform_levels levels = {((const float *)latent->scales->data)[scale],
-                                (float)encoding->lowest - zero, (float)encoding->highest - zero};
-    return (code_run){.first = index / latent->runs_in_row * latent->row_length + along,
-                      .count = QT_MIN(latent->run_length, latent->row_length - along),
-                      .index = index,
-                      .levels = levels,
-                      .zero = zero};
+bool qt_weight_can_learn(const qt_weight *weight) {
+    return qt_is_integer(weight->encoding.dtype) && weight->value->uses.count == 1 &&
+           qt_tensor_count(&weight->codes) &&
+           qt_tensor_count(&weight->encoding.scales) <= MAX_SCALES;
 }
 
-static int64_t run_count(const qt_latent_weight *latent) {
-    return latent->rows * latent->runs_in_row;
+static float nearest(float code) {
+    return (code + ROUNDER) - ROUNDER;
 }
 
-static qt_status move_axis(qt_tensor *tensor, int from, int to, qt_error *error) {
-    qt_tensor moved = {0};
-    if (from != to && tensor->shape.rank > 1) {
-        QT_TRY(qt_move_axis(tensor, from, to, &moved, error));
-        qt_tensor_replace(tensor, moved);
-    }
-    return QT_OK;
+static qt_scaling scaling_of(const qt_latent_weight *latent, run part) {
+    return (qt_scaling){latent->scales + part.scale, latent->zeros + part.scale, part.varies};
 }
 
-static qt_status in_runs(const qt_latent_weight *latent, const qt_tensor *arranged,
-                         qt_tensor *result, qt_error *error) {
-    QT_TRY(qt_tensor_cast(arranged, QT_FLOAT32, result, error));
-    return move_axis(result, latent->axis, latent->place, error);
-}
-
-/* Arranges any tensor of the weight's stored shape, and lays it out in runs. */
-static qt_status stored_in_runs(const qt_latent_weight *latent, const qt_tensor *stored,
-                                qt_tensor *result, qt_error *error) {
-    qt_value carrier = {.constant = *stored};
-    qt_weight copy = *latent->weight;
-    copy.value = &carrier;
+/* For each stored element, the place of its scale: what codes of 1 stand for, if the scales are
+ * their own places. */
+static qt_status find_scale_places(const qt_weight *weight, qt_tensor *places, qt_error *error) {
     QT_SCRATCH(scratch);
+    qt_tensor *ones = qt_arena_tensors(&scratch, 1);
+    qt_tensor *scales = qt_arena_tensors(&scratch, 1);
     qt_tensor *arranged = qt_arena_tensors(&scratch, 1);
-    QT_TRY(qt_weight_values(&copy, arranged, error));
-    return in_runs(latent, arranged, result, error);
+    QT_TRY(qt_tensor_create(ones, QT_UINT8, weight->codes.shape, error));
+    memset(ones->data, 1, qt_tensor_bytes(ones));
+    QT_TRY(qt_tensor_create(scales, QT_FLOAT32, weight->encoding.scales.shape, error));
+    for (int64_t index = 0, count = qt_tensor_count(scales); index < count; index++) {
+        ((float *)scales->data)[index] = (float)index;
+    }
+    qt_encoding encoding = qt_unit_encoding(QT_UINT8);
+    encoding.axis = weight->encoding.axis;
+    encoding.block = weight->encoding.block;
+    encoding.scales = *scales;
+    QT_TRY(qt_dequantize(ones, &encoding, arranged, error));
+    return qt_weight_as_stored(weight, arranged, places, error);
 }
 
-static void lay_out(qt_latent_weight *latent) {
-    const qt_shape *shape = &latent->shape;
-    int64_t block = latent->weight->encoding.block;
-    int split = block ? shape->rank - 1 : 1;
-    latent->rows = qt_shape_product(shape, 0, split);
-    latent->row_length = qt_shape_product(shape, split, shape->rank);
-    latent->run_length = block ? block : latent->row_length;
-    latent->runs_in_row = qt_divide_up(latent->row_length, latent->run_length);
-    latent->scale_count = qt_tensor_count(latent->scales);
+static void find_runs(qt_arena *arena, qt_latent_weight *latent, const float *places) {
+    memset(latent->numbers, -1, (size_t)latent->scale_count * sizeof *latent->numbers);
+    int32_t next = 0;
+    run part = {0};
+    for (int64_t index = 0; index < latent->count; index++) {
+        int32_t *number = &latent->numbers[(int32_t)places[index]];
+        *number = *number < 0 ? next++ : *number;
+        part.varies |= part.count == 1 && *number == part.scale + 1;
+        if (part.count == CHUNK || *number != part.scale + (part.varies ? part.count : 0)) {
+            QT_PUSH(arena, latent->runs, part);
+            part = (run){index, 0, *number};
+        }
+        part.count++;
+    }
+    QT_PUSH(arena, latent->runs, part);
+    for (size_t index = 0; index < latent->runs.count; index++) {
+        if (latent->runs.items[index].first >= (int64_t)latent->tasks.count * TASK_ELEMENTS) {
+            QT_PUSH(arena, latent->tasks, index);
+        }
+    }
+    QT_PUSH(arena, latent->tasks, latent->runs.count);
 }
 
-/* Nearest codes start where their float weights lie. Codes that were chosen together make up for
- * one another, which a few careless flips would undo, so those start squarely on their integers. */
-static qt_status start_codes(qt_arena *scratch, qt_latent_weight *latent, const qt_tensor *codes,
-                             qt_error *error) {
-    qt_tensor *floats = qt_arena_tensors(scratch, 1);
-    qt_tensor *arranged = qt_arena_tensors(scratch, 1);
-    QT_TRY(qt_weight_values(latent->weight, arranged, error));
-    QT_TRY(in_runs(latent, arranged, floats, error));
-    float *rests = qt_arena_buffer(scratch, (size_t)qt_tensor_count(codes), sizeof *rests);
-    for (int64_t index = 0; index < run_count(latent); index++) {
-        code_run part = run_at(latent, index);
+/* Nearest codes start where their float weights lie, and others squarely on their integers. */
+static qt_status lean_codes(qt_latent_weight *latent, qt_error *error) {
+    QT_SCRATCH(scratch);
+    qt_tensor *floats = qt_arena_tensors(&scratch, 1);
+    QT_TRY(qt_constant_elements(latent->weight->value, floats, error));
+    const qt_encoding *encoding = &latent->weight->encoding;
+    float *codes = latent->codes->data;
+    float *rests = qt_arena_buffer(&scratch, (size_t)latent->count, sizeof *rests);
+    qt_load_floats(floats, 0, latent->count, rests);
+    for (size_t index = 0; index < latent->runs.count; index++) {
+        run part = latent->runs.items[index];
         for (int64_t at = part.first; at < part.first + part.count; at++) {
-            float steps = ((const float *)floats->data)[at] / part.levels.scale;
-            latent->codes[at] = ((const float *)codes->data)[at] - part.zero;
+            int64_t scale = part.scale + (part.varies ? at - part.first : 0);
+            float exact = rests[at] / latent->scales[scale] + latent->zeros[scale];
             float rest =
-                QT_CLAMP(steps, part.levels.lowest, part.levels.highest) - latent->codes[at];
-            latent->was_refined |= fabsf(rest) > 1 - LEAN;
+                QT_CLAMP(exact, (float)encoding->lowest, (float)encoding->highest) - codes[at];
+            if (!(fabsf(rest) <= 1 - LEAN)) {
+                return QT_OK;
+            }
             rests[at] = QT_CLAMP(rest, -LEAN, LEAN);
         }
     }
-    if (!latent->was_refined) {
-        qt_row_add(rests, 1, latent->codes, qt_tensor_count(codes));
+    qt_row_add(rests, 1, codes, latent->count);
+    latent->was_nearest = true;
+    return QT_OK;
+}
+
+static float magnitude_of(const qt_latent_weight *latent) {
+    double squares = 0;
+    for (size_t index = 0; index < latent->runs.count; index++) {
+        run part = latent->runs.items[index];
+        float steps[CHUNK];
+        qt_kernels()->combine(QT_SUBTRACT, (float *)latent->codes->data + part.first, 1,
+                              latent->zeros + part.scale, part.varies, steps, part.count);
+        squares += qt_row_squares(steps, 0, part.count);
+    }
+    return (float)sqrt(squares / (double)latent->count);
+}
+
+qt_status qt_latent_weight_create(qt_arena *arena, qt_weight *weight, bool learns_codes,
+                                  qt_latent_weight **created, qt_error *error) {
+    QT_ASSERT(qt_weight_can_learn(weight));
+    const qt_encoding *encoding = &weight->encoding;
+    int64_t scale_count = qt_tensor_count(&encoding->scales);
+    qt_latent_weight *latent = *created = QT_NEW(arena, qt_latent_weight);
+    *latent = (qt_latent_weight){.weight = weight,
+                                 .codes = qt_arena_tensors(arena, 1),
+                                 .count = qt_tensor_count(&weight->codes),
+                                 .scale_count = scale_count,
+                                 .numbers = QT_NEW_ARRAY(arena, int32_t, (size_t)scale_count),
+                                 .scales = QT_NEW_ARRAY(arena, float, (size_t)scale_count),
+                                 .zeros = QT_NEW_ARRAY(arena, float, (size_t)scale_count),
+                                 .scale_momentum = qt_momentum_create(arena, scale_count)};
+    QT_SCRATCH(scratch);
+    qt_tensor *places = qt_arena_tensors(&scratch, 1);
+    qt_tensor *codes = qt_arena_tensors(&scratch, 1);
+    QT_TRY(find_scale_places(weight, places, error));
+    find_runs(arena, latent, places->data);
+    for (int64_t place = 0; place < scale_count; place++) {
+        latent->scales[latent->numbers[place]] = ((const float *)encoding->scales.data)[place];
+        latent->zeros[latent->numbers[place]] =
+            encoding->zero_points.data ? (float)qt_tensor_double(&encoding->zero_points, place) : 0;
+    }
+    QT_TRY(qt_tensor_create(codes, QT_FLOAT32, weight->codes.shape, error));
+    qt_load_numbers(&weight->codes, 0, latent->count, codes->data);
+    QT_TRY(qt_weight_as_stored(weight, codes, latent->codes, error));
+    qt_tensor_release(codes);
+    latent->magnitude = magnitude_of(latent);
+    QT_TRY(learns_codes ? lean_codes(latent, error) : QT_OK);
+    if (learns_codes &&
+        (latent->was_nearest || encoding->highest - encoding->lowest >= FINE_STEPS)) {
+        latent->code_momentum = qt_momentum_create(arena, latent->count);
+    } else {
+        qt_tensor_hold(latent->codes);
     }
     return QT_OK;
 }
 
-bool qt_latent_weight_was_refined(const qt_latent_weight *latent) {
-    return latent->was_refined;
-}
-
-qt_status qt_latent_weight_create(qt_arena *arena, qt_weight *weight, qt_latent_weight **created,
-                                  qt_error *error) {
-    const qt_encoding *encoding = &weight->encoding;
-    QT_ASSERT(qt_is_integer(encoding->dtype));
-    qt_latent_weight *latent = *created = QT_NEW(arena, qt_latent_weight);
-    *latent = (qt_latent_weight){.weight = weight,
-                                 .axis = QT_MAX(encoding->axis, 0),
-                                 .place = encoding->block ? weight->codes.shape.rank - 1 : 0,
-                                 .scales = qt_arena_tensors(arena, 1),
-                                 .zero_points = qt_arena_tensors(arena, 1)};
-    QT_SCRATCH(scratch);
-    qt_tensor *codes = qt_arena_tensors(&scratch, 1);
-    qt_tensor *scales = qt_arena_tensors(&scratch, 1);
-    QT_TRY(in_runs(latent, &weight->codes, codes, error));
-    QT_TRY(in_runs(latent, &encoding->scales, scales, error));
-    latent->shape = codes->shape;
-    *latent->scales = qt_tensor_from(QT_FLOAT32, scales->shape, scales->data);
-    QT_TRY(encoding->zero_points.data
-               ? in_runs(latent, &encoding->zero_points, latent->zero_points, error)
-               : qt_tensor_zeros(latent->zero_points, QT_FLOAT32, scales->shape, error));
-    lay_out(latent);
-    int64_t count = qt_tensor_count(codes);
-    latent->codes = qt_arena_buffer(arena, (size_t)count, sizeof(float));
-    latent->by_scale = QT_NEW_ARRAY(arena, float, (size_t)run_count(latent));
-    latent->code_momentum = qt_momentum_create(arena, count);
-    latent->scale_momentum = qt_momentum_create(arena, latent->scale_count);
-    return start_codes(&scratch, latent, codes, error);
-}
-
 typedef struct {
-    qt_latent_weight *latent;
-    qt_weight_rates rates;
-    float *gradient;
+    const qt_latent_weight *latent;
     float *values;
-} step_job;
+    const float *gradient;
+    float rate;
+    float pull;
+} weight_job;
 
-static void descend_row(void *context, size_t row, int worker) {
+static void decode_runs(void *context, size_t task, int worker) {
     (void)worker;
-    const step_job *job = context;
-    qt_latent_weight *latent = job->latent;
-    for (int64_t index = 0; index < latent->runs_in_row; index++) {
-        code_run part = run_at(latent, (int64_t)row * latent->runs_in_row + index);
-        float *gradient = job->gradient + part.first;
-        float *codes = latent->codes + part.first;
-        qt_row_affine(gradient, 0, part.levels.scale, 0, gradient, part.count);
-        latent->by_scale[part.index] = (float)qt_sum_rounded(gradient, codes, part.count);
-        if (job->rates.codes) {
-            qt_adam(latent->code_momentum, part.first, part.count, job->rates.codes, gradient,
-                    codes);
+    const weight_job *job = context;
+    const qt_latent_weight *latent = job->latent;
+    for (size_t index = latent->tasks.items[task]; index < latent->tasks.items[task + 1]; index++) {
+        run part = latent->runs.items[index];
+        const float *codes = (const float *)latent->codes->data + part.first;
+        float *values = job->values + part.first;
+        if (latent->code_momentum.means) {
+            qt_row_affine(codes, -ROUNDER, 1, -ROUNDER, values, part.count);
+            codes = values;
+        }
+        qt_kernels()->dequantize(codes, part.count, scaling_of(latent, part), values);
+    }
+}
+
+qt_status qt_latent_weight_values(const qt_latent_weight *latent, qt_tensor *values,
+                                  qt_error *error) {
+    QT_TRY(qt_tensor_create(values, QT_FLOAT32, latent->codes->shape, error));
+    qt_share_work((int64_t)latent->tasks.count - 1, QT_ELEMENT_WORK * (double)latent->count,
+                  decode_runs, &(weight_job){latent, values->data});
+    qt_tensor_evict(latent->codes);
+    return QT_OK;
+}
+
+/* Adam takes no notice of a steady factor, so the gradient of the values serves for the codes. */
+static void descend_codes(void *context, size_t task, int worker) {
+    (void)worker;
+    const weight_job *job = context;
+    const qt_latent_weight *latent = job->latent;
+    int64_t first = (int64_t)task * TASK_ELEMENTS;
+    int64_t count = QT_MIN(TASK_ELEMENTS, latent->count - first);
+    float *codes = (float *)latent->codes->data + first;
+    qt_adam(latent->code_momentum, first, count, job->rate, job->gradient + first, codes);
+    qt_kernels()->clamp(codes, (float)latent->weight->encoding.lowest,
+                        (float)latent->weight->encoding.highest, codes, count);
+    float pull = job->pull;
+    for (int64_t index = 0; index < count; index++) {
+        float rest = codes[index] - nearest(codes[index]);
+        codes[index] -= QT_CLAMP(rest, -pull, pull);
+    }
+}
+
+static void descend_scales(qt_latent_weight *latent, float rate, const float *values,
+                           const float *gradient) {
+    QT_SCRATCH(scratch);
+    float *by_scale = QT_NEW_ARRAY(&scratch, float, (size_t)latent->scale_count);
+    for (size_t index = 0; index < latent->runs.count; index++) {
+        run part = latent->runs.items[index];
+        const float *own = values + part.first;
+        const float *from = gradient + part.first;
+        float *restrict sums = by_scale + part.scale;
+        if (!part.varies) {
+            *sums += (float)qt_row_dot(own, from, part.count);
+            continue;
+        }
+        for (int32_t at = 0; at < part.count; at++) {
+            sums[at] += own[at] * from[at];
         }
     }
-}
-
-static void settle_row(void *context, size_t row, int worker) {
-    (void)worker;
-    const step_job *job = context;
-    qt_latent_weight *latent = job->latent;
-    for (int64_t index = 0; index < latent->runs_in_row; index++) {
-        code_run part = run_at(latent, (int64_t)row * latent->runs_in_row + index);
-        qt_settle_codes(part.levels, job->rates.pull, latent->codes + part.first,
-                        job->values + part.first, part.count);
-    }
-}
-
-static void descend_scales(qt_arena *scratch, qt_latent_weight *latent, float rate) {
-    if (latent->scale_count == 1) {
-        latent->by_scale[0] = (float)qt_row_sum(latent->by_scale, run_count(latent));
-    }
-    float *factors = qt_arena_buffer(scratch, (size_t)latent->scale_count, sizeof *factors);
+    float *factors = qt_arena_buffer(&scratch, (size_t)latent->scale_count, sizeof *factors);
     qt_row_fill(1, factors, latent->scale_count);
-    qt_adam(latent->scale_momentum, 0, latent->scale_count, rate, latent->by_scale, factors);
-    qt_row_multiply(factors, latent->scales->data, latent->scale_count);
+    qt_adam(latent->scale_momentum, 0, latent->scale_count, rate, by_scale, factors);
+    qt_row_multiply(factors, latent->scales, latent->scale_count);
 }
 
-qt_status qt_latent_weight_step(qt_latent_weight *latent, qt_weight_rates rates, float *gradient,
-                                qt_tensor *values, qt_error *error) {
-    QT_SCRATCH(scratch);
-    qt_tensor *gradient_in_runs = qt_arena_tensors(&scratch, 1);
-    qt_tensor *settled = qt_arena_tensors(&scratch, 1);
-    double work = (double)(latent->rows * latent->row_length) * QT_ELEMENT_WORK;
-    qt_tensor stored = {QT_FLOAT32, latent->weight->value->constant.shape, gradient};
-    QT_TRY(stored_in_runs(latent, &stored, gradient_in_runs, error));
-    step_job job = {latent, rates, gradient_in_runs->data};
-    qt_share_work(latent->rows, work, descend_row, &job);
-    descend_scales(&scratch, latent, rates.scales);
-    qt_tensor_release(values);
-    QT_TRY(qt_tensor_create(settled, QT_FLOAT32, latent->shape, error));
-    job.values = settled->data;
-    qt_share_work(latent->rows, work, settle_row, &job);
-    QT_TRY(move_axis(settled, latent->place, latent->axis, error));
-    return qt_weight_as_stored(latent->weight, settled, values, error);
+void qt_latent_weight_step(qt_latent_weight *latent, qt_weight_rates rates, const float *values,
+                           const float *gradient) {
+    descend_scales(latent, rates.scales, values, gradient);
+    if (latent->code_momentum.means) {
+        float rate =
+            fmaxf(rates.codes * latent->magnitude, latent->was_nearest ? rates.nearest_codes : 0);
+        qt_share_work(qt_divide_up(latent->count, TASK_ELEMENTS),
+                      4.0 * QT_ELEMENT_WORK * (double)latent->count, descend_codes,
+                      &(weight_job){latent, .gradient = gradient, rate, rate * rates.pull});
+    }
 }
 
 qt_status qt_latent_weight_store(const qt_latent_weight *latent, qt_error *error) {
-    QT_SCRATCH(scratch);
     qt_weight *weight = latent->weight;
-    qt_tensor *rounded = qt_arena_tensors(&scratch, 1);
-    qt_tensor *scales = qt_arena_tensors(&scratch, 1);
-    QT_TRY(qt_tensor_create(rounded, QT_FLOAT32, latent->shape, error));
-    for (int64_t index = 0; index < run_count(latent); index++) {
-        code_run part = run_at(latent, index);
-        for (int64_t at = part.first; at < part.first + part.count; at++) {
-            ((float *)rounded->data)[at] = rintf(latent->codes[at]) + part.zero;
-        }
+    qt_tensor scales = {0};
+    QT_TRY(qt_tensor_create(&scales, QT_FLOAT32, weight->encoding.scales.shape, error));
+    for (int64_t place = 0; place < latent->scale_count; place++) {
+        ((float *)scales.data)[place] =
+            qt_stored_scale(&weight->grid, latent->scales[latent->numbers[place]]);
     }
-    *scales = qt_tensor_from(QT_FLOAT32, latent->scales->shape, latent->scales->data);
-    QT_TRY(move_axis(rounded, latent->place, latent->axis, error));
-    QT_TRY(move_axis(scales, latent->place, latent->axis, error));
+    qt_tensor_replace(&weight->encoding.scales, scales);
+    if (!latent->code_momentum.means) {
+        return QT_OK;
+    }
+    QT_SCRATCH(scratch);
+    qt_tensor *arranged = qt_arena_tensors(&scratch, 1);
+    qt_value carrier = {.constant = *latent->codes};
+    qt_weight copy = *weight;
+    copy.value = &carrier;
+    QT_TRY(qt_weight_values(&copy, arranged, error));
     qt_encoding unit = qt_unit_encoding(weight->encoding.dtype);
     qt_tensor codes = {0};
-    QT_TRY(qt_quantize(rounded, &unit, &codes, error));
-    qt_tensor_replace(&weight->encoding.scales, qt_tensor_share(scales));
+    QT_TRY(qt_quantize(arranged, &unit, &codes, error));
+    qt_tensor_hold(&codes);
     qt_tensor_replace(&weight->codes, codes);
     return QT_OK;
 }

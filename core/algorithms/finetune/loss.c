@@ -1,148 +1,232 @@
-/* The loss of a block on one batch, summed over the values that leave the block:
+/* The loss is a sum over the values that leave a block. One that the rest of the model reads costs
  *
- *     loss = sum(importance |actual - target|^2)
- *     importance = 1 / (mean(|target|^2) first_error)
+ *     sum(importance (actual - target)^2)
  *
- * A target is the float model's value, and the mean is over the training batches. The gradient
- * leaves out the factor 2, which makes no difference to Adam. */
+ * or, without a measured importance, its squared error as a share of its energy. That is what the
+ * model's own outputs cost too. Classes and tokens add the KL divergence of their logits, as in
+ * Hinton, Vinyals and Dean, "Distilling the Knowledge in a Neural Network", 2015.
+ *
+ * The gradient is that of the loss's square root, so that no odd batch outweighs the others. */
 #include "core/algorithms/finetune/loss.h"
 
-#include "core/base/hash.h"
-#include "core/base/threads.h"
 #include "core/kernels/rows.h"
+#include "core/metrics/softmax_row.h"
+#include "core/ops/traits.h"
 
-enum {
-    CHUNK = 1024
-};
+#include <math.h>
 
-typedef struct {
-    const qt_block_loss *loss;
-    const qt_tape *tape;
-    size_t first;
-    double *errors;
-} loss_job;
+/* A confident row of classes tells little, so the runners-up are given a say. */
+static const float CLASS_SHARPNESS = 0.5F;
+/* Beside the squared error of the same output. */
+static const double CLASS_DIVERGENCE_SHARE = 1;
+static const double TOKEN_DIVERGENCE_SHARE = 30;
 
-double qt_energy(const qt_tensor *tensor) {
-    return tensor->dtype == QT_FLOAT32 ? qt_row_squares(tensor->data, 0, qt_tensor_count(tensor))
-                                       : 0;
-}
-
-/* Also adds factor x (actual - target) to the gradient, if there is one. */
-static double compare(const qt_tensor *actual, const qt_tensor *target, float factor,
-                      float *gradient) {
-    bool fits = target->dtype == QT_FLOAT32 && qt_shape_equal(&actual->shape, &target->shape);
-    int64_t count = fits ? qt_tensor_count(target) : 0;
-    double total = 0;
-    for (int64_t first = 0; first < count; first += CHUNK) {
-        float miss[CHUNK];
-        int64_t length = QT_MIN(CHUNK, count - first);
-        memcpy(miss, (const float *)actual->data + first, (size_t)length * sizeof *miss);
-        qt_row_add((const float *)target->data + first, -1, miss, length);
-        total += qt_row_squares(miss, 0, length);
-        if (gradient) {
-            qt_row_add(miss, factor, gradient + first, length);
+static const qt_output_spec *output_for(const qt_plan *plan, const qt_task_spec *task,
+                                        const qt_value *value) {
+    for (size_t index = 0; index < task->count; index++) {
+        if (plan->model->graph->outputs.items[index] == value) {
+            return &task->outputs[index];
         }
     }
-    return total;
+    return NULL;
 }
 
-double qt_distance(const qt_tensor *actual, const qt_tensor *target) {
-    return compare(actual, target, 0, NULL);
+/* It follows the squared error of the same output. Probabilities are judged ahead of their Softmax.
+ */
+static void add_divergence(qt_arena *arena, qt_loss *loss, const qt_tape *tape, size_t slot,
+                           const qt_output_spec *output) {
+    bool is_text = output->kind == QT_OUTPUT_TOKENS;
+    qt_loss_term term = {.slot = slot,
+                         .sharpness = is_text ? 1 : output->classes.sharpness * CLASS_SHARPNESS,
+                         .axis = output->classes.axis,
+                         .share = is_text ? TOKEN_DIVERGENCE_SHARE : CLASS_DIVERGENCE_SHARE};
+    if (output->classes.form == QT_PROBABILITIES) {
+        const qt_node *source =
+            qt_value_behind((qt_value *)tape->slots.items[slot].value, QT_RESHAPES)->producer;
+        term.slot = QT_NO_SLOT;
+        for (size_t index = 0; qt_node_is(source, "Softmax") && index < tape->steps.count;
+             index++) {
+            if (tape->steps.items[index].node == source) {
+                term.slot = tape->steps.items[index].inputs.items[0];
+                term.axis = (int)qt_attribute_int(source, "axis", -1);
+            }
+        }
+    }
+    if (term.slot != QT_NO_SLOT && term.sharpness > 0) {
+        QT_PUSH(arena, loss->terms, term);
+    }
 }
 
-static double error_of(const qt_block_loss *loss, const qt_tape *tape, const qt_tape_run *run,
-                       size_t batch, bool learns) {
-    double total = 0;
-    for (size_t index = 0; index < loss->output_count; index++) {
+/* A cache has many tensors, and they matter only through later outputs. */
+static double share_of(const qt_task_spec *task, const qt_output_spec *output) {
+    if (!output || output->kind != QT_OUTPUT_STATE) {
+        return !output || output->kind != QT_OUTPUT_IGNORE;
+    }
+    double states = 0;
+    for (size_t index = 0; index < task->count; index++) {
+        states += task->outputs[index].kind == QT_OUTPUT_STATE;
+    }
+    return 1 / states;
+}
+
+qt_loss qt_loss_create(qt_arena *arena, const qt_tape *tape, const qt_task_spec *task,
+                       const qt_importance *importances) {
+    qt_loss loss = {.keeps = QT_NEW_ARRAY(arena, bool, tape->slots.count)};
+    bool is_measured = false;
+    for (size_t index = 0; importances && index < tape->outputs.count; index++) {
+        const qt_value *value = tape->slots.items[tape->outputs.items[index]].value;
+        is_measured |=
+            !qt_value_is_output(value) && qt_importance_mean(&importances[value->id]) > 0;
+    }
+    for (size_t index = 0; index < tape->outputs.count; index++) {
         size_t slot = tape->outputs.items[index];
-        double importance = loss->importance[index];
-        if (importance > 0) {
-            total += importance *
-                     compare(&run->values[slot], &loss->targets[batch * loss->output_count + index],
-                             (float)importance, learns ? qt_tape_gradient(tape, run, slot) : NULL);
+        const qt_value *value = tape->slots.items[slot].value;
+        const qt_output_spec *output = output_for(tape->plan, task, value);
+        qt_loss_term term = {slot, is_measured ? &importances[value->id] : NULL};
+        term.share = is_measured ? qt_importance_mean(term.importance) : share_of(task, output);
+        if (term.share > 0) {
+            QT_PUSH(arena, loss.terms, term);
         }
+        if (!is_measured && output &&
+            (output->kind == QT_OUTPUT_CLASSES || output->kind == QT_OUTPUT_TOKENS)) {
+            add_divergence(arena, &loss, tape, slot, output);
+        }
+    }
+    for (size_t index = 0; index < loss.terms.count; index++) {
+        loss.keeps[loss.terms.items[index].slot] = true;
+    }
+    return loss;
+}
+
+/* By row of a tensor shaped [batch, positions, ...]; NULL if all of it counts. */
+static const bool *real_rows(const qt_batch_padding *padding, const qt_shape *shape) {
+    bool fits = shape->rank == 3 && shape->dims[0] == padding->batch_size &&
+                shape->dims[1] == padding->positions;
+    return fits ? padding->is_real : NULL;
+}
+
+/* These two return the term's sum, and leave half its gradient in `slope`. */
+static double squared_error(const qt_loss_term *term, const qt_tensor *target, const float *actual,
+                            const bool *is_real, float *slope) {
+    int64_t count = qt_tensor_count(target);
+    qt_kernels()->combine(QT_SUBTRACT, actual, 1, target->data, 1, slope, count);
+    int64_t width = target->shape.dims[2];
+    for (int64_t row = 0; is_real && row < count / width; row++) {
+        if (!is_real[row]) {
+            qt_row_fill(0, slope + row * width, width);
+        }
+    }
+    if (!term->importance) {
+        return qt_row_squares(slope, 0, count);
+    }
+    qt_importance_apply(term->importance, &target->shape, slope);
+    QT_SCRATCH(scratch);
+    float *misses = qt_arena_buffer(&scratch, (size_t)count, sizeof *misses);
+    qt_kernels()->combine(QT_SUBTRACT, actual, 1, target->data, 1, misses, count);
+    return qt_row_dot(misses, slope, count);
+}
+
+static double divergence(const qt_loss_term *term, const qt_tensor *target, const float *actual,
+                         const bool *is_real, float *slope) {
+    int64_t count = qt_tensor_count(target);
+    qt_row_fill(0, slope, count);
+    int axis = term->axis < 0 ? term->axis + target->shape.rank : term->axis;
+    if (axis >= target->shape.rank ||
+        qt_shape_product(&target->shape, axis + 1, target->shape.rank) != 1) {
+        return 0;
+    }
+    QT_SCRATCH(scratch);
+    int64_t size = target->shape.dims[axis];
+    qt_softmax_row wanted = qt_softmax_row_create(&scratch, size);
+    qt_softmax_row given = qt_softmax_row_create(&scratch, size);
+    double sum = 0;
+    for (int64_t start = 0; start < count; start += size) {
+        if (!is_real || axis != 2 || is_real[start / size]) {
+            qt_softmax_row_set(&wanted, (const float *)target->data + start, term->sharpness);
+            qt_softmax_row_set(&given, actual + start, term->sharpness);
+            sum += qt_softmax_divergence(&wanted, &given);
+            qt_row_add(given.weights, (float)(term->sharpness / 2 / given.total), slope + start,
+                       size);
+            qt_row_add(wanted.weights, (float)(-term->sharpness / 2 / wanted.total), slope + start,
+                       size);
+        }
+    }
+    return sum;
+}
+
+/* The slope is left as no tensor if the two cannot be compared. */
+static double compare(const qt_loss *loss, size_t index, const qt_comparison *pair,
+                      qt_tensor *slope) {
+    const qt_loss_term *term = &loss->terms.items[index];
+    const qt_tensor *target = &pair->targets[index];
+    const qt_tensor *actual = &pair->run->values[term->slot];
+    qt_error ignored; /* a tensor of this size exists */
+    if (target->dtype != QT_FLOAT32 || !qt_tensor_count(target) ||
+        !qt_shape_equal(&actual->shape, &target->shape) ||
+        qt_tensor_create(slope, QT_FLOAT32, target->shape, &ignored) != QT_OK) {
+        return 0;
+    }
+    return (term->sharpness ? divergence : squared_error)(
+        term, target, actual->data, real_rows(&pair->padding, &target->shape), slope->data);
+}
+
+void qt_loss_measure(const qt_loss *loss, const qt_comparison *pair, qt_term_sums *sums) {
+    for (size_t index = 0; index < loss->terms.count; index++) {
+        qt_tensor slope = {0};
+        sums[index].error += compare(loss, index, pair, &slope);
+        if (slope.data) {
+            sums[index].signal +=
+                qt_row_squares(pair->targets[index].data, 0, qt_tensor_count(&slope));
+        }
+        qt_tensor_release(&slope);
+    }
+}
+
+double qt_loss_total(const qt_loss *loss, const qt_term_sums *sums) {
+    double total = 0;
+    for (size_t index = 0; index < loss->terms.count; index++) {
+        double weight = loss->terms.items[index].weight;
+        total += weight ? weight * sums[index].error : 0;
     }
     return total;
 }
 
-static size_t draw_batch(qt_block_loss *loss) {
-    size_t count = loss->split.train_count;
-    size_t place = loss->draws % count;
-    size_t other = place + qt_hash_number(0, loss->draws++) % (count - place);
-    size_t batch = loss->order[other];
-    loss->order[other] = loss->order[place];
-    loss->order[place] = batch;
-    return batch;
+bool qt_loss_balance(qt_loss *loss, const qt_term_sums *sums) {
+    qt_loss_term *terms = loss->terms.items;
+    for (size_t index = 0; index < loss->terms.count; index++) {
+        double unit = terms[index].importance ? 1
+                      : terms[index].sharpness
+                          ? terms[index - 1].weight * sums[index - 1].error / sums[index].error
+                          : 1 / sums[index].signal;
+        /* A value that is not finite does not count. */
+        terms[index].weight =
+            unit > 0 && isfinite(unit * sums[index].error) ? terms[index].share * unit : 0;
+    }
+    double total = qt_loss_total(loss, sums);
+    for (size_t index = 0; isnormal(total) && index < loss->terms.count; index++) {
+        terms[index].weight /= total;
+    }
+    return isnormal(total);
 }
 
-qt_status qt_block_loss_train_step(qt_block_loss *loss, const qt_tape *tape, qt_error *error) {
-    size_t batch = draw_batch(loss);
+bool qt_loss_backward(const qt_loss *loss, const qt_tape *tape, const qt_comparison *pair) {
     QT_SCRATCH(scratch);
-    qt_tape_run run;
-    QT_TRY(qt_tape_forward(&scratch, tape, batch, true, &run, error));
-    error_of(loss, tape, &run, batch, true);
-    return qt_tape_backward(tape, &run, error);
-}
-
-static qt_status validate_batch(void *context, size_t index, qt_arena *scratch, qt_error *error) {
-    const loss_job *job = context;
-    qt_tape_run run;
-    QT_TRY(qt_tape_forward(scratch, job->tape, job->first + index, true, &run, error));
-    job->errors[index] = error_of(job->loss, job->tape, &run, job->first + index, false);
-    return QT_OK;
-}
-
-qt_status qt_block_loss_validate(const qt_block_loss *loss, const qt_tape *tape, double *mean,
-                                 qt_error *error) {
-    qt_split split = loss->split;
-    size_t first = qt_split_first_validated(split);
-    size_t count = split.count - first;
-    QT_SCRATCH(scratch);
-    loss_job job = {loss, tape, first, QT_NEW_ARRAY(&scratch, double, count)};
-    QT_TRY(qt_parallel_try(count, validate_batch, &job, error));
-    *mean = 0;
-    for (size_t index = 0; index < count; index++) {
-        *mean += job.errors[index] / (double)count;
+    qt_tensor *slopes = qt_arena_tensors(&scratch, loss->terms.count);
+    double total = 0;
+    for (size_t index = 0; index < loss->terms.count; index++) {
+        double weight = loss->terms.items[index].weight;
+        total += weight ? weight * compare(loss, index, pair, &slopes[index]) : 0;
     }
-    return QT_OK;
-}
-
-static qt_status find_targets(void *context, size_t batch, qt_arena *scratch, qt_error *error) {
-    const loss_job *job = context;
-    const qt_positions *outputs = &job->tape->outputs;
-    qt_tape_run run;
-    QT_TRY(qt_tape_forward(scratch, job->tape, batch, false, &run, error));
-    for (size_t index = 0; index < outputs->count; index++) {
-        qt_tensor *target = &job->loss->targets[batch * outputs->count + index];
-        *target = qt_tensor_share(&run.values[outputs->items[index]]);
-        qt_tensor_hold(target);
+    if (!(total > 0 && isfinite(total))) {
+        return false;
     }
-    return QT_OK;
-}
-
-qt_status qt_block_loss_create(qt_arena *arena, const qt_tape *tape, qt_split split,
-                               qt_block_loss *loss, qt_error *error) {
-    size_t count = tape->outputs.count;
-    *loss = (qt_block_loss){.split = split,
-                            .output_count = count,
-                            .targets = qt_arena_tensors(arena, split.count * count),
-                            .importance = QT_NEW_ARRAY(arena, double, count),
-                            .order = QT_NEW_ARRAY(arena, size_t, split.train_count)};
-    for (size_t batch = 0; batch < split.train_count; batch++) {
-        loss->order[batch] = batch;
-    }
-    QT_TRY(qt_parallel_try(split.count, find_targets, &(loss_job){loss, tape}, error));
-    for (size_t index = 0; index < count; index++) {
-        double energy = 0;
-        for (size_t batch = 0; batch < split.train_count; batch++) {
-            energy += qt_energy(&loss->targets[batch * count + index]);
+    for (size_t index = 0; index < loss->terms.count; index++) {
+        const qt_loss_term *term = &loss->terms.items[index];
+        float *gradient = slopes[index].data ? qt_tape_gradient(tape, pair->run, term->slot) : NULL;
+        if (gradient) {
+            qt_row_add(slopes[index].data, (float)(term->weight / sqrt(total)), gradient,
+                       qt_tensor_count(&slopes[index]));
         }
-        /* An output that is not finite does not count. */
-        loss->importance[index] = energy > 0 ? (double)split.train_count / energy : 0;
     }
-    QT_TRY(qt_block_loss_validate(loss, tape, &loss->first_error, error));
-    for (size_t index = 0; loss->first_error > 0 && index < count; index++) {
-        loss->importance[index] /= loss->first_error;
-    }
-    return QT_OK;
+    return true;
 }

@@ -1,36 +1,50 @@
-/* What a block should give for each batch, and how far it is from that. */
+/* How far what leaves a block is from the float model's. */
 #ifndef QT_ALGORITHMS_FINETUNE_LOSS_H
 #define QT_ALGORITHMS_FINETUNE_LOSS_H
 
-#include "core/algorithms/finetune/autograd.h"
+#include "core/algorithms/finetune/importance.h"
+#include "core/algorithms/finetune/tape.h"
+#include "core/fidelity/task.h"
 
-/* It serves any tape of the same nodes. */
 typedef struct {
-    qt_split split;
-    size_t output_count;
-    qt_tensor *targets; /* by batch and output */
-    double *importance; /* by output: what its squared error is multiplied by */
-    /* The error at first, as noise over signal, summed over the outputs. Later ones are shares of
-     * it, which keeps gradients in Adam's range. Nothing can be learned unless it is normal. */
-    double first_error;
-    size_t *order; /* of the training batches */
-    uint64_t draws;
-} qt_block_loss;
+    size_t slot;
+    const qt_importance *importance; /* of its elements, or NULL if they count alike */
+    float sharpness;                 /* of the logits, for a KL divergence; 0 for a squared error */
+    int axis;                        /* of the logits */
+    double share;                    /* of the loss, beside the other terms */
+    double weight;                   /* what its sum is multiplied by */
+} qt_loss_term;
 
-/* The arena owns the loss. */
-qt_status qt_block_loss_create(qt_arena *arena, const qt_tape *tape, qt_split split,
-                               qt_block_loss *loss, qt_error *error);
+typedef struct {
+    QT_VEC(qt_loss_term) terms;
+    bool *keeps; /* by slot: whether a term reads it */
+} qt_loss;
 
-/* Adds the next training batch's gradients to the tape's. Each comes once in a seeded order, and
- * then again in another. */
-qt_status qt_block_loss_train_step(qt_block_loss *loss, const qt_tape *tape, qt_error *error);
+/* The importances are by value id, or NULL. The arena owns the loss. */
+qt_loss qt_loss_create(qt_arena *arena, const qt_tape *tape, const qt_task_spec *task,
+                       const qt_importance *importances);
 
-/* The mean error on the validation batches, or on all if there are too few to split. */
-qt_status qt_block_loss_validate(const qt_block_loss *loss, const qt_tape *tape, double *mean,
-                                 qt_error *error);
+/* A batch's values for each term, in both models. */
+typedef struct {
+    qt_batch_padding padding;
+    const qt_tensor *targets; /* by term */
+    const qt_tape_run *run;
+} qt_comparison;
 
-/* Sums of squares. Only float32 tensors count, and only pairs of one shape. */
-double qt_energy(const qt_tensor *tensor);
-double qt_distance(const qt_tensor *actual, const qt_tensor *target);
+/* One term's sum before its weight, and the energy of its target. */
+typedef struct {
+    double error;
+    double signal;
+} qt_term_sums;
+
+/* Adds to the sums, which are by term. */
+void qt_loss_measure(const qt_loss *loss, const qt_comparison *pair, qt_term_sums *sums);
+/* Sets the weights from the sums over some batches, so that the loss of those is 1. False if there
+ * is nothing to learn from. */
+bool qt_loss_balance(qt_loss *loss, const qt_term_sums *sums);
+double qt_loss_total(const qt_loss *loss, const qt_term_sums *sums);
+
+/* Fills in the run's gradients. False if the batch has nothing to teach. */
+bool qt_loss_backward(const qt_loss *loss, const qt_tape *tape, const qt_comparison *pair);
 
 #endif

@@ -1,232 +1,174 @@
 #include "core/algorithms/finetune/train.h"
 
-#include "core/algorithms/finetune/latent_weight.h"
-
 #include "core/base/progress.h"
+#include "core/calib/choose.h"
+#include "core/calib/stats/ranges.h"
+#include "core/kernels/rows.h"
+
 #include <math.h>
 
-enum {
-    MIN_STEPS = 8,
-    MAX_BATCH = 4,
-    PRODUCTS = 3,       /* forwards, back to the input, and back to the weight */
-    ELEMENT_WORK = 100, /* of taking one element forwards and backwards, in multiply-adds */
-};
-
+/* In steps of the scale. Nearest codes have to cross a half, however little noise there is. */
+static const float NEAREST_CODES_RATE = 0.015F;
 /* The pull on codes, as a share of their rate, grows to this. It stops their oscillation. */
 static const float LAST_PULL = 0.6F;
-static const double EFFORT_WHEN_REFINED = 0.25;
+/* Adam's first steps go the whole way on any gradient, so the rates rise over this share. */
+static const float WARM_UP = 0.05F;
 
-/* A weight or a bias that is learned. */
+/* Of a weight or a bias. */
 typedef struct {
-    qt_slot *slot;
     float noise;       /* in the layer's result, at first: its root mean square */
     float noise_share; /* of that result */
-    qt_latent_weight *weight;
     qt_momentum momentum;
 } parameter;
 
 typedef struct {
     qt_arena *arena;
-    qt_tape *tape;
-    qt_rates rates;
-    QT_VEC(parameter) parameters;
-    qt_momentum scale_momentum;
-    double batch_work;
-    qt_error *error;
+    qt_training_block *block;
+    const qt_schedule *schedule;
+    parameter *parameters;      /* by slot */
+    qt_momentum range_momentum; /* by range and end */
+    float pace;                 /* of this step, as a share of the rates */
+    float pull;
 } training;
 
-static qt_status add_parameter(training *work, qt_slot *slot) {
-    parameter item = {slot};
-    qt_tensor *values = &slot->constants[1];
-    int64_t count = qt_tensor_count(values);
-    slot->gradient = QT_NEW_ARRAY(work->arena, float, (size_t)count);
-    if (slot->weight_of) {
-        QT_TRY(qt_latent_weight_create(work->arena, slot->weight_of->weight, &item.weight,
-                                       work->error));
-    } else {
-        qt_tensor_replace(values, qt_tensor_from(QT_FLOAT32, values->shape, values->data));
-        item.momentum = qt_momentum_create(work->arena, count);
-    }
-    QT_PUSH(work->arena, work->parameters, item);
-    return QT_OK;
-}
-
-static bool is_trained(const qt_slot *slot, qt_rates rates) {
-    if (!slot->weight_of) {
-        return slot->bias_of && rates.biases > 0;
-    }
-    const qt_weight *weight = slot->weight_of->weight;
-    return rates.codes + rates.weight_scales > 0 && qt_is_integer(weight->encoding.dtype) &&
-           weight->value->uses.count == 1;
-}
-
-static qt_status add_parameters(training *work, bool *has_any) {
-    qt_tape *tape = work->tape;
-    for (size_t index = 0; index < tape->slots.count; index++) {
-        if (is_trained(&tape->slots.items[index], work->rates)) {
-            QT_TRY(add_parameter(work, &tape->slots.items[index]));
-        }
-    }
-    *has_any = work->parameters.count > 0;
-    for (size_t index = 0; index < tape->scales.count; index++) {
-        qt_tape_scale *scale = tape->scales.items[index];
-        scale->is_free = scale->is_free && work->rates.activation_scales > 0;
-        *has_any |= scale->is_free;
-    }
-    work->scale_momentum = qt_momentum_create(work->arena, (int64_t)tape->scales.count);
-    qt_tape_connect(tape);
-    return QT_OK;
-}
-
-static double work_of(const qt_tape *tape, const qt_tape_run *run) {
-    double total = 1;
-    for (size_t index = 0; index < tape->slots.count; index++) {
-        const qt_slot *slot = &tape->slots.items[index];
-        total += ELEMENT_WORK * (double)qt_tensor_count(&run->values[index]);
-        if (slot->weight_of) {
-            total += PRODUCTS * (double)qt_layer_multiply_adds(slot->weight_of,
-                                                               &run->values[slot->data].shape,
-                                                               &run->values[slot->result].shape);
-        }
-    }
-    return total;
-}
-
-/* One batch tells what a step costs, and how far each layer's bias and scales may have to go. */
-static qt_status measure_first_batch(training *work) {
+/* One batch tells how far each layer's numbers may have to go. */
+static qt_status measure_noise(const training *work, qt_error *error) {
+    const qt_tape *tape = &work->block->tape;
     QT_SCRATCH(scratch);
     qt_tape_run float_run;
     qt_tape_run quantized_run;
-    QT_TRY(qt_tape_forward(&scratch, work->tape, 0, false, &float_run, work->error));
-    QT_TRY(qt_tape_forward(&scratch, work->tape, 0, true, &quantized_run, work->error));
-    for (size_t index = 0; index < work->parameters.count; index++) {
-        parameter *item = &work->parameters.items[index];
-        const qt_tensor *reference = &float_run.values[item->slot->result];
-        double noise = qt_distance(&quantized_run.values[item->slot->result], reference);
+    QT_TRY(qt_block_run(&scratch, work->block, 0, false, &float_run, error));
+    QT_TRY(qt_block_run(&scratch, work->block, 0, true, &quantized_run, error));
+    for (size_t index = 0; index < tape->slots.count; index++) {
+        const qt_slot *slot = &tape->slots.items[index];
+        parameter *item = &work->parameters[index];
+        if (slot->bias_of) {
+            item->momentum = qt_momentum_create(work->arena, qt_tensor_count(slot->constants));
+        }
+        const qt_tensor *wanted = &float_run.values[slot->result];
+        const qt_tensor *given = &quantized_run.values[slot->result];
+        if (!(slot->bias_of || slot->latent) || !qt_shape_equal(&wanted->shape, &given->shape)) {
+            continue;
+        }
+        int64_t count = qt_tensor_count(wanted);
+        qt_tensor misses = qt_tensor_from(QT_FLOAT32, given->shape, given->data);
+        qt_row_add(wanted->data, -1, misses.data, count);
+        double noise = qt_row_squares(misses.data, 0, count);
+        qt_tensor_release(&misses);
         if (isnormal(noise)) {
-            item->noise = (float)sqrt(noise / (double)qt_tensor_count(reference));
-            item->noise_share = (float)sqrt(noise / (noise + qt_energy(reference)));
+            item->noise = (float)sqrt(noise / (double)count);
+            item->noise_share =
+                (float)sqrt(noise / (noise + qt_row_squares(wanted->data, 0, count)));
         }
     }
-    work->batch_work = work_of(work->tape, &float_run);
     return QT_OK;
 }
 
-/* A range that stands in for a Clip must not grow past its bounds. */
-static float largest_scale(const qt_tape_scale *scale) {
-    qt_range clamp_range = scale->scale_owner->clamp_range;
-    float above = scale->levels.highest > 0 && clamp_range.max > 0
-                      ? clamp_range.max / scale->levels.highest
-                      : INFINITY;
-    float below = scale->levels.lowest < 0 && clamp_range.min < 0
-                      ? clamp_range.min / scale->levels.lowest
-                      : INFINITY;
-    return fmaxf(fminf(above, below), scale->scale_owner->scale);
-}
-
-static void descend_scales(const training *work, float rate) {
-    for (size_t index = 0; index < work->tape->scales.count; index++) {
-        qt_tape_scale *scale = work->tape->scales.items[index];
-        float factor = 1;
-        if (scale->is_free) {
-            qt_adam(work->scale_momentum, (int64_t)index, 1, rate, &scale->gradient, &factor);
-            scale->levels.scale = fminf(scale->levels.scale * factor, largest_scale(scale));
-        }
-        scale->gradient = 0;
+static void descend(void *context, size_t place, const qt_tensor *value, const float *gradient) {
+    const training *work = context;
+    const qt_slot *slot = &work->block->tape.slots.items[place];
+    const parameter *item = &work->parameters[place];
+    qt_rates rates = work->schedule->rates;
+    if (slot->latent) {
+        float pace = work->pace * item->noise_share;
+        qt_weight_rates moves = {pace * rates.codes, work->pace * NEAREST_CODES_RATE, work->pull,
+                                 pace * rates.weight_scales};
+        qt_latent_weight_step(slot->latent, moves, value->data, gradient);
+    } else if (slot->bias_of) {
+        qt_adam(item->momentum, 0, qt_tensor_count(value), work->pace * rates.biases * item->noise,
+                gradient, value->data);
     }
 }
 
-static qt_status descend(const training *work, int64_t step, int64_t steps) {
-    float done = (float)step / (float)steps;
-    float pace = qt_adam_correction(step) * (1 - done);
-    qt_rates rates = work->rates;
-    for (size_t index = 0; index < work->parameters.count; index++) {
-        const parameter *item = &work->parameters.items[index];
-        qt_tensor *values = &item->slot->constants[1];
-        float *gradient = item->slot->gradient;
-        int64_t count = qt_tensor_count(values);
-        if (item->weight) {
-            qt_weight_rates moves = {pace * rates.codes,
-                                     pace * rates.codes * LAST_PULL * done * done,
-                                     pace * rates.weight_scales * item->noise_share};
-            QT_TRY(qt_latent_weight_step(item->weight, moves, gradient, values, work->error));
-        } else {
-            qt_adam(item->momentum, 0, count, pace * rates.biases * item->noise, gradient,
-                    values->data);
-        }
-        memset(gradient, 0, (size_t)count * sizeof *gradient);
-    }
-    descend_scales(work, pace * rates.activation_scales);
-    return QT_OK;
+/* A model's inputs keep their ranges, since they often lie on a grid already, which no gradient
+ * sees. A target that quantizes everywhere prescribes some ranges. */
+static bool is_free(const training *work, const qt_tape_range *range) {
+    const qt_activation_quantizer *owner = range->scale_owner;
+    return qt_activation_needs_data(owner) && qt_is_integer(owner->spec.dtype) &&
+           owner->value->producer && qt_range_reach(owner->range) > 0 &&
+           range->reads == work->schedule->reads[owner->value->id] &&
+           work->block->tape.plan->qconfig->target.placement != QT_PLACE_EVERYWHERE;
 }
 
-/* Codes that an earlier algorithm chose leave only the scales and biases much to learn. */
-static double effort(const training *work) {
-    bool is_refined = false;
-    for (size_t index = 0; work->rates.codes > 0 && index < work->parameters.count; index++) {
-        const qt_latent_weight *weight = work->parameters.items[index].weight;
-        is_refined |= weight && qt_latent_weight_was_refined(weight);
+/* Moving an end changes what is clipped there, and the rounding errors of all the rest, as in
+ * Bhalgat and others, "LSQ+", 2020. No end goes past what was seen, or past a Clip's bound. */
+static void descend_range(const training *work, size_t index) {
+    qt_tape_range *range = work->block->tape.ranges.items[index];
+    const qt_activation_quantizer *owner = range->scale_owner;
+    qt_range ends = qt_range_with_zero(range->learned.range);
+    if (owner->spec.symmetric) {
+        ends = (qt_range){-qt_range_reach(ends), qt_range_reach(ends)};
     }
-    return is_refined ? EFFORT_WHEN_REFINED : 1;
+    double by_width = range->sums.rounding / ((double)ends.max - ends.min);
+    float gradients[] = {(float)(ends.min * (range->sums.below - by_width)),
+                         (float)(ends.max * (range->sums.above + by_width))};
+    if (owner->spec.symmetric) {
+        gradients[0] = gradients[1] += gradients[0];
+    }
+    float factors[] = {1, 1};
+    if (isfinite(gradients[0] + gradients[1])) {
+        qt_adam(work->range_momentum, 2 * (int64_t)index, 2,
+                work->pace * work->schedule->rates.ranges, gradients, factors);
+    }
+    qt_range widest = qt_range_join(qt_range_clamp(owner->seen, owner->clamp_range), owner->range);
+    qt_set_range(work->block->tape.plan, &range->learned,
+                 qt_range_clamp((qt_range){ends.min * factors[0], ends.max * factors[1]},
+                                qt_range_with_zero(widest)));
+    range->sums = (qt_level_gradients){0};
 }
 
-/* Spare work goes into larger batches. */
-static qt_status take_steps(const training *work, qt_block_loss *loss,
-                            const qt_train_schedule *schedule) {
-    double share = effort(work);
-    double batches = share * schedule->work / work->batch_work;
-    int64_t steps = schedule->has_fixed_steps
-                        ? schedule->steps
-                        : (int64_t)fmax(fmin(batches, share * (double)schedule->steps), MIN_STEPS);
-    double largest = fmin(MAX_BATCH, (double)loss->split.train_count);
-    int accumulated = (int)fmax(fmin(batches / (double)steps, largest), 1);
+static qt_status take_steps(training *work, qt_error *error) {
+    const qt_tape *tape = &work->block->tape;
+    int64_t steps = work->schedule->steps;
     for (int64_t step = 0; step < steps && !qt_time_is_up(); step++) {
-        qt_progress(0, 1);
-        for (int index = 0; index < accumulated; index++) {
-            QT_TRY(qt_block_loss_train_step(loss, work->tape, work->error));
+        qt_progress((size_t)step, (size_t)steps);
+        float done = (float)step / (float)steps;
+        work->pace =
+            qt_adam_correction(step) * fminf(1 - done, (float)(step + 1) / (float)steps / WARM_UP);
+        work->pull = LAST_PULL * done * done;
+        QT_TRY(qt_block_differentiate(work->block, (uint64_t)step, descend, work, error));
+        for (size_t index = 0; index < tape->ranges.count; index++) {
+            if (is_free(work, tape->ranges.items[index])) {
+                descend_range(work, index);
+            }
         }
-        QT_TRY(descend(work, step, steps));
     }
     return QT_OK;
 }
 
-static qt_status store(const training *work) {
-    for (size_t index = 0; index < work->parameters.count; index++) {
-        const parameter *item = &work->parameters.items[index];
-        if (item->weight) {
-            QT_TRY(qt_latent_weight_store(item->weight, work->error));
-        } else {
-            qt_tensor_replace(&item->slot->bias_of->new_bias,
-                              qt_tensor_share(&item->slot->constants[1]));
+static qt_status store(const qt_tape *tape, qt_error *error) {
+    for (size_t index = 0; index < tape->slots.count; index++) {
+        const qt_slot *slot = &tape->slots.items[index];
+        if (slot->latent) {
+            QT_TRY(qt_latent_weight_store(slot->latent, error));
+        } else if (slot->bias_of) {
+            qt_tensor_replace(&slot->bias_of->new_bias, qt_tensor_share(&slot->constants[1]));
         }
     }
-    for (size_t index = 0; index < work->tape->scales.count; index++) {
-        const qt_tape_scale *scale = work->tape->scales.items[index];
-        qt_activation_quantizer *scale_owner = scale->scale_owner;
-        float factor = scale->levels.scale / scale_owner->scale;
-        scale_owner->range =
-            (qt_range){scale_owner->range.min * factor, scale_owner->range.max * factor};
-        scale_owner->scale = scale->levels.scale;
+    for (size_t index = 0; index < tape->ranges.count; index++) {
+        *tape->ranges.items[index]->scale_owner = tape->ranges.items[index]->learned;
     }
     return QT_OK;
 }
 
-qt_status qt_train(qt_tape *tape, qt_block_loss *loss, const qt_train_schedule *schedule,
-                   double *least, qt_error *error) {
+qt_status qt_train(qt_training_block *block, const qt_schedule *schedule, double *share,
+                   qt_error *error) {
     QT_SCRATCH(arena);
-    training work = {.arena = &arena, .tape = tape, .rates = schedule->rates, .error = error};
-    bool has_any = false;
-    QT_TRY(add_parameters(&work, &has_any));
-    if (!has_any) {
+    const qt_tape *tape = &block->tape;
+    qt_split split = qt_pass_split(block->pass);
+    qt_term_sums *sums = NULL;
+    *share = 1;
+    QT_TRY(qt_block_measure(&arena, block, qt_split_first_validated(split), split.count, &sums,
+                            error));
+    if (!qt_loss_balance(&block->loss, sums)) {
         return QT_OK;
     }
-    double validation_loss = 0;
-    QT_TRY(measure_first_batch(&work));
-    QT_TRY(take_steps(&work, loss, schedule));
-    QT_TRY(qt_block_loss_validate(loss, tape, &validation_loss, error));
-    if (!(validation_loss < *least)) {
-        return QT_OK;
-    }
-    *least = validation_loss;
-    return store(&work);
+    training work = {&arena, block, schedule, QT_NEW_ARRAY(&arena, parameter, tape->slots.count),
+                     qt_momentum_create(&arena, 2 * (int64_t)tape->ranges.count)};
+    QT_TRY(measure_noise(&work, error));
+    QT_TRY(take_steps(&work, error));
+    QT_TRY(qt_block_measure(&arena, block, qt_split_first_validated(split), split.count, &sums,
+                            error));
+    *share = qt_loss_total(&block->loss, sums);
+    return *share < 1 ? store(tape, error) : QT_OK;
 }

@@ -2,26 +2,28 @@
 #ifndef QT_ALGORITHMS_FINETUNE_TRAIN_H
 #define QT_ALGORITHMS_FINETUNE_TRAIN_H
 
-#include "core/algorithms/finetune/loss.h"
+#include "core/algorithms/finetune/samples.h"
 
-/* How far the first step goes; later ones go ever less. A rate of 0 leaves that kind alone. */
+/* How far the longest step goes. The first three are shares of the noise in a layer's result, which
+ * is about as far as anything needs to move. */
 typedef struct {
-    float codes;             /* in steps of the weight's scale */
-    float weight_scales;     /* as a share of the noise in the layer's result */
-    float biases;            /* as a share of that noise too */
-    float activation_scales; /* as a share of each; for those that the tape marks as free */
+    float codes;
+    float weight_scales;
+    float biases;
+    float ranges; /* as a share of each end */
 } qt_rates;
 
 typedef struct {
     qt_rates rates;
-    double work;          /* that it may take, in multiply-adds */
-    int64_t steps;        /* the most; fewer if the work does not allow them */
-    bool has_fixed_steps; /* it takes them all, whatever the work */
-} qt_train_schedule;
+    int64_t steps;
+    /* By the id of a scale owner's value: how many reads it quantizes in the whole model. A range
+     * is learned only in a block that holds them all. */
+    const size_t *reads;
+} qt_schedule;
 
-/* Trains a fresh tape, and stores its numbers in the plan if its validation error ends below
- * `*least`, which it then lowers. */
-qt_status qt_train(qt_tape *tape, qt_block_loss *loss, const qt_train_schedule *schedule,
-                   double *least, qt_error *error);
+/* Trains a block whose tape is fresh, and stores its numbers in the plan if the loss of the
+ * validation batches falls. `*share` is what is left of that loss, whether it was stored or not. */
+qt_status qt_train(qt_training_block *block, const qt_schedule *schedule, double *share,
+                   qt_error *error);
 
 #endif

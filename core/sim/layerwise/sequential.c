@@ -252,7 +252,7 @@ static qt_status visit_nodes(qt_sequential_pass *pass, qt_error *error) {
         size_t weights = weights_of(pass->plan, node);
         QT_STAGE(NULL, (double)weights / (double)left);
         QT_TRY(visit_node(pass, node, error));
-        left -= weights;
+        left = node == pass->visitor->last ? 0 : left - weights;
         for (int track = pass->visitor->skips_float; left && track < TRACKS; track++) {
             QT_TRY(advance(pass, track, node, error));
         }

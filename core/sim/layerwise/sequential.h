@@ -22,7 +22,8 @@ typedef struct {
 
     qt_node_visit *visit;
     void *context;
-    bool skips_float; /* it asks for no value of the float model */
+    bool skips_float;    /* it asks for no value of the float model */
+    const qt_node *last; /* of the main graph: it needs no visit after this one; or NULL */
 } qt_pass_visitor;
 
 qt_status qt_run_sequential_pass(const qt_sim_state *sim, const qt_pass_visitor *visitor,
