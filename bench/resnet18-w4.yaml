@@ -13,6 +13,11 @@ modules:
 # Keep every photo, and leave room to hold all of them at the widest layer.
 calibration: {keep_feeds: 128, work_bytes: 4 GiB}
 
-# gptq rounds each layer for its own result; finetune goes on from there, block by block.
-algorithms: [equalize, range_search, {name: gptq, damping: 0.1}, bias_correction, finetune]
+# The last layers have about as many inputs as 96 photos have positions, so gptq needs more.
+algorithms:
+  - {name: equalize, gradients: true}
+  - range_search
+  - {name: gptq, augment: 384, damping: 0.03}
+  - bias_correction
+  - finetune
 tune: null

@@ -1,10 +1,8 @@
 # Static 8-bit with all that helps, learned rounding included; takes minutes
 extends: int8
 algorithms:
-  - {name: equalize, multiply: true}
+  - {name: equalize, multiply: true, gradients: true}
   - smoothquant
-  - range_search
-  - gptq
-  - bias_correction
+  - {name: gptq, augment: 48}
   - finetune
 calibration: {keep_feeds: 128, work_bytes: 2 GiB}

@@ -5,6 +5,7 @@
 #include "core/base/log.h"
 #include "core/base/progress.h"
 #include "core/calib/choose.h"
+#include "core/sim/augment.h"
 #include "core/sim/snapshot.h"
 
 /* `passes` is about how many runs of the float model on the retained samples it takes. */
@@ -141,7 +142,10 @@ static qt_status run_optimizer(const qt_sim_state *sim, const qt_algorithm *algo
     qt_algorithm options = *algorithm;
     options.corrects_biases =
         qt_lists_algorithm(&sim->plan->qconfig->algorithms, QT_BIAS_CORRECTION);
-    return algorithms[algorithm->kind].optimize(sim, &options, error);
+    QT_SCRATCH(scratch);
+    qt_sim_state augmented;
+    QT_TRY(qt_sim_augment(&scratch, sim, (size_t)options.augment, &augmented, error));
+    return algorithms[algorithm->kind].optimize(&augmented, &options, error);
 }
 
 static qt_status optimize_encodings(qt_sim_state *sim, const qt_algorithm *algorithm,

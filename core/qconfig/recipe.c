@@ -23,9 +23,11 @@ enum {
     ALWAYS,
     ALPHA,
     MULTIPLY,
+    GRADIENTS,
     DAMPING,
     ROWS,
     BLOCK,
+    AUGMENT,
     STEPS,
     KEY_COUNT,
 };
@@ -40,12 +42,16 @@ static const qt_key algorithm_keys[] = {
                "alpha", 0.01, 1},
     [MULTIPLY] = {"multiply", &qt_flag_kind, QT_FIELD(qt_algorithm, multiply),
                   "Add a Mul where no layer can take up the scaling."},
+    [GRADIENTS] = {"gradients", &qt_flag_kind, QT_FIELD(qt_algorithm, gradients),
+                   "Weigh each channel by what its rounding costs at the model's outputs."},
     [DAMPING] = {"damping", &qt_number_kind, QT_FIELD(qt_algorithm, damping),
                  "Added to the Hessian's diagonal, as a share of its mean.", NULL, 1e-6, 100},
     [ROWS] = {"rows", &qt_integer_kind, QT_FIELD(qt_algorithm, rows),
               "The most input rows that a layer's Hessian is taken from.", NULL, 1, 1e9},
     [BLOCK] = {"block", &qt_integer_kind, QT_FIELD(qt_algorithm, block),
                "The most inputs of a layer that are solved for together.", NULL, 1, 16384},
+    [AUGMENT] = {"augment", &qt_integer_kind, QT_FIELD(qt_algorithm, augment),
+                 "Add varied copies of the training feeds, up to this many in all.", NULL, 1, 1e4},
     [STEPS] = {"steps", &qt_integer_kind, QT_FIELD(qt_algorithm, steps),
                "Gradient steps for each block.", NULL, 1, 1e6},
     [KEY_COUNT] = {0},
@@ -53,10 +59,10 @@ static const qt_key algorithm_keys[] = {
 
 /* Beyond the two that all take. */
 static const unsigned options_of[QT_ALGORITHM_COUNT] = {
-    [QT_EQUALIZE] = 1 << ALPHA | 1 << MULTIPLY,
+    [QT_EQUALIZE] = 1 << ALPHA | 1 << MULTIPLY | 1 << GRADIENTS,
     [QT_SMOOTHQUANT] = 1 << ALPHA,
     [QT_AWQ] = 1 << ALPHA,
-    [QT_GPTQ] = 1 << DAMPING | 1 << ROWS | 1 << BLOCK,
+    [QT_GPTQ] = 1 << DAMPING | 1 << ROWS | 1 << BLOCK | 1 << AUGMENT,
     [QT_FINETUNE] = 1 << STEPS,
 };
 

@@ -24,9 +24,11 @@ typedef struct {
     bool always;          /* keep its work even where the measurement says that it did harm */
     double strength;      /* equalize, smoothquant, awq */
     bool multiply;        /* equalize */
+    bool gradients;       /* equalize */
     double damping;       /* gptq */
     int64_t rows;         /* gptq */
     int64_t block;        /* gptq */
+    int64_t augment;      /* gptq */
     bool corrects_biases; /* gptq, as it goes; no key, but set by whoever applies the list */
     int64_t steps;        /* finetune */
 } qt_algorithm;

@@ -8,6 +8,7 @@
  * here; the others take the calibrated range, and noise_model.c chooses. Scales also pass through
  * residual sums and concatenations, and no bias is absorbed. */
 #include "core/algorithms/algorithms.h"
+#include "core/algorithms/finetune/probe.h"
 #include "core/algorithms/rescale/rescale.h"
 #include "core/ops/traits.h"
 
@@ -41,5 +42,12 @@ qt_status qt_equalize(const qt_sim_state *sim, const qt_algorithm *options, cons
                               .multiplies_results = options->multiply,
                               .alpha = options->strength,
                               .choose = qt_balance_noise};
+    QT_SCRATCH(scratch);
+    if (options->gradients && sim->plan->activations.count) {
+        qt_probe_results probed;
+        QT_TRY(qt_probe(&scratch, sim, &probed, error));
+        rescaling.importances = probed.importances;
+        rescaling.choose = qt_balance_by_importance;
+    }
     return qt_rescale(sim, &rescaling, model, stats, error);
 }

@@ -48,7 +48,8 @@ typedef struct {
     qt_scalable_layers layers;
     QT_VEC(qt_divided) divided;
     QT_VEC(qt_multiplier) multipliers;
-    float *scales; /* by root variable, once the variables are final */
+    const struct qt_importance *importances; /* by value id, if they were measured; or NULL */
+    float *scales;                           /* by root variable, once the variables are final */
 } qt_channels;
 
 typedef bool qt_layer_test(const qt_layer *layer);

@@ -240,7 +240,8 @@ static void note_shared_weights(const qt_plan *plan, qt_layer_test *wants) {
 qt_status qt_rescale(const qt_sim_state *sim, const qt_rescaling *rescaling, const qt_model **model,
                      const qt_stats **stats, qt_error *error) {
     QT_SCRATCH(arena);
-    qt_channels channels = {sim->plan, .variables = qt_union_find_create(&arena, 1)};
+    qt_channels channels = {sim->plan, .variables = qt_union_find_create(&arena, 1),
+                            .importances = rescaling->importances};
     note_shared_weights(sim->plan, rescaling->wants);
     QT_TRY(qt_collect_channel_stats(&arena, sim, rescaling->rows, &channels.observed, error));
     qt_trace_channels(&channels);

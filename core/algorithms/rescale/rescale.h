@@ -14,8 +14,9 @@ typedef struct {
     qt_layer_test *wants; /* a group is scaled for the sake of such layers */
     bool multiplies_inputs;
     bool multiplies_results;
-    int64_t rows; /* of each layer's input, if `choose` needs them */
-    double alpha; /* the migration strength; 0: searched */
+    int64_t rows;                            /* of each layer's input, if `choose` needs them */
+    double alpha;                            /* the migration strength; 0: searched */
+    const struct qt_importance *importances; /* by value id, if `choose` needs them */
     void (*choose)(qt_channels *channels, const qt_scale_groups *groups, double alpha);
 } qt_rescaling;
 
@@ -28,5 +29,7 @@ void qt_trace_channels(qt_channels *channels);
 
 /* Chooses by the rounding noise that is to be expected in values and weights. */
 void qt_balance_noise(qt_channels *channels, const qt_scale_groups *groups, double alpha);
+/* Goes on from there, by what that noise was measured to cost at the model's outputs. */
+void qt_balance_by_importance(qt_channels *channels, const qt_scale_groups *groups, double alpha);
 
 #endif

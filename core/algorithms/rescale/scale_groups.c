@@ -62,6 +62,9 @@ static void add_activation(group_finder *work, const qt_value *value, qt_scale_m
         return;
     }
     quantized.count = shape->dims[axis];
+    quantized.value = value;
+    quantized.axis = axis;
+    quantized.seen = quantized.ranges;
     quantized.ranges = expected_ranges(work->arena, &quantized, observed->ranges[value->id]);
     quantized.ids = qt_scale_map_spread(work->arena, map, qt_shape_on_axes(shape, 1U << axis)).ids;
     QT_PUSH(work->arena, work->activations, quantized);

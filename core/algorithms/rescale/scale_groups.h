@@ -9,7 +9,10 @@
 typedef struct {
     int64_t count;
     const int32_t *ids;
-    const qt_range *ranges; /* of its channels, over all the calibration data */
+    const qt_value *value;
+    int axis;
+    const qt_range *seen;   /* in its channels, over all the calibration data */
+    const qt_range *ranges; /* to be expected of them */
     qt_grid grid;
     qt_range clamp_range;
     bool loses_clamp; /* a Mul would part it from the reader that narrows `clamp_range` */
