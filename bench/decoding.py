@@ -6,22 +6,23 @@ Run it with the Python of the benchmarks' environment. Exits 1 if a goal is miss
 import argparse
 import hashlib
 import json
-import shutil
 import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import decoders
 import numpy as np
 import onnx
 import samples
+import tokenizers
 from commands import call
 from goals import Goal, conclude
 from oracle import Array
-from tokenizers import Tokenizer
+
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PRESETS = ["w4-best", "w4g128", "w8g128"]
@@ -81,8 +82,7 @@ def quantize_in_runtime(source: Path, folder: Path) -> None:
 def quantize(options: argparse.Namespace, source: Path, qconfig: str) -> Path:
     def make(folder: Path) -> None:
         data = ["-d", options.data / "wikitext-2/valid.txt"] if qconfig in options.with_data else []
-        shutil.copytree(source, folder, ignore=shutil.ignore_patterns("model.onnx*"))
-        call(options.qtool, "quantize", source / "model.onnx", "-c", qconfig, *data, "-o", folder / "model.onnx")
+        call(options.qtool, "quantize", source, "-c", qconfig, *data, "-o", folder)
 
     digest = hashlib.sha256(options.qtool.read_bytes())
     digest.update(Path(qconfig).read_bytes() if Path(qconfig).is_file() else b"")
@@ -92,7 +92,8 @@ def quantize(options: argparse.Namespace, source: Path, qconfig: str) -> Path:
 
 def held_out(data: Path, folder: Path) -> list[Array]:
     text = "\n".join(samples.read_paragraphs(data, "test"))
-    tokens = np.array(Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text).ids)
+    tokenizer: Any = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokens = np.array(tokenizer.encode(text).ids)
     starts = samples.spread(range(len(tokens) - WINDOW), WINDOWS)
     return [tokens[start : start + WINDOW] for start in starts]
 
@@ -103,7 +104,9 @@ def measure(
     """Folders of onnxruntime-genai are timed in that, and the others in a plain loop."""
     sessions = {name: decoders.Session(folder, *cache_shape) for name, folder in folders.items()}
     racers = {
-        name: decoders.in_genai(folder) if (folder / "genai_config.json").exists() else sessions[name]
+        name: decoders.in_genai(folder)
+        if (folder / "genai_config.json").exists()
+        else sessions[name]
         for name, folder in folders.items()
     }
     times = decoders.race(racers, windows[0], rounds)
@@ -122,7 +125,9 @@ def speed_goals(table: dict[str, Figures], rival: str) -> list[Goal]:
     goals = []
     for name in sorted(table.keys() & {"w4-best", "w4g128"}):
         ratio = table[name].milliseconds / table[rival].milliseconds
-        goals.append((ratio <= 1.1, f"{name} takes {ratio:.2f} of the time of {rival}, at most 1.1"))
+        goals.append(
+            (ratio <= 1.1, f"{name} takes {ratio:.2f} of the time of {rival}, at most 1.1")
+        )
     if "w8g128" in table:
         gain = table[FLOAT].milliseconds / table["w8g128"].milliseconds
         goals.append((gain >= 2, f"w8g128 is {gain:.2f} times as fast as float, at least 2"))

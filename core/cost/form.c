@@ -5,15 +5,15 @@ qt_form qt_form_of(const qt_layer *layer) {
         qt_layer_is(layer, QT_EMBEDDING)) {
         return QT_FORM_FLOAT;
     }
-    if (layer->has_integer_kernel) {
-        return layer->mode == QT_MODE_DYNAMIC ? QT_FORM_DYNAMIC : QT_FORM_INTEGER;
-    }
     bool is_narrow = qt_traits(layer->weight->grid.dtype)->bits < 8;
     if (layer->unpacking == QT_UNPACK_NEVER) {
         return is_narrow ? QT_FORM_QNBITS4 : QT_FORM_QNBITS8;
     }
     if (layer->unpacking == QT_UNPACK_IN_KERNEL) {
         return is_narrow ? QT_FORM_NBITS4 : QT_FORM_NBITS8;
+    }
+    if (layer->has_integer_kernel) {
+        return layer->mode == QT_MODE_DYNAMIC ? QT_FORM_DYNAMIC : QT_FORM_INTEGER;
     }
     return QT_FORM_DEQUANTIZED;
 }

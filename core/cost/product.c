@@ -5,7 +5,7 @@
 
 enum {
     VECTOR = 16, /* columns that a kernel computes together */
-    GROUP = 128, /* the usual one, to which MatMulNBits pads a row */
+    GROUP = 128, /* the usual one, to which MatMulNBits pads a row unless half of it divides */
 };
 
 /* `count` products of [rows, depth] and [depth, columns]. */
@@ -36,7 +36,7 @@ static const kernel KERNELS[QT_FORM_COUNT] = {
 static void tally_kernel(const qt_tally *tally, qt_form form, matrices p) {
     qt_charges *charges = &tally->work->forms[form];
     bool has_groups = form >= QT_FORM_NBITS4;
-    double depth = has_groups ? qt_padded(p.depth, GROUP) : p.depth;
+    double depth = has_groups && fmod(p.depth, GROUP / 2.0) ? qt_padded(p.depth, GROUP) : p.depth;
     double weights = p.count * depth * qt_padded(p.columns, VECTOR);
     double inputs = p.count * p.rows * p.depth;
     double outputs = p.count * p.rows * p.columns;

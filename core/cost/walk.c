@@ -1,10 +1,11 @@
 #include "core/cost/walk.h"
 
 #include "core/base/checked.h"
+#include "core/cost/workload.h"
 
 /* What one core could count on, where the costs were fitted. */
 static const double L2_BYTES = 1 << 20;
-static const double L3_BYTES = 20 << 20;
+static const double L3_BYTES = QT_LAST_CACHE_BYTES;
 
 enum {
     NARROW = 8 /* channels */

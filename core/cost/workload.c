@@ -40,6 +40,17 @@ static bool decodes_by_token(const qt_plan *plan, const qt_values *inputs) {
     return false;
 }
 
+bool qt_continues_text(const qt_plan *plan) {
+    QT_SCRATCH(scratch);
+    qt_values inputs = qt_graph_data_inputs(&scratch, plan->model->graph);
+    for (size_t index = 0; index < inputs.count; index++) {
+        if (strstr(inputs.items[index]->name, "encoder")) {
+            return false;
+        }
+    }
+    return decodes_by_token(plan, &inputs);
+}
+
 static int64_t assumed_size(const qt_plan *plan, const qt_type *type, int axis, bool by_token) {
     if (by_token || (axis == 0 && type->rank > 1)) {
         return by_token && axis > 0 && type->rank >= 4 ? ASSUMED_LENGTH : 1;
@@ -173,6 +184,7 @@ static qt_status trace(qt_arena *arena, const qt_plan *plan, const qt_batch *bat
 qt_workload qt_find_workload(qt_arena *arena, const qt_plan *plan, const qt_batch *batches,
                              size_t count) {
     qt_workload workload = {0};
+    count = qt_continues_text(plan) ? 0 : count;
     inference first = infer(arena, plan, count ? batches : NULL);
     qt_error ignored; /* guesses will do for a model that cannot be run */
     if (first.has_guesses && count &&

@@ -7,6 +7,10 @@
 #include "core/data/dataset.h"
 #include "core/plan/plan.h"
 
+enum {
+    QT_LAST_CACHE_BYTES = 20 << 20
+};
+
 typedef struct {
     qt_shape *shapes; /* by value id, constants included */
     double *runs;     /* by node id */
@@ -23,5 +27,8 @@ qt_workload qt_find_workload(qt_arena *arena, const qt_plan *plan, const qt_batc
 
 /* Whether it looks tokens up in a table, and ends in a layer that scores each of them. */
 bool qt_is_language_model(const qt_plan *plan);
+/* Whether it is one with a cache and no encoder. Its data is running text, but its time goes into
+ * one token after another, so that is its workload whatever the batches are. */
+bool qt_continues_text(const qt_plan *plan);
 
 #endif

@@ -154,7 +154,7 @@ void qt_block_runtime_fusions(qt_lowering *work) {
         if (would_fuse && must_stay_float(work, layer, node)) {
             block_fusion(work, is_blocked, node, layer->data_index);
         }
-        if (would_fuse && !layer->has_integer_kernel) {
+        if (would_fuse && (!layer->has_integer_kernel || layer->mode == QT_MODE_WEIGHT_ONLY)) {
             block_nbits_fusion(node);
         }
     }

@@ -110,6 +110,7 @@ void qt_plan_kernels(qt_plan *plan) {
         }
         if (layer->mode == QT_MODE_WEIGHT_ONLY) {
             layer->unpacking = qt_choose_unpacking(plan, layer);
+            obstacle = layer->unpacking == QT_UNPACK_NEVER ? NULL : obstacle;
         }
         layer->has_integer_kernel = !obstacle;
         layer->kernel_reason = obstacle ? obstacle : "";

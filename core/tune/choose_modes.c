@@ -17,6 +17,7 @@ typedef struct {
     const qt_stats *stats;    /* or NULL */
     qt_precision *precisions; /* by layer */
     bool *in_float;           /* by node id */
+    bool has_narrow_groups;
 } mode_chooser;
 
 static int ascending(const void *a, const void *b) {
@@ -95,6 +96,9 @@ static const char *reason_for(const mode_chooser *work, size_t index) {
     if (!space->costs) {
         return "the target has no costs, so it takes the first mode that can run";
     }
+    if (precision == QT_PRECISION_WEIGHTS_4) {
+        return "fastest in 4 bits, as a token's time goes into reading weights";
+    }
     double in_float = qt_relative_layer_time(space->costs, index, QT_FORM_FLOAT);
     if (!(in_float > 0)) {
         return "the feeds do not run it, so it takes the most accurate small form";
@@ -121,6 +125,54 @@ static const char *reason_for(const mode_chooser *work, size_t index) {
                                               : "");
 }
 
+/* Groups of 64 decode as fast as larger ones, and divide the usual widths. On a small model those
+ * of 32 are worth their sixteenth more of bytes: it has the most to lose. */
+static const char *narrow_rule(qt_arena *arena, const qt_precision_space *space) {
+    static const double SMALL_MODEL = 5e8;
+    return qt_format(arena,
+                     "{activation: null, weight: {bits: 4, group_size: %d}, integer_nbits: true, "
+                     "unpack_at_load: false}",
+                     space->weights < SMALL_MODEL ? 32 : 64);
+}
+
+/* A decoder starts from 4 bits if there is a budget to hold it to, and the tuner widens what that
+ * needs. Its output layer would be the first, so that has 8 bits at once. */
+static void narrow_decoder(qt_arena *scratch, mode_chooser *work) {
+    qt_precision_space *space = work->space;
+    if (!work->has_data || !space->costs || !qt_continues_text(space->plan) ||
+        !space->plan->qconfig->target.microsoft_ops ||
+        !qt_budget_bounds_accuracy(&space->plan->qconfig->tune)) {
+        return;
+    }
+    qt_precision *narrow = qt_arena_copy(scratch, work->precisions, space->count, sizeof *narrow);
+    for (size_t index = 0; index < space->count; index++) {
+        const qt_layer *layer = &space->plan->layers.items[index];
+        if (qt_precision_allows(space, index, QT_PRECISION_GROUPS)) {
+            bool is_head = layer->tied || index + 1 == space->count;
+            narrow[index] = is_head ? QT_PRECISION_GROUPS : QT_PRECISION_WEIGHTS_4;
+        }
+    }
+    qt_precision_offer(scratch, space, QT_PRECISION_WEIGHTS_4, narrow_rule(scratch, space));
+    /* Past the caches a token waits for memory, which the cost model underrates: on AVX2 it puts
+     * dynamic ahead for SmolLM2-135M, where that takes a quarter longer. */
+    bool is_faster = space->weights > QT_LAST_CACHE_BYTES ||
+                     qt_precision_time(space, narrow) < qt_precision_time(space, work->precisions);
+    work->has_narrow_groups = space->rules[QT_PRECISION_WEIGHTS_4] && is_faster;
+    work->precisions = work->has_narrow_groups ? narrow : work->precisions;
+}
+
+/* Algorithms that serve activations give way to those of the preset for 4 bits. */
+static qt_status take_narrow_recipe(qt_arena *arena, qt_qconfig *qconfig, qt_error *error) {
+    const qt_qconfig *best = NULL;
+    QT_TRY(qt_qconfig_load(arena, "w4-best", &best, error));
+    qconfig->scale_type = best->scale_type;
+    qconfig->signed_scales = best->signed_scales;
+    if (qt_lists_algorithm(&qconfig->algorithms, QT_SMOOTHQUANT)) {
+        qconfig->algorithms = best->algorithms;
+    }
+    return QT_OK;
+}
+
 static mode_chooser choose(qt_arena *scratch, const qt_plan *plan, const qt_cost_model *costs,
                            bool has_data, const qt_stats *stats) {
     mode_chooser work = {.arena = plan->arena,
@@ -144,6 +196,7 @@ static mode_chooser choose(qt_arena *scratch, const qt_plan *plan, const qt_cost
             work.precisions[index] = QT_PRECISION_FLOAT;
         }
     }
+    narrow_decoder(scratch, &work);
     return work;
 }
 
@@ -175,6 +228,7 @@ static qt_status finish_qconfig(const mode_chooser *work, qt_qconfig *chosen, qt
     qt_text_print(&rules, "}");
     chosen->tune = plan->qconfig->tune;
     chosen->choose_modes = true;
+    QT_TRY(work->has_narrow_groups ? take_narrow_recipe(work->arena, chosen, error) : QT_OK);
     return qt_qconfig_amend(work->arena, chosen, rules.data, qconfig, error);
 }
 

@@ -22,7 +22,12 @@ void qt_attach_costs(qt_arena *arena, qt_precision_space *space, const qt_cost_m
 }
 
 qt_form qt_precision_form(const qt_precision_space *space, size_t layer, qt_precision precision) {
+    qt_form given = space->execution.forms[layer];
     switch (precision) {
+    case QT_PRECISION_WEIGHTS_4:
+        return QT_FORM_QNBITS4;
+    case QT_PRECISION_WEIGHTS_8:
+        return given == QT_FORM_QNBITS4 ? QT_FORM_QNBITS8 : given;
     case QT_PRECISION_DYNAMIC:
         return QT_FORM_DYNAMIC;
     case QT_PRECISION_GROUPS:
@@ -33,12 +38,13 @@ qt_form qt_precision_form(const qt_precision_space *space, size_t layer, qt_prec
     case QT_PRECISION_FLOAT:
         return QT_FORM_FLOAT;
     default:
-        return space->execution.forms[layer];
+        return given;
     }
 }
 
 static bool leaves_static(qt_precision precision) {
-    return precision >= QT_PRECISION_DYNAMIC && precision != QT_PRECISION_ACTIVATIONS_16;
+    return precision == QT_PRECISION_WEIGHTS_4 ||
+           (precision >= QT_PRECISION_DYNAMIC && precision != QT_PRECISION_ACTIVATIONS_16);
 }
 
 static double time_with(const qt_precision_space *space, const qt_precision *precisions,

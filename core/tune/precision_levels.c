@@ -26,7 +26,7 @@ static const struct {
     [QT_PRECISION_WEIGHTS_4] = {"weights_4", "4-bit weights"},
     [QT_PRECISION_WEIGHTS_8] = {"weights_8", "8-bit weights"},
     [QT_PRECISION_DYNAMIC] = {"dynamic", "dynamic activations", "dynamic", 0.1},
-    [QT_PRECISION_GROUPS] = {"groups", "weights and activations in groups", "null"},
+    [QT_PRECISION_GROUPS] = {"groups", "weights and activations in groups", "null", 0.2},
     [QT_PRECISION_ACTIVATIONS_16] = {"activations_16", "16-bit activations", "{bits: 16}", 0.4},
     [QT_PRECISION_WEIGHTS_ONLY] = {"weights_only", "weights only", "null", 1},
     [QT_PRECISION_WEIGHTS_16] = {"weights_16", "16-bit weights only", "null", 1},
@@ -119,6 +119,8 @@ static bool is_a_step_up(const qt_precision_space *space, const qt_layer *layer,
                (precision == QT_PRECISION_DYNAMIC && qt_has_dynamic_kernel(plan, layer));
     }
     bool is_timed = plan->qconfig->choose_modes;
+    bool takes_groups =
+        is_timed || (precision == QT_PRECISION_GROUPS && qt_is_decoder(plan->model));
     bool rounds_groups = is_timed && qt_form_of(layer) == QT_FORM_QNBITS8;
     const qt_spec *activation = &layer->scheme->activation;
     bool is_static = layer->mode == QT_MODE_STATIC;
@@ -129,7 +131,7 @@ static bool is_a_step_up(const qt_precision_space *space, const qt_layer *layer,
         [QT_PRECISION_OBSERVER] = is_static && activation->observer != QT_OBSERVER_FIXED,
         [QT_PRECISION_WEIGHTS_8] = bits_of(&layer->weight->spec) < 8,
         [QT_PRECISION_DYNAMIC] = is_coarse && is_product && layer->weight_index == 1,
-        [QT_PRECISION_GROUPS] = is_timed && target->microsoft_ops &&
+        [QT_PRECISION_GROUPS] = takes_groups && target->microsoft_ops &&
                                 !plan->qconfig->release.nbits_4_only && qt_layer_is_dense(layer) &&
                                 layer->mode != QT_MODE_WEIGHT_ONLY,
         [QT_PRECISION_ACTIVATIONS_16] = is_coarse && target->kernel_activation_types & wide_types,
@@ -189,6 +191,7 @@ qt_precision_space *qt_precision_space_create(qt_arena *arena, const qt_plan *pl
     space->unpacks =
         qconfig->target.folds_constants && (qconfig->unpack_at_load || !qconfig->choose_modes);
     size_t patterns = 0;
+    int narrowest = INT32_MAX; /* the rules must widen that too */
     for (size_t index = 0; index < space->count; index++) {
         const qt_layer *layer = &plan->layers.items[index];
         qt_layer_options *options = &space->layers[index];
@@ -203,7 +206,8 @@ qt_precision_space *qt_precision_space_create(qt_arena *arena, const qt_plan *pl
             !names_it_alone(arena, space, layer->node)) {
             continue;
         }
-        if (!space->rules[QT_PRECISION_FLOAT]) {
+        if (bits_of(&layer->scheme->weight) < narrowest) {
+            narrowest = bits_of(&layer->scheme->weight);
             choose_rules(arena, space, layer->scheme);
         }
         const char *key = qt_key_for_name(arena, layer->node->name);

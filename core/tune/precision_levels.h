@@ -13,10 +13,10 @@ typedef enum {
     QT_PRECISION_WEIGHTS_4,
     QT_PRECISION_WEIGHTS_8,
     QT_PRECISION_DYNAMIC,
-    QT_PRECISION_GROUPS, /* only where modes are chosen for speed */
+    QT_PRECISION_GROUPS, /* in a decoder, or where modes are chosen for speed */
     QT_PRECISION_ACTIVATIONS_16,
     QT_PRECISION_WEIGHTS_ONLY,
-    QT_PRECISION_WEIGHTS_16, /* likewise: next to exact, in half of float's bytes */
+    QT_PRECISION_WEIGHTS_16, /* with the latter: next to exact, in half of float's bytes */
     QT_PRECISION_FLOAT,
     QT_PRECISION_COUNT,
 } qt_precision;

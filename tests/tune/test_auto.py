@@ -220,3 +220,52 @@ def test_threads_change_no_byte(qtool):
     model, feeds = net.model(), net.feeds(8)
     paths = [qtool.quantize(model, feeds, "auto", "-j", threads) for threads in (1, 3)]
     assert paths[0].read_bytes() == paths[1].read_bytes()
+
+
+@pytest.fixture(name="cached_decoder", scope="module")
+def cached_decoder_fixture():
+
+    net = Builder()
+    table = net.constant(net.weight(512, 128) * 4)
+    x = net.Gather(table, net.input("input_ids", [1, "tokens"], np.int64), name="table")
+    for name in ("first", "second"):
+        x = net.Add(x, net.Tanh(net.MatMul(x, net.weight(128, 128), name=name)))
+    net.output(net.MatMul(x, net.Transpose(table), name="head", outputs=["logits"]), 3)
+    past = net.input("past_key_values.0.key", [1, 1, "past", 128])
+    net.output(
+        net.Concat(past, net.Unsqueeze(x, np.array([1])), axis=2, outputs=["present.0.key"]), 4
+    )
+    return net.model(), [{"input_ids": ids} for ids in net.random.integers(0, 512, (16, 1, 48))]
+
+
+SLOW_BYTES = "qnbits8_row_weight: 0.1, qgemm_row_weight: 0.2, gemm_row_weight: 1"
+
+
+@pytest.mark.parametrize(
+    ("budget", "has_data", "inner"),
+    [("{max_kl: 1}", True, 4), ("{min_sqnr: 32}", True, 8), ("{max_kl: 1}", False, 8)],
+)
+def test_a_decoder_gets_the_narrowest_groups_that_hold(
+    qtool, cached_decoder, budget, has_data, inner
+):
+    model, feeds = cached_decoder
+    target = f"{{extends: onnxruntime, costs: {{avx2: {{{SLOW_BYTES}}}}}}}"
+    text = f"{{extends: auto, cpu: avx2, tune: {budget}, target: {target}}}"
+    result = Quantized(qtool, model, feeds * has_data, text)
+    widths = [result.layers[name]["weight"]["dtype"] for name in ("first", "second", "head")]
+    assert widths == [f"int{inner}", f"int{inner}", "int8"]
+    assert result.operators["MatMulNBits"] == 3
+    assert [layer["has_integer_kernel"] for layer in result.layers.values()] == [False, *[True] * 3]
+    assert not has_data or "gptq" in [each["name"] for each in result.report["algorithms"]]
+
+
+def test_a_decoder_is_timed_by_the_token_whatever_its_data(qtool, cached_decoder):
+    model, feeds = cached_decoder
+    alone, fed = (Quantized(qtool, model, given, "w8g128") for given in ([], feeds))
+    assert speed_up(alone) == speed_up(fed)
+
+
+def test_the_tuner_of_int8_keeps_a_decoder_on_integers(qtool, cached_decoder):
+    model, feeds = cached_decoder
+    result = Quantized(qtool, model, feeds, "{extends: int8, algorithms: [], tune: {min_sqnr: 37}}")
+    assert result.operators["MatMulNBits"] and result.report["outputs"][0]["sqnr_db"] >= 37
