@@ -13,12 +13,12 @@ import numpy as np
 import onnx
 import pytest
 from PIL import Image
-from support import oracle
+from support import generators, oracle
 from support.builder import Builder, declare
 from support.networks import conv, linear
 from support.results import speech
 from support.tool import ROOT
-from support.transformers import VOCABULARY, encoder, language_model
+from support.transformers import VOCABULARY, encoder
 
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 STEP = re.compile(BLOCK.pattern + r"|`((?:qtool|man|make) [^`\n]+)`", BLOCK.flags)
@@ -54,7 +54,8 @@ def lay_out_vision(folder):
 
 def lay_out_text(folder):
     onnx.save(encoder()[0], folder / "encoder.onnx")
-    onnx.save(language_model(width=128), folder / "language.onnx")
+    generators.causal(folder / "chat")
+    generators.translator(folder / "t5")
     words = [f"w{number}" for number in range(VOCABULARY)]
     model = {"type": "WordPiece", "unk_token": "w0", "max_input_chars_per_word": 9}
     model["vocab"] = {word: int(word[1:]) for word in words}
@@ -151,7 +152,7 @@ class Shell:
         ("docs/poor-accuracy.md", lay_out_vision, ["try.onnx"]),
         ("docs/detection.md", lay_out_detection, ["detector.int8.onnx"]),
         ("docs/audio.md", lay_out_audio, ["denoiser.int8.onnx", "voice.int8.onnx"]),
-        ("docs/text.md", lay_out_text, ["encoder.int8.onnx", "language.w4.onnx"]),
+        ("docs/text.md", lay_out_text, ["encoder.int8.onnx", "chat-w4/model.onnx"]),
     ],
 )
 def test_page_works_as_written(qtool, page, lay_out, results):
