@@ -52,6 +52,8 @@ qt_status qt_dataset_open(qt_arena *arena, const qt_graph *graph, const qt_data_
                           qt_dataset **dataset, qt_error *error);
 
 size_t qt_dataset_file_count(const qt_dataset *dataset);
+/* Whether a batch takes outputs of the one before it. */
+bool qt_dataset_has_state(const qt_dataset *dataset);
 
 /* Batches that are already in memory, borrowed, as a dataset. */
 qt_dataset *qt_dataset_of(qt_arena *arena, const qt_graph *graph, const qt_batch *batches,

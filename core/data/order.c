@@ -29,6 +29,10 @@ size_t qt_dataset_file_count(const qt_dataset *dataset) {
     return dataset->files.count;
 }
 
+bool qt_dataset_has_state(const qt_dataset *dataset) {
+    return dataset->inputs.has_state;
+}
+
 qt_dataset *qt_dataset_of(qt_arena *arena, const qt_graph *graph, const qt_batch *batches,
                           size_t count) {
     qt_dataset *dataset = QT_NEW(arena, qt_dataset);

@@ -81,6 +81,7 @@ typedef struct {
     uint64_t source;
     const qt_graph *graph;
     const qt_program *program;
+    bool runs_model;          /* or else the program only passes the inputs on */
     qt_value_stats **watched; /* by value id */
     pthread_mutex_t batches_lock;
 } stats_collector;
@@ -168,9 +169,10 @@ static qt_status visit(void *context, const qt_batch *batch, qt_tensor *outputs,
     size_t index = qt_stats_add_batch(self->stats, self->source, batch, failed_checks);
 
     pthread_mutex_unlock(&self->batches_lock);
-    QT_TRY(watch_batch(self->program, self->graph, self->watched, batch, index, outputs, error));
+    QT_TRY(watch_batch(self->program, self->graph, self->watched, batch, index,
+                       self->runs_model ? outputs : NULL, error));
     qt_batch offered = *batch;
-    if (self->stats->keeps_outputs) {
+    if (self->stats->keeps_outputs && self->runs_model) {
         offered.outputs = outputs;
         offered.output_count = self->graph->outputs.count;
     }
@@ -178,6 +180,15 @@ static qt_status visit(void *context, const qt_batch *batch, qt_tensor *outputs,
     qt_reservoir_offer(&self->stats->reservoir, self->source, &offered);
     pthread_mutex_unlock(&self->batches_lock);
     return QT_OK;
+}
+
+/* Weights alone need only the retained samples, however much data there is. */
+static bool watches_results(const qt_model *model, qt_value_stats *const *watched) {
+    bool watches = false;
+    for (size_t id = 0; id < model->values.count; id++) {
+        watches |= watched[id] && model->values.items[id]->producer;
+    }
+    return watches;
 }
 
 qt_status qt_stats_collect(qt_stats *stats, const qt_model *model, qt_dataset *dataset,
@@ -189,6 +200,11 @@ qt_status qt_stats_collect(qt_stats *stats, const qt_model *model, qt_dataset *d
                             .batches_lock = PTHREAD_MUTEX_INITIALIZER};
     self.watched = by_value_id(&scratch, model, &stats->by_name);
     QT_TRY(qt_program_create(&scratch, model, &self.program, error));
+    self.runs_model = watches_results(model, self.watched) || qt_dataset_has_state(dataset);
+    if (!self.runs_model) {
+        qt_values inputs = qt_graph_data_inputs(&scratch, model->graph);
+        QT_TRY(qt_program_slice(&scratch, self.program, inputs, inputs, &self.program, error));
+    }
     QT_STAGE("calibrating", 1);
     qt_visitor visitor = {&self, visit, pauses, qt_program_runs_alone(self.program)};
     return qt_dataset_visit(dataset, &visitor, error);
