@@ -135,8 +135,24 @@ static const char *narrow_rule(qt_arena *arena, const qt_precision_space *space)
                      space->weights < SMALL_MODEL ? 32 : 64);
 }
 
+static bool is_output_layer(const qt_precision_space *space, size_t index) {
+    return space->plan->layers.items[index].tied || index + 1 == space->count;
+}
+
+/* On one token, groups are as fast as dynamic, which in t5-small's output layer made nine tenths
+ * of the model's error. */
+static void group_output_layer(mode_chooser *work) {
+    const qt_precision_space *space = work->space;
+    for (size_t index = 0; qt_is_decoder(space->plan->model) && index < space->count; index++) {
+        if (space->costs && is_output_layer(space, index) &&
+            qt_precision_allows(space, index, QT_PRECISION_GROUPS)) {
+            work->precisions[index] = QT_PRECISION_GROUPS;
+        }
+    }
+}
+
 /* A decoder starts from 4 bits if there is a budget to hold it to, and the tuner widens what that
- * needs. Its output layer would be the first, so that has 8 bits at once. */
+ * needs. */
 static void narrow_decoder(qt_arena *scratch, mode_chooser *work) {
     qt_precision_space *space = work->space;
     if (!work->has_data || !space->costs || !qt_continues_text(space->plan) ||
@@ -146,10 +162,9 @@ static void narrow_decoder(qt_arena *scratch, mode_chooser *work) {
     }
     qt_precision *narrow = qt_arena_copy(scratch, work->precisions, space->count, sizeof *narrow);
     for (size_t index = 0; index < space->count; index++) {
-        const qt_layer *layer = &space->plan->layers.items[index];
-        if (qt_precision_allows(space, index, QT_PRECISION_GROUPS)) {
-            bool is_head = layer->tied || index + 1 == space->count;
-            narrow[index] = is_head ? QT_PRECISION_GROUPS : QT_PRECISION_WEIGHTS_4;
+        if (qt_precision_allows(space, index, QT_PRECISION_GROUPS) &&
+            !is_output_layer(space, index)) {
+            narrow[index] = QT_PRECISION_WEIGHTS_4;
         }
     }
     qt_precision_offer(scratch, space, QT_PRECISION_WEIGHTS_4, narrow_rule(scratch, space));
@@ -196,6 +211,7 @@ static mode_chooser choose(qt_arena *scratch, const qt_plan *plan, const qt_cost
             work.precisions[index] = QT_PRECISION_FLOAT;
         }
     }
+    group_output_layer(&work);
     narrow_decoder(scratch, &work);
     return work;
 }

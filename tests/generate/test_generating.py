@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from onnx.numpy_helper import from_array
 from support import generators, tokenizing
 from support.generators import POSITIONS, TOKENIZER, Generator
 from support.reports import by_name, read_report
@@ -191,3 +192,23 @@ def test_a_chain_that_cannot_start_says_why(qtool):
     folder = generators.translator(qtool.fresh(), bos_token_id=None, decoder_start_token_id=None)
     done = qtool("quantize", folder, "-d", save_texts(qtool, TEXTS[:4]), "-o", "out", status=3)
     assert "decoder_start_token_id" in done.stderr and not (qtool.folder / "out").exists()
+
+
+@pytest.mark.parametrize("preset", ["auto", "dynamic", "w8g128"])
+def test_a_merged_decoder_stores_a_tied_table_once(qtool, preset):
+    """optimum writes the table and its transpose outside the If, for both branches."""
+    vocabulary = 4000
+    model = generators.decoder("merged", True, vocabulary)
+    table = generators.table(vocabulary)
+    model.graph.initializer.extend([from_array(table, "table"), from_array(table.T, "head")])
+    for branch in (attribute.g for attribute in model.graph.node[0].attribute):
+        (head,) = [node for node in branch.node if "lm_head" in node.name]
+        branch.node[0].input[0], head.input[1] = "table", "head"
+        branch.output[0].name = head.output[0]
+    models = {"encoder_model": generators.encoder(), "decoder_model_merged": model}
+    folder = generators.write_folder(qtool.fresh(), models)
+    output, report, _ = quantize(qtool, folder, "-c", preset)
+    assert report["models"][0]["size"]["quantized_bytes"] < 1.9 * table.size
+    both = [Generator(at, "decoder_model_merged.onnx", has_encoder=True) for at in (folder, output)]
+    tokens, expected = both[0]([5, 6, 7], 3)
+    assert generators.oracle.sqnr(expected, both[1]([5, 6, 7], 3, tokens)[1]) > 25

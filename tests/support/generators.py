@@ -39,8 +39,12 @@ def attend(net, x, name, keys, values, bias=None):
     return net.Add(x, net.Squeeze(mixed, ints(1)))
 
 
+def table(vocabulary):
+    return weight("table", vocabulary, WIDTH) * np.float32(WIDTH**0.5)
+
+
 def embed(net, ids, vocabulary):
-    return net.Gather(weight("table", vocabulary, WIDTH) * np.float32(WIDTH**0.5), ids)
+    return net.Gather(table(vocabulary), ids)
 
 
 def decoder_results(net, has_past, has_encoder, vocabulary):

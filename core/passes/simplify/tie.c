@@ -74,7 +74,7 @@ static bool is_transposed_copy(const qt_tensor *copy, const qt_tensor *table) {
     return is_same;
 }
 
-/* The MatMul behind the model's first output, with a bias or without; else NULL. */
+/* The MatMul behind the graph's first output, with a bias or without; else NULL. */
 static qt_node *head_of(const qt_graph *graph) {
     qt_node *last = graph->outputs.count ? graph->outputs.items[0]->producer : NULL;
     if (qt_node_is(last, "Add")) {
@@ -87,7 +87,11 @@ static qt_node *head_of(const qt_graph *graph) {
 
 void qt_tie_copy(qt_simplifier *state, qt_node *node) {
     qt_value *table = qt_node_input(node, 0);
-    qt_node *head = qt_node_is(node, "Gather") && is_matrix(table) ? head_of(table->graph) : NULL;
+    if (!qt_node_is(node, "Gather") || !is_matrix(table)) {
+        return;
+    }
+    /* Each branch of a merged decoder has its own. */
+    qt_node *head = head_of(node->graph) ? head_of(node->graph) : head_of(table->graph);
     qt_value *copy = head ? qt_node_input(head, 1) : NULL;
     if (is_matrix(copy) && copy != table && is_transposed_copy(&copy->constant, &table->constant)) {
         tie(state, head, table);
