@@ -18,6 +18,10 @@
 enum {
     INPUT_ROWS = 128,
     OUTPUT_CHANNELS = 128,
+    /* Error feedback protects large inputs too, which nearest codes do not show. After it, layers
+     * of distilgpt2 and SmolLM2 are 0.2 dB worse at an alpha of 0.45 than at 0.3, and 0.6 dB at
+     * 0.6. */
+    ALPHAS_BEFORE_GPTQ = 3,
 };
 
 static const float ALPHAS[] = {0.1F, 0.2F, 0.3F, 0.4F, 0.5F, 0.6F, 0.75F};
@@ -133,7 +137,9 @@ static void note_magnitudes(const qt_channels *channels, const layer_sample *lay
 static void choose_scales(qt_channels *channels, const qt_scale_groups *groups, double alpha) {
     float *magnitudes =
         QT_NEW_ARRAY(channels->variables.arena, float, channels->variables.parents.count);
-    qt_alpha_candidates candidates = {magnitudes, NULL, ALPHAS, QT_LENGTH(ALPHAS)};
+    bool precedes_gptq = qt_lists_algorithm(&channels->plan->qconfig->algorithms, QT_GPTQ);
+    qt_alpha_candidates candidates = {magnitudes, NULL, ALPHAS,
+                                      precedes_gptq ? ALPHAS_BEFORE_GPTQ : QT_LENGTH(ALPHAS)};
     for (size_t index = 0; index < groups->count; index++) {
         const qt_scale_group *group = &groups->items[index];
         QT_SCRATCH(scratch);
