@@ -23,10 +23,9 @@ from commands import call
 from goals import Goal, conclude
 from oracle import Array
 
-
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PRESETS = ["w4-best", "w4g128", "w8g128"]
-WINDOWS, WINDOW = 8, 256
+CALIBRATION_WINDOWS, WINDOWS, WINDOW = 32, 8, 256
 FLOAT, BUILDER, RUNTIME = "float", "the builder's int4", "ONNX Runtime's int4"
 
 
@@ -81,7 +80,13 @@ def quantize_in_runtime(source: Path, folder: Path) -> None:
 
 def quantize(options: argparse.Namespace, source: Path, qconfig: str) -> Path:
     def make(folder: Path) -> None:
-        data = ["-d", options.data / "wikitext-2/valid.txt"] if qconfig in options.with_data else []
+        text = [
+            "-d",
+            options.data / "wikitext-2/valid.txt",
+            "--max-feeds",
+            str(CALIBRATION_WINDOWS),
+        ]
+        data = text if qconfig in options.with_data else []
         call(options.qtool, "quantize", source, "-c", qconfig, *data, "-o", folder)
 
     digest = hashlib.sha256(options.qtool.read_bytes())
