@@ -62,7 +62,7 @@ static void compare_codes(const qt_tensor *weight, const qt_tensor *codes,
 /* A stored operand, or what a runtime folds one to. NULL for anything else. */
 static const qt_tensor *folded(qt_arena *scratch, const qt_value *value, int depth) {
     const qt_node *node = value ? value->producer : NULL;
-    if (!depth || !qt_node_does(node, QT_CASTS | QT_MOVES | QT_REORDERS)) {
+    if (!node || !depth || !qt_node_does(node, QT_CASTS | QT_MOVES | QT_REORDERS)) {
         return qt_value_constant(value);
     }
     const qt_tensor **inputs = QT_NEW_ARRAY(scratch, const qt_tensor *, node->inputs.count);

@@ -41,8 +41,9 @@ void qt_find_ties(qt_plan *plan) {
     /* A merged decoder has an output layer in each branch. */
     for (size_t index = 0; index < plan->layers.count; index++) {
         qt_layer *layer = &plan->layers.items[index];
-        if (is_head(layer)) {
-            layer->tied = heads[layer->stored->id]->tied;
+        const qt_layer *last = heads[layer->stored->id];
+        if (last && is_head(layer)) {
+            layer->tied = last->tied;
         }
     }
 }

@@ -94,12 +94,18 @@ def without_attention():
         (decoder()[0], ", target: openvino", 2, "the target openvino cannot run"),
         (decoder()[0], ", runtime_version: '1.24'", 2, "version 1.24"),
         (decoder()[0], ", io: {outputs: int8}", 2, "leave one out"),
-        (decoder()[0], "", 2, "needs samples"),
     ],
 )
 def test_refusals(qtool, model, more, status, message):
     words = qtool.save_model(model), "-c", qtool.save_text(ALONE % more), "-o", "out.onnx"
     assert message in qtool("quantize", *words, status=status).stderr
+
+
+def test_without_data_the_scales_come_from_the_models_own_text(qtool):
+    model, _ = decoder()
+    path = qtool.quantize(model, [], ALONE % "", "--max-feeds", 8)
+    ids = np.random.default_rng(1).integers(0, 50, (1, 40))
+    assert oracle.sqnr(last_logits(model, np.float32, ids), last_logits(path, np.int8, ids)) > 22
 
 
 def test_a_model_without_a_cache_gets_a_note(qtool):
