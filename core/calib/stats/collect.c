@@ -257,7 +257,8 @@ qt_status qt_calibrate_for_plan(qt_arena *arena, const qt_plan *plan, qt_dataset
     }
     QT_TRY(qt_stats_collect(collected, plan->model, dataset, 0, NULL, error));
     qt_stats_finish(collected);
-    qt_warn_of_failed_checks(collected, true);
+    /* A plan that learns nothing from the data only measures on it. */
+    qt_warn_of_failed_checks(collected, qt_plan_needs_data(plan) || collected->keeps_outputs);
     *stats = collected;
     return QT_OK;
 }

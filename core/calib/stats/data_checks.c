@@ -159,9 +159,9 @@ static void warn_if_few_are_kept(const qt_reservoir *reservoir, size_t distinct)
     }
 }
 
-void qt_warn_of_failed_checks(const qt_stats *stats, bool is_all_data) {
+void qt_warn_of_failed_checks(const qt_stats *stats, bool needs_many) {
     size_t count = stats->batches.count;
-    if (is_all_data && count < ENOUGH_BATCHES) {
+    if (needs_many && count < ENOUGH_BATCHES) {
         qt_warn("only %zu calibration feed%s, too few for ranges that hold on other data; give "
                 "100 or more",
                 count, count == 1 ? "" : "s");

@@ -13,7 +13,7 @@ bool *qt_find_outliers(qt_arena *arena, const double *sizes, size_t inputs, size
 /* `fate` says what becomes of them. */
 void qt_warn_of_outliers(const qt_strings *origins, const char *fate);
 
-/* For sorted statistics. `is_all_data` is false for a lone shard, which may have few batches. */
-void qt_warn_of_failed_checks(const qt_stats *stats, bool is_all_data);
+/* For sorted statistics. A lone shard, for one, does not need many batches. */
+void qt_warn_of_failed_checks(const qt_stats *stats, bool needs_many);
 
 #endif
