@@ -16,7 +16,7 @@ BENCH_TABLE_OPTIONS = --nncf $(BENCH_NNCF) --torch $(BENCH_ENV) $(BENCH_OPTIONS)
 bench_models = $(patsubst %,$(BENCH_CACHE)/%/model.onnx,$(1))
 
 .PHONY: bench $(addprefix bench-,resnet models deployed memory vision transformers presets \
-	large bounded decoding tuner curve convolutions shapes damage export costs auto verdicts voice runtimes tokenizer)
+	large bounded decoding no-data seq2seq tuner curve convolutions shapes damage export costs auto verdicts voice runtimes tokenizer)
 
 bench: $(BUILD)/qtool $(BUILD)/peak $(VENV)/ready $(call bench_models,resnet18 mobilenetv2 minilm)
 	$(VENV)/bin/python bench/speed.py --peak $(BUILD)/peak $(addprefix --zoo ,$(BENCH_ZOO)) \
@@ -56,9 +56,15 @@ bench-runtimes: $(BUILD)/qtool $(VENV)/ready $(RUNTIMES)
 bench-tokenizer: $(BUILD)/qtool $(VENV)/ready
 	$(VENV)/bin/python bench/tokenizer.py --qtool $(BUILD)/qtool --data $(BENCH_DATA) $(BENCH_FLAGS)
 
+BENCH_PYTHON = HF_HUB_DISABLE_TELEMETRY=1 LD_LIBRARY_PATH=$(abspath $(BENCH_ENV))/lib $(BENCH_ENV)
 bench-decoding: $(BUILD)/qtool | $(BENCH_ENV)/ready
-	HF_HUB_DISABLE_TELEMETRY=1 LD_LIBRARY_PATH=$(abspath $(BENCH_ENV))/lib $(BENCH_ENV)/bin/python \
-		bench/decoding.py --data $(BENCH_DATA) $(BENCH_OPTIONS)
+	$(BENCH_PYTHON)/bin/python bench/decoding.py --data $(BENCH_DATA) $(BENCH_OPTIONS)
+
+bench-no-data: $(BUILD)/qtool | $(BENCH_ENV)/ready
+	$(BENCH_PYTHON)/bin/python bench/no_data.py --data $(BENCH_DATA) $(BENCH_OPTIONS)
+
+bench-seq2seq: $(BUILD)/qtool | $(BENCH_ENV)/ready
+	$(BENCH_PYTHON)/optimum/bin/python bench/seq2seq.py --data $(BENCH_DATA) $(BENCH_OPTIONS)
 
 bench-resnet: $(BUILD)/qtool $(VENV)/ready $(BENCH_CACHE)/resnet18/model.onnx
 	$(VENV)/bin/python bench/versus.py $(BENCH_OPTIONS)

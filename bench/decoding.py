@@ -95,8 +95,7 @@ def quantize(options: argparse.Namespace, source: Path, qconfig: str) -> Path:
     return made(options.cache / "decoding" / digest.hexdigest()[:16] / name, make)
 
 
-def held_out(data: Path, folder: Path) -> list[Array]:
-    text = "\n".join(samples.read_paragraphs(data, "test"))
+def windows_of(text: str, folder: Path) -> list[Array]:
     tokenizer: Any = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
     tokens = np.array(tokenizer.encode(text).ids)
     starts = samples.spread(range(len(tokens) - WINDOW), WINDOWS)
@@ -170,7 +169,7 @@ def main() -> int:
     builder = made(exports / "genai-int4", partial(build, "int4"))
     decoder = json.loads((builder / "genai_config.json").read_text())["model"]["decoder"]
     cache_shape = (decoder["num_key_value_heads"], decoder["head_size"])
-    windows = held_out(options.data, builder)
+    windows = windows_of("\n".join(samples.read_paragraphs(options.data, "test")), builder)
 
     def compare(source: Path, rivals: dict[str, Path]) -> dict[str, Figures]:
         ours = {Path(each).stem: quantize(options, source, each) for each in options.qconfigs}

@@ -11,11 +11,8 @@ from pathlib import Path
 
 import decoders
 import decoding
-import numpy as np
 import samples
 from goals import conclude
-from oracle import Array
-from tokenizers import Tokenizer
 
 LEAST_SHARE = 0.8
 
@@ -29,12 +26,6 @@ def texts(data: Path) -> dict[str, str]:
         "STS-B": "\n".join(sentences),
         "Python's argparse": Path(argparse.__file__).read_text(encoding="utf-8"),
     }
-
-
-def windows_of(tokenizer: Tokenizer, text: str) -> list[Array]:
-    tokens = np.array(tokenizer.encode(text).ids)
-    starts = samples.spread(range(len(tokens) - decoding.WINDOW), decoding.WINDOWS)
-    return [tokens[start : start + decoding.WINDOW] for start in starts]
 
 
 def cache_shape(folder: Path) -> tuple[int, int]:
@@ -66,12 +57,11 @@ def main() -> int:
 
     models = [quantized("w4g128", False), quantized("w4-best", True), quantized("w4-best", False)]
     reference = decoders.Session(source, *cache_shape(source))
-    tokenizer = Tokenizer.from_file(str(source / "tokenizer.json"))
     print("| KL divergence on | `w4g128` | `w4-best`, WikiText | `w4-best`, no data | Share |")
     print("|---|--:|--:|--:|--:|")
     goals = []
     for name, text in texts(options.data).items():
-        windows = windows_of(tokenizer, text)
+        windows = decoding.windows_of(text, source)
         expected = [reference.log_probabilities(window) for window in windows]
         plain, given, own = (decoders.divergence(expected, model, windows) for model in models)
         share = (plain - own) / (plain - given)
