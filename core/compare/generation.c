@@ -21,15 +21,19 @@ enum {
 typedef struct {
     qt_arena *arena;
     const qt_output_spec *spec;
+    qt_token_ids ends;
     qt_sequences answer;
     QT_VEC(const qt_tensor *) logits; /* the float chain's, by step */
     qt_sequences own_answer;
     qt_error_stats errors;
-    qt_score *scores; /* by row, like the next */
+    bool has_other_vocabulary;
+    qt_score *scores; /* by row, like the next two */
     bool *differs;
+    bool *has_ended; /* rows that are generated together go on past their end token */
 } trial;
 
 typedef struct {
+    const qt_generation_request *request;
     qt_chain chain;
     trial *trials;
     size_t count;
@@ -73,6 +77,10 @@ static void score_step(void *context, const qt_generation_step *step) {
     trial *self = context;
     const qt_sequences *answer = &self->answer;
     const qt_tensor *wanted = self->logits.items[step->position - answer->prompt_length];
+    if (!qt_shape_equal(&wanted->shape, &step->logits->shape)) {
+        self->has_other_vocabulary = true;
+        return;
+    }
     qt_error_stats_add(&self->errors, wanted, step->logits);
     for (size_t row = 0; row < answer->rows; row++) {
         QT_SCRATCH(scratch);
@@ -85,8 +93,21 @@ static void score_step(void *context, const qt_generation_step *step) {
         score.reference_nll = nll_of(&scratch, &expected, token);
         score.quantized_nll = nll_of(&scratch, &actual, token);
         qt_score_add(&self->scores[row], &score, 1);
-        self->differs[row] |= step->choices[row] != token;
+        self->differs[row] |= !self->has_ended[row] && step->choices[row] != token;
+        self->has_ended[row] |= qt_is_among(self->ends, token);
     }
+}
+
+/* Another tool may have put the encoder's inputs in another order. */
+static const qt_tensor *reorder_source(qt_arena *arena, const trial_set *set,
+                                       const qt_tensor *source) {
+    const qt_inputs *inputs = &set->chain.links[QT_ENCODER].inputs;
+    qt_tensor *ordered = QT_NEW_ARRAY(arena, qt_tensor, inputs->count);
+    for (const qt_input *input = inputs->items; input < inputs->items + inputs->count; input++) {
+        ordered[input->index] = *qt_batch_input(set->request->reference[QT_ENCODER]->graph,
+                                                &(qt_batch){source}, input->name);
+    }
+    return ordered;
 }
 
 static qt_status run_quantized(void *context, size_t index, qt_arena *scratch, qt_error *error) {
@@ -94,9 +115,15 @@ static qt_status run_quantized(void *context, size_t index, qt_arena *scratch, q
     trial *self = &set->trials[index];
     qt_chain_state encoded = {scratch};
     qt_progress(index, set->count);
-    QT_TRY(qt_chain_encode(&set->chain, self->answer.source, &encoded, error));
+    QT_TRY(qt_chain_encode(&set->chain, reorder_source(scratch, set, self->answer.source), &encoded,
+                           error));
     QT_TRY(qt_generate(self->arena, &set->chain, &encoded, &self->answer, self->logits.count,
                        &(qt_step_hook){score_step, self}, error));
+    if (self->has_other_vocabulary) {
+        return QT_FAIL(error, QT_BAD_INPUT, "%s: scores another number of tokens than %s",
+                       set->request->quantized[QT_FIRST_STEP]->path,
+                       set->request->reference[QT_FIRST_STEP]->path);
+    }
     if (index >= EXAMPLES || !memchr(self->differs, true, QT_MIN(self->answer.rows, EXAMPLES))) {
         self->own_answer = self->answer;
         return QT_OK;
@@ -144,8 +171,8 @@ static const char *prompt_text(qt_arena *arena, const qt_generation_request *req
     return source ? text_of(arena, request->tokenizer, ids) : qt_copy_text(arena, answer->origin);
 }
 
-static void sum_up(qt_arena *arena, const qt_generation_request *request, const trial_set *set,
-                   qt_generation *result) {
+static void sum_up(qt_arena *arena, const trial_set *set, qt_generation *result) {
+    const qt_generation_request *request = set->request;
     QT_VEC(qt_score) scores = {0};
     for (const trial *self = set->trials; self < set->trials + set->count; self++) {
         qt_error_stats_merge(&result->figures.error_stats, &self->errors);
@@ -166,8 +193,9 @@ static void sum_up(qt_arena *arena, const qt_generation_request *request, const 
     result->figures.top1 = (qt_agreement){(uint64_t)sum->items, (uint64_t)sum->agreed};
 }
 
-static qt_status set_up(qt_arena *arena, const qt_generation_request *request,
-                        const qt_output_spec *spec, trial_set *set, qt_error *error) {
+static qt_status set_up(qt_arena *arena, const qt_output_spec *spec, trial_set *set,
+                        qt_error *error) {
+    const qt_generation_request *request = set->request;
     qt_sequence_list prompts;
     QT_TRY(qt_prompts_of(arena, &set->chain, request->batches,
                          request->reference[QT_ENCODER] ? MOST_SOURCES : MOST_TEXTS, PROMPT_LENGTH,
@@ -178,9 +206,13 @@ static qt_status set_up(qt_arena *arena, const qt_generation_request *request,
     set->trials = QT_NEW_ARRAY(arena, trial, prompts.count);
     for (size_t index = 0; index < prompts.count; index++) {
         const qt_sequences *prompt = &prompts.items[index];
-        set->trials[index] = (trial){&arenas[index], spec, qt_prompt_of(&arenas[index], prompt),
+        set->trials[index] = (trial){&arenas[index],
+                                     spec,
+                                     request->config->ends,
+                                     qt_prompt_of(&arenas[index], prompt),
                                      .scores = QT_NEW_ARRAY(arena, qt_score, prompt->rows),
-                                     .differs = QT_NEW_ARRAY(arena, bool, prompt->rows)};
+                                     .differs = QT_NEW_ARRAY(arena, bool, prompt->rows),
+                                     .has_ended = QT_NEW_ARRAY(arena, bool, prompt->rows)};
     }
     return QT_OK;
 }
@@ -188,7 +220,7 @@ static qt_status set_up(qt_arena *arena, const qt_generation_request *request,
 qt_status qt_compare_generating(qt_arena *arena, const qt_generation_request *request,
                                 qt_generation *result, qt_error *error) {
     QT_SCRATCH(scratch);
-    trial_set set = {0};
+    trial_set set = {request};
     result->spec =
         qt_generator_spec(qt_logits_of(request->reference[QT_FIRST_STEP]->graph), request->qconfig);
     result->has_cache = request->reference[QT_LATER_STEPS];
@@ -196,12 +228,12 @@ qt_status qt_compare_generating(qt_arena *arena, const qt_generation_request *re
         QT_STAGE("generating with the float model", 0.5);
         QT_SCRATCH(weights); /* freed before the other chain's are packed */
         QT_TRY(qt_chain_create(&weights, request->reference, request->config, &set.chain, error));
-        QT_TRY(set_up(&scratch, request, &result->spec, &set, error));
+        QT_TRY(set_up(&scratch, &result->spec, &set, error));
         QT_TRY(qt_parallel_try(set.count, run_reference, &set, error));
     }
     QT_STAGE("generating with the quantized model", 1);
     QT_TRY(qt_chain_create(&scratch, request->quantized, request->config, &set.chain, error));
     QT_TRY(qt_parallel_try(set.count, run_quantized, &set, error));
-    sum_up(arena, request, &set, result);
+    sum_up(arena, &set, result);
     return QT_OK;
 }

@@ -3,6 +3,8 @@
 #include "core/data/inputs/fill.h"
 #include "core/tensor/cast.h"
 
+#include <fnmatch.h>
+
 static const char IDS[] = "input_ids";
 static const char LOGITS[] = "logits";
 static const char BRANCH[] = "use_cache_branch";
@@ -38,7 +40,7 @@ qt_decoder_traits qt_decoder_traits_of(const qt_graph *graph) {
 
 static size_t place_of_logits(const qt_graph *graph) {
     size_t place = 0;
-    while (!qt_equal(graph->outputs.items[place]->name, LOGITS)) {
+    while (place < graph->outputs.count && !qt_equal(graph->outputs.items[place]->name, LOGITS)) {
         place++;
     }
     return place;
@@ -48,9 +50,26 @@ const qt_value *qt_logits_of(const qt_graph *graph) {
     return graph->outputs.items[place_of_logits(graph)];
 }
 
+/* The qconfig's rules are for data, so only those for inputs without a default apply. */
+static qt_status describe_inputs(qt_arena *arena, qt_input_rules fill, qt_link *link,
+                                 qt_error *error) {
+    qt_data_options *options = QT_NEW(arena, qt_data_options);
+    qt_inputs *inputs = &link->inputs;
+    QT_TRY(qt_inputs_describe(arena, link->graph, &(qt_data_request){.options = options}, inputs,
+                              error));
+    QT_TRY(qt_assign_rules(arena, link->graph, inputs, error));
+    for (const qt_input *input = inputs->items; input < inputs->items + inputs->count; input++) {
+        for (size_t index = 0; !input->fill.kind && index < fill.count; index++) {
+            if (fnmatch(fill.items[index].input, input->name, 0) == 0) {
+                QT_PUSH(arena, options->fill, fill.items[index]);
+            }
+        }
+    }
+    return qt_assign_rules(arena, link->graph, inputs, error);
+}
+
 qt_status qt_chain_create(qt_arena *arena, const qt_model *const models[QT_LINK_COUNT],
                           const qt_generation_config *config, qt_chain *chain, qt_error *error) {
-    static const qt_data_options defaults = {0};
     *chain = (qt_chain){.config = config};
     for (int role = 0; role < QT_LINK_COUNT; role++) {
         qt_link *link = &chain->links[role];
@@ -58,9 +77,14 @@ qt_status qt_chain_create(qt_arena *arena, const qt_model *const models[QT_LINK_
             *link = link[-1];
         } else if (models[role]) {
             link->graph = models[role]->graph;
-            QT_TRY(qt_inputs_describe(arena, link->graph, &(qt_data_request){.options = &defaults},
-                                      &link->inputs, error));
-            QT_TRY(qt_assign_rules(arena, link->graph, &link->inputs, error));
+            QT_TRY(describe_inputs(arena, config->fill, link, error));
+            bool is_decoder = qt_map_get(&link->inputs.by_name, IDS) &&
+                              place_of_logits(link->graph) < link->graph->outputs.count;
+            if (role != QT_ENCODER && !is_decoder) {
+                return QT_FAIL(error, QT_BAD_INPUT,
+                               "%s: is no decoder, which takes '%s' and gives '%s'",
+                               models[role]->path, IDS, LOGITS);
+            }
             QT_TRY(qt_program_create_fused(arena, models[role], (qt_values){0}, &link->program,
                                            error));
         }
@@ -119,7 +143,8 @@ qt_status qt_chain_encode(const qt_chain *chain, const qt_tensor *source, qt_cha
 }
 
 qt_status qt_chain_inputs(qt_arena *arena, const qt_link *link, const qt_chain_state *state,
-                          const qt_tensor *ids, qt_tensor **inputs, qt_error *error) {
+                          const qt_tensor *ids, bool needs_cache, qt_tensor **inputs,
+                          qt_error *error) {
     const qt_inputs *all = &link->inputs;
     qt_batch_draft draft = {arena, qt_arena_tensors(arena, all->count), .is_continued = true};
     bool has_cache = false;
@@ -131,7 +156,7 @@ qt_status qt_chain_inputs(qt_arena *arena, const qt_link *link, const qt_chain_s
         if (known) {
             QT_TRY(qt_tensor_cast(known, input->type.dtype, &draft.tensors[input->index], error));
             has_cache |= input->fill.kind == QT_FILL_EMPTY;
-        } else if (!input->fill.kind) {
+        } else if (!input->fill.kind || (needs_cache && input->fill.kind == QT_FILL_EMPTY)) {
             return QT_FAIL(error, QT_UNSUPPORTED,
                            "%s: nothing feeds input '%s' while it generates; quantize that file by "
                            "itself, with tensors for data",

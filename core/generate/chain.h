@@ -41,7 +41,8 @@ typedef struct {
     const qt_generation_config *config;
 } qt_chain;
 
-/* A model may have two roles, or be NULL. The arena owns the chain, which borrows the rest. */
+/* A model may have two roles, or be NULL. A step's model that is no decoder is an error. The arena
+ * owns the chain, which borrows the rest. */
 qt_status qt_chain_create(qt_arena *arena, const qt_model *const models[QT_LINK_COUNT],
                           const qt_generation_config *config, qt_chain *chain, qt_error *error);
 
@@ -57,9 +58,11 @@ typedef struct qt_chain_state {
 qt_status qt_chain_encode(const qt_chain *chain, const qt_tensor *source, qt_chain_state *state,
                           qt_error *error);
 
-/* A decoder's inputs for these ids: from the state, or else filled in. The arena owns them. */
+/* A decoder's inputs for these ids: from the state, or else filled in, which a cache is not if
+ * `needs_cache`. The arena owns them. */
 qt_status qt_chain_inputs(qt_arena *arena, const qt_link *link, const qt_chain_state *state,
-                          const qt_tensor *ids, qt_tensor **inputs, qt_error *error);
+                          const qt_tensor *ids, bool needs_cache, qt_tensor **inputs,
+                          qt_error *error);
 
 /* Runs a decoder, hands its cache on, and gives float32 logits of each row's last position. */
 qt_status qt_chain_step(const qt_link *link, const qt_tensor *inputs, qt_chain_state *state,

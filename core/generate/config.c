@@ -33,6 +33,11 @@ static int32_t id_of(const cJSON *value) {
     return number >= 0 && number <= INT32_MAX ? (int32_t)number : QT_NO_ID;
 }
 
+/* A model that was trained on a new vocabulary often keeps the ids of the one it was made from. */
+static int32_t start_of(const cJSON *value, int64_t vocabulary) {
+    return vocabulary > 0 && id_of(value) >= vocabulary ? QT_NO_ID : id_of(value);
+}
+
 /* From a number, or from a list or an object of them. */
 static qt_token_ids ids_of(qt_arena *arena, const cJSON *value) {
     qt_token_ids ids = {0};
@@ -81,13 +86,14 @@ static bool names_generator(const cJSON *architectures) {
     return name && (qt_has_ending(name, "ForCausalLM") || qt_has_ending(name, "LMHeadModel"));
 }
 
-qt_status qt_read_generation_config(qt_arena *arena, const char *model_path,
+qt_status qt_read_generation_config(qt_arena *arena, const char *model_path, int64_t vocabulary,
                                     qt_generation_config *config, qt_error *error) {
     static const char *const names[] = {"genai_config.json", "generation_config.json",
                                         "config.json"};
     static const char *const lengths[] = {"context_length", "max_target_positions", "n_positions",
                                           "max_position_embeddings"};
     QT_SCRATCH(scratch);
+    *config = (qt_generation_config){.start = QT_NO_ID, .decoder_start = QT_NO_ID};
     const cJSON *files[FILE_COUNT] = {0};
     for (int file = 0; file < FILE_COUNT; file++) {
         const char *path = qt_find_beside(&scratch, model_path, names[file]);
@@ -97,7 +103,7 @@ qt_status qt_read_generation_config(qt_arena *arena, const char *model_path,
     files[GENAI] = qt_json_at(files[GENAI], "model");
     *config = (qt_generation_config){
         .is_stated = files[GENAI] || names_generator(setting(files, "architectures")),
-        .start = id_of(setting(files, "bos_token_id")),
+        .start = start_of(setting(files, "bos_token_id"), vocabulary),
         .decoder_start = id_of(setting(files, "decoder_start_token_id")),
         .ends = ids_of(arena, setting(files, "eos_token_id")),
         .suppressed = ids_of(arena, setting(files, "suppress_tokens")),

@@ -2,6 +2,7 @@
 #ifndef QT_GENERATE_CONFIG_H
 #define QT_GENERATE_CONFIG_H
 
+#include "core/data/options.h"
 #include "core/tokenizer/tokenizer.h"
 
 enum {
@@ -17,10 +18,12 @@ typedef struct {
     QT_VEC(qt_token_ids) forced; /* by position after the start: the tokens to choose from */
     qt_token_ids suppressed;
     qt_token_ids suppressed_at_first;
+    qt_input_rules fill; /* the qconfig's, which the caller sets */
 } qt_generation_config;
 
-/* Files that are absent say nothing. The arena owns the result. */
-qt_status qt_read_generation_config(qt_arena *arena, const char *model_path,
+/* Files that are absent say nothing, and so does a start token past the vocabulary, which may be
+ * QT_UNKNOWN. The arena owns the result, which is whole after a failure too. */
+qt_status qt_read_generation_config(qt_arena *arena, const char *model_path, int64_t vocabulary,
                                     qt_generation_config *config, qt_error *error);
 
 bool qt_is_among(qt_token_ids ids, int32_t id);

@@ -30,8 +30,9 @@ static qt_status ids_of(qt_arena *arena, const qt_sequences *sequences, size_t f
                             QT_SHAPE((int64_t)sequences->rows, (int64_t)(end - first)), error));
     int32_t *to = (*ids)->data;
     for (size_t row = 0; row < sequences->rows; row++) {
-        qt_token_ids tokens = qt_sequence_row(arena, sequences, row, first, end);
-        to = mempcpy(to, tokens.items, tokens.count * sizeof *to);
+        for (size_t position = first; position < end; position++) {
+            *to++ = sequences->tokens.items[position * sequences->rows + row];
+        }
     }
     return QT_OK;
 }
@@ -41,7 +42,7 @@ qt_status qt_inputs_without_cache(qt_arena *arena, const qt_chain *chain,
                                   size_t length, qt_tensor **inputs, qt_error *error) {
     qt_tensor *ids = NULL;
     QT_TRY(ids_of(arena, sequences, 0, length, &ids, error));
-    return qt_chain_inputs(arena, &chain->links[QT_FIRST_STEP], encoded, ids, inputs, error);
+    return qt_chain_inputs(arena, &chain->links[QT_FIRST_STEP], encoded, ids, false, inputs, error);
 }
 
 static void rule_out(float *logits, int64_t size, qt_token_ids ids) {
@@ -108,7 +109,7 @@ static qt_status take_step(qt_arena *arena, const qt_chain *chain, qt_chain_stat
     qt_tensor *inputs = NULL;
     qt_tensor *logits = qt_arena_tensors(&scratch, 1);
     QT_TRY(ids_of(&scratch, sequences, is_cached ? position - 1 : 0, position, &ids, error));
-    QT_TRY(qt_chain_inputs(&scratch, link, state, ids, &inputs, error));
+    QT_TRY(qt_chain_inputs(&scratch, link, state, ids, is_cached, &inputs, error));
     QT_TRY(qt_chain_step(link, inputs, state, logits, error));
     const int32_t *choices = choose(&scratch, chain, sequences, position, logits);
     for (size_t row = 0; sequences->tokens.count < (position + 1) * sequences->rows; row++) {

@@ -10,8 +10,8 @@
 
 enum {
     KEPT_STEPS = 6, /* of an answer */
-    SAMPLED_ROWS =
-        32, /* at once: the weights are read once for all, but the cache grows with them */
+    /* At once: the weights are read once for all, but the cache grows with them. */
+    SAMPLED_ROWS = 32,
     ROWS_WITHOUT_CACHE = 8,
 };
 
@@ -49,10 +49,11 @@ qt_status qt_prompts_of(qt_arena *arena, const qt_chain *chain, qt_batches batch
     bool has_encoder = chain->links[QT_ENCODER].graph;
     int32_t start = chain->config->decoder_start;
     start = start == QT_NO_ID ? chain->config->start : start;
-    if (has_encoder && start == QT_NO_ID) {
+    int64_t vocabulary = qt_decoder_traits_of(decoder).vocabulary;
+    if (has_encoder && (start == QT_NO_ID || (vocabulary > 0 && start >= vocabulary))) {
         return QT_FAIL(error, QT_BAD_INPUT,
-                       "%s: needs the decoder_start_token_id of a generation_config.json or "
-                       "config.json beside it",
+                       "%s: needs one of its tokens as the decoder_start_token_id of a "
+                       "generation_config.json or config.json beside it",
                        decoder->model->path);
     }
     size_t room = (size_t)chain->config->most_positions / 2;
@@ -84,15 +85,25 @@ qt_sequence_list qt_prompts_together(qt_arena *arena, const qt_chain *chain,
         !qt_decoder_traits_of(chain->links[QT_FIRST_STEP].graph).takes_many_rows) {
         return prompts;
     }
-    qt_sequences all = {.rows = prompts.count, .prompt_length = SIZE_MAX};
-    for (size_t row = 0; row < all.rows; row++) {
-        all.prompt_length = QT_MIN(all.prompt_length, prompts.items[row].prompt_length);
-    }
-    for (size_t index = 0; index < all.prompt_length * all.rows; index++) {
-        QT_PUSH(arena, all.tokens, prompts.items[index % all.rows].tokens.items[index / all.rows]);
-    }
     qt_sequence_list list = {0};
-    QT_PUSH(arena, list, all);
+    bool *is_taken = QT_NEW_ARRAY(arena, bool, prompts.count);
+    for (size_t first = 0; first < prompts.count; first++) {
+        size_t length = prompts.items[first].prompt_length;
+        QT_VEC(const int32_t *) rows = {0};
+        for (size_t index = first; index < prompts.count; index++) {
+            if (!is_taken[index] && prompts.items[index].prompt_length == length) {
+                QT_PUSH(arena, rows, prompts.items[index].tokens.items);
+                is_taken[index] = true;
+            }
+        }
+        qt_sequences group = {.rows = rows.count, .prompt_length = length};
+        for (size_t index = 0; index < length * rows.count; index++) {
+            QT_PUSH(arena, group.tokens, rows.items[index % rows.count][index / rows.count]);
+        }
+        if (rows.count) {
+            QT_PUSH(arena, list, group);
+        }
+    }
     return list;
 }
 

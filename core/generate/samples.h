@@ -12,8 +12,8 @@ typedef QT_VEC(qt_batch) qt_batches;
 qt_status qt_prompts_of(qt_arena *arena, const qt_chain *chain, qt_batches batches, size_t most,
                         size_t length, qt_sequence_list *prompts, qt_error *error);
 
-/* The same as the rows of one, cut to the shortest, if the chain can take them so. A step costs
- * little more for many rows than for one. */
+/* Those of one length as the rows of one, if the chain can take them so. A step costs little more
+ * for many rows than for one. */
 qt_sequence_list qt_prompts_together(qt_arena *arena, const qt_chain *chain,
                                      qt_sequence_list prompts);
 

@@ -21,9 +21,11 @@ static qt_status check_named_inputs(const qt_job_options *options, qt_error *err
 /* That folder is made when it is written. */
 static bool is_in_output_folder(const qt_job_options *options, const char *path) {
     const char *output = options->output;
-    return output && qt_path_is_folder(options->input.models.items[0]) &&
-           qt_starts_with(path, output) &&
-           (path[strlen(output)] == '/' || qt_has_ending(output, "/"));
+    if (!output || !qt_path_is_folder(options->input.models.items[0])) {
+        return false;
+    }
+    QT_SCRATCH(scratch);
+    return qt_starts_with(path, qt_path_join(&scratch, output, ""));
 }
 
 qt_status qt_claim_output(const qt_job_options *options, const char *path, const char *predecessor,

@@ -180,6 +180,17 @@ static qt_status open_data(qt_parts *parts, qt_part *part, qt_error *error) {
                : QT_OK;
 }
 
+/* A model that cannot generate, as for want of an input, is one without data. */
+static qt_status calibrate_on_own_text(qt_parts *parts, qt_part *part, qt_error *error) {
+    qt_status status = qt_calibrate_on_own_text(parts, part, error);
+    if (status != QT_BAD_INPUT && status != QT_UNSUPPORTED) {
+        return status == QT_OK ? hold_out(parts, part, error) : status;
+    }
+    qt_warn("the model cannot write its own text: %s", error->message);
+    part->stats = NULL;
+    return do_without_data(part, false, error);
+}
+
 static qt_status calibrate(qt_parts *parts, qt_part *part, qt_error *error) {
     if (!part->options.input.data.count && !qt_writes_own_text(parts, part)) {
         return do_without_data(part, false, error);
@@ -188,8 +199,7 @@ static qt_status calibrate(qt_parts *parts, qt_part *part, qt_error *error) {
         return QT_OK;
     }
     if (!part->data) {
-        QT_TRY(qt_calibrate_on_own_text(parts, part, error));
-        return hold_out(parts, part, error);
+        return calibrate_on_own_text(parts, part, error);
     }
     if (qt_check_runnable(part->plan, error) != QT_OK) {
         QT_TRY(qt_choose_modes(&part->plan, false, NULL, error));

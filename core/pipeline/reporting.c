@@ -197,7 +197,6 @@ qt_status qt_reporting_measure(const qt_reporting *reporting, qt_part *part,
     report->calibration_batches = subject->calibration_batches;
     report->is_fitted_data = subject->is_fitted_data;
     report->is_self_calibrated = part->is_self_calibrated;
-    report->is_in_chain = part->is_in_chain;
     report->user_scores = (qt_user_scores){NAN, NAN, NAN};
     return QT_OK;
 }
@@ -273,9 +272,10 @@ static qt_report *whole_report(qt_arena *arena, const qt_parts *parts, qt_genera
     if (parts->folder.path) {
         return qt_join_reports(arena, models, generations);
     }
-    models.items[0]->generations = generations;
-    qt_add_findings(models.items[0]);
-    return models.items[0];
+    qt_report *only = parts->list.items->report;
+    only->generations = generations;
+    qt_add_findings(only);
+    return only;
 }
 
 qt_status qt_reporting_finish(qt_reporting *reporting, const qt_parts *parts,

@@ -13,7 +13,7 @@ static const char *named(const qt_report *whole, const char *model, const char *
 
 static void add_lists(qt_report *whole, const qt_report *model) {
     qt_arena *arena = whole->arena;
-    bool has_say = !model->unmeasured && !(model->is_in_chain && whole->generations.count);
+    bool has_say = !model->unmeasured && !model->is_in_chain;
     for (size_t index = 0; index < model->outputs.count && (has_say || whole->unmeasured);
          index++) {
         qt_output_row row = model->outputs.items[index];
@@ -61,6 +61,11 @@ static int largest_first(const void *a, const void *b) {
                                           : 1;
 }
 
+/* A measured model before one that is not, and then the larger. */
+static bool says_more(const qt_report *a, const qt_report *b) {
+    return !a->unmeasured == !b->unmeasured ? a->float_bytes > b->float_bytes : !a->unmeasured;
+}
+
 qt_report *qt_join_reports(qt_arena *arena, qt_reports models, qt_generations generations) {
     const qt_report *largest = models.items[0];
     bool is_measured = generations.count;
@@ -68,7 +73,7 @@ qt_report *qt_join_reports(qt_arena *arena, qt_reports models, qt_generations ge
         qt_report *model = models.items[index];
         qt_log_set_subject(models.count > 1 ? model->title : NULL);
         qt_add_findings(model);
-        largest = model->float_bytes > largest->float_bytes ? model : largest;
+        largest = says_more(model, largest) ? model : largest;
         is_measured |= !model->unmeasured;
     }
     qt_log_set_subject(NULL);

@@ -172,7 +172,7 @@ static judgement judge_folder(const qt_report *report) {
     }
     for (size_t index = 0; index < report->models.count; index++) {
         qt_report *model = report->models.items[index];
-        bool has_own = !model->is_in_chain || !chains.reason;
+        bool has_own = !model->is_in_chain;
         judgement own = has_own ? judge_model(model) : chains;
         model->verdict = own.verdict;
         model->verdict_reason = own.reason;

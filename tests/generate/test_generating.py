@@ -3,10 +3,12 @@
 import json
 
 import numpy as np
+import onnx
 import pytest
 from onnx.numpy_helper import from_array
 from support import generators, tokenizing
-from support.generators import POSITIONS, TOKENIZER, Generator
+from support.builder import declare
+from support.generators import END, POSITIONS, TOKENIZER, Generator
 from support.reports import by_name, read_report
 from tokenizers import Tokenizer
 
@@ -40,7 +42,8 @@ def check_figures(generation, reference, quantized, prompts, steps):
         expected, actual = log_softmax(expected), log_softmax(actual)
         divergences += [*(np.exp(expected) * (expected - actual)).sum(axis=1)]
         losses += [*-actual[range(len(tokens)), tokens]]
-        identical += actual.argmax(axis=1).tolist() == tokens
+        end = [*tokens, END].index(END) + 1
+        identical += actual.argmax(axis=1).tolist()[:end] == tokens[:end]
         answers.append(tokens)
     assert generation["tokens"] == len(losses) and generation["answers"] == len(prompts)
     assert generation["identical"] == identical
@@ -188,8 +191,79 @@ def test_tokens_read_as_the_tokenizers_package_has_them(qtool, family, decoder):
     assert report["generation"][0]["examples"][0]["prompt"] == tokenizer.decode(ids)
 
 
-def test_a_chain_that_cannot_start_says_why(qtool):
-    folder = generators.translator(qtool.fresh(), bos_token_id=None, decoder_start_token_id=None)
+def test_a_short_text_does_not_cut_the_other_prompts(qtool):
+    folder = generators.causal(qtool.fresh())
+    rows = [[5, 6, 7, 8], [9], [10, 11, 12, 13]]
+    data = qtool.save_feeds([{"input_ids": np.array([row])} for row in rows])
+    _, report, _ = quantize(qtool, folder, "-c", "w8", "--eval", data)
+    prompts = {example["prompt"] for example in report["generation"][0]["examples"]}
+    assert prompts == {compiled(TOKENIZER).decode(row) for row in rows}
+
+
+def test_answers_that_part_after_their_end_are_the_same(qtool):
+    ids = np.random.default_rng(0).integers(4, generators.VOCABULARY, (8, 1, 4))
+    data = qtool.save_feeds([{"input_ids": row} for row in ids])
+    folder = generators.causal(qtool.fresh(), eos_token_id=list(range(generators.VOCABULARY)))
+    output, report, _ = quantize(qtool, folder, "-c", qtool.save_text(EXACT_4_BITS), "--eval", data)
+    first, second = (Generator(each, "model.onnx") for each in (folder, output))
+    same = [sum(first(row, n)[0] == second(row, n)[0] for row in ids[:, 0]) for n in (1, 20)]
+    assert report["generation"][0]["identical"] == same[0] > same[1]
+
+
+def test_a_damaged_config_stops_a_folder_but_not_a_file(qtool):
+    folder = generators.causal(qtool.fresh())
+    (folder / "config.json").write_text("[]")
+    for model, output, status in ((folder, "out", 3), (folder / "model.onnx", "out.onnx", 0)):
+        done = qtool("quantize", model, "-c", "w8", "-o", output, status=status)
+        assert "config.json: is not one JSON object" in done.stderr
+
+
+def test_a_start_token_past_the_vocabulary_is_not_used(qtool):
+    _, report, _ = quantize(qtool, generators.causal(qtool.fresh(), bos_token_id=50256), "-c", "w8")
+    assert report["verdict"] == "good"
+
+
+def test_an_unknown_input_needs_a_rule_only_to_generate(qtool):
+    model = generators.decoder()
+    model.graph.input.append(declare("num_logits_to_keep", np.int64, []))
+    folder = generators.write_folder(qtool.fresh(), {"model": model})
+    _, report, done = quantize(qtool, folder, "-c", "w8")
+    assert report["verdict"] == "unknown" and "feeds input 'num_logits_to_keep'" in done.stderr
+    rule = qtool.save_text("extends: w8\ndata: {fill: {num_logits_to_keep: 0}}")
+    assert quantize(qtool, folder, "-c", rule)[1]["verdict"] == "good"
+
+
+def test_later_steps_do_not_run_without_their_cache(qtool):
+    folder = generators.translator(qtool.fresh())
+    onnx.save(generators.decoder("plain", True), folder / "decoder_model.onnx")
+    done = qtool("quantize", folder, "-d", save_texts(qtool, TEXTS[:4]), "-o", "out", status=4)
+    assert "decoder_with_past_model.onnx: nothing feeds input 'past_key_values" in done.stderr
+
+
+def test_a_decoder_outside_any_chain_is_named(qtool):
+    models = {"first": generators.encoder(), "decoder": generators.decoder("first", True)}
+    _, _, done = quantize(qtool, generators.write_folder(qtool.fresh(), models), "-c", "w8")
+    assert "decoder.onnx: it forms no chain" in done.stderr
+
+
+def test_compare_pairs_inputs_by_name_and_refuses_another_decoder(qtool):
+    def write(place, decoder):
+        encoder = generators.encoder()
+        encoder.graph.input.insert(place, declare("token_type_ids", np.int64, ["batch_size", "n"]))
+        models = {"encoder_model": encoder, "decoder_model": decoder}
+        return generators.write_folder(qtool.fresh(), models)
+
+    decoder = generators.decoder("plain", True)
+    reference, data = write(1, decoder), save_texts(qtool, TEXTS[:2])
+    qtool("compare", reference, write(0, decoder), "-d", data, "--max-kl", 1e-6)
+    wider = generators.decoder("plain", True, generators.VOCABULARY + 1)
+    for other, cause in ((wider, "another number of tokens"), (generators.encoder(), "no decoder")):
+        assert cause in qtool("compare", reference, write(1, other), "-d", data, status=3).stderr
+
+
+@pytest.mark.parametrize("start", [None, 50256])
+def test_a_chain_that_cannot_start_says_why(qtool, start):
+    folder = generators.translator(qtool.fresh(), bos_token_id=None, decoder_start_token_id=start)
     done = qtool("quantize", folder, "-d", save_texts(qtool, TEXTS[:4]), "-o", "out", status=3)
     assert "decoder_start_token_id" in done.stderr and not (qtool.folder / "out").exists()
 

@@ -55,6 +55,9 @@ def test_the_output_has_all_that_a_loader_needs(qtool):
 
 def test_one_report_covers_the_models(qtool, texts):
     source, output = generators.translator(qtool.fresh()), qtool.folder / "new/out"
+    kept = ["decoder_model_merged.onnx", "encoder_model.onnx"]  # --runtime times each
+    for name in ("decoder_model.onnx", "decoder_with_past_model.onnx"):
+        (source / name).unlink()
     reports = [word for end in ("csv", "md", "xml") for word in ("--report", output / f"r.{end}")]
     script = qtool.save_text("import os, sys; print(len(os.listdir(sys.argv[1])))", ".py")
     options = ["--runtime", LIBRARY, "--metric-command", f"{sys.executable} -S {script}"]
@@ -62,15 +65,15 @@ def test_one_report_covers_the_models(qtool, texts):
     done = qtool("quantize", source, "-o", output, *reports, *options, status=1)
     report = read_report(output / "qtool.report.json")
     models = by_name(report["models"])
-    assert list(models) == [f"{name}.onnx" for name in MODELS]
+    assert list(models) == kept
     for key, folder in (("float_bytes", source), ("quantized_bytes", output)):
         sizes = [(folder / name).stat().st_size for name in models]
         assert [model["size"][key] for model in models.values()] == sizes
         assert report["size"][key] == sum(sizes)
     assert all(model["runtime"]["gave_outputs"] for model in models.values())
-    assert report["score"] == {"float": 7, "quantized": 7}
+    assert report["score"] == {"float": 5, "quantized": 5}
     gates = [(gate["gate"], gate["passed"]) for gate in report["gates"]]
-    assert gates == [("runtime", True), ("max-kl", True), ("max-kl", True), ("max-size", False)]
+    assert gates == [("runtime", True), ("max-kl", True), ("max-size", False)]
     with (output / "r.csv").open() as table:
         assert {row["name"].split(": ")[0] for row in csv.DictReader(table)} == set(models)
     assert all(name in done.stdout for name in models)
@@ -141,6 +144,43 @@ def test_what_cannot_be_meant_is_refused(qtool):
     for index in range(500):
         (source / f"{index}.txt").touch()
     assert "limit of 500 files" in qtool.capped("quantize", source, "-o", "x", status=4).stderr
+
+
+def test_either_folder_may_be_the_working_one(qtool):
+    source = generators.write_folder(qtool.fresh(), {})
+    (source / "onnx").mkdir()
+    onnx.save(generators.encoder(), source / "onnx/model.onnx")
+    qtool("quantize", source, "-c", "w8", "-o", ".")
+    oracle.session(qtool.folder / "onnx/model.onnx")
+    assert "name one of" in qtool("inspect", ".", status=3).stderr
+
+
+def test_a_broken_link_is_refused_before_the_work(qtool):
+    source = generators.causal(qtool.fresh())
+    (source / "vocab.txt").symlink_to("gone")
+    done = qtool("quantize", source, "-c", "w8", "-o", "out", status=3)
+    assert "vocab.txt: cannot be read" in done.stderr and "wrote itself" not in done.stderr
+
+
+def test_weights_that_a_copied_model_shares_are_copied(qtool):
+    source = generators.write_folder(qtool.fresh(), {})
+    model = generators.encoder()
+    onnx.save(model, source / "model.onnx", save_as_external_data=True, location="weights")
+    del model.graph.node[:], model.graph.input[:]
+    table = model.graph.initializer[0].name
+    model.graph.node.append(onnx.helper.make_node("Neg", [table], ["last_hidden_state"]))
+    model.graph.output[0].type.tensor_type.ClearField("shape")
+    (source / "table.onnx").write_bytes(model.SerializeToString())
+    qtool("quantize", source, "-c", "w8", "-o", "out")
+    assert (qtool.folder / "out/weights").read_bytes() == (source / "weights").read_bytes()
+
+
+def test_the_report_has_the_data_of_a_model_that_was_measured(qtool):
+    models = {"a": generators.decoder(), "b": generators.decoder("plain", vocabulary=1000)}
+    done = qtool("quantize", generators.write_folder(qtool.fresh(), models), "-c", "w8", "-o", "o")
+    report = read_report(qtool.folder / "o/qtool.report.json")
+    assert report["data"]["self_generated"] and report["verdict"] == "unknown"
+    assert "wrote itself" in " ".join(done.stdout.split())
 
 
 def test_commands_for_one_model_find_it(qtool):

@@ -62,7 +62,7 @@ static qt_status walk_entry(folder_walk *walk, const char *name, int depth, qt_e
 }
 
 static qt_status walk_folder(folder_walk *walk, const char *prefix, int depth, qt_error *error) {
-    const char *path = qt_path_join(walk->arena, walk->root, prefix);
+    const char *path = *prefix ? qt_path_join(walk->arena, walk->root, prefix) : walk->root;
     struct dirent **entries = NULL;
     int count = scandir(path, &entries, is_visible, alphasort);
     if (count < 0) {
@@ -86,7 +86,8 @@ static qt_status walk_folder(folder_walk *walk, const char *prefix, int depth, q
     return status;
 }
 
-/* A model with nothing to quantize is one of the other files, and so are its weights. */
+/* A model with nothing to quantize is one of the other files, and so are its weights. The map says
+ * of each file of weights whether only float models use it. */
 static qt_status look_at_model(qt_arena *arena, const char *path, bool *is_float,
                                qt_map *weight_files, qt_error *error) {
     QT_SCRATCH(scratch);
@@ -95,9 +96,12 @@ static qt_status look_at_model(qt_arena *arena, const char *path, bool *is_float
     QT_TRY_IN(qt_normalize(model, error), error, "%s", path);
     qt_layers layers = qt_find_layers(&scratch, model);
     *is_float = layers.count && qt_check_not_converted(&scratch, model, &layers, error) == QT_OK;
-    for (size_t index = 0; *is_float && index < model->data_files.count; index++) {
-        char *file = qt_copy_text(arena, model->data_files.items[index]);
-        qt_map_put(weight_files, arena, file, file);
+    for (size_t index = 0; index < model->data_files.count; index++) {
+        const char *file = qt_copy_text(arena, model->data_files.items[index]);
+        const bool *so_far = qt_map_get(weight_files, file);
+        bool *is_replaced = QT_NEW(arena, bool);
+        *is_replaced = *is_float && (!so_far || *so_far);
+        qt_map_put(weight_files, arena, file, is_replaced);
     }
     return QT_OK;
 }
@@ -125,7 +129,8 @@ qt_status qt_folder_open(qt_arena *arena, const char *path, const char *output, 
     }
     for (size_t index = 0; index < others.count; index++) {
         const char *real = qt_path_real(arena, qt_path_join(arena, path, others.items[index]));
-        if (!real || !qt_map_get(&weight_files, real)) {
+        const bool *is_replaced = real ? qt_map_get(&weight_files, real) : NULL;
+        if (!is_replaced || !*is_replaced) {
             QT_PUSH(arena, folder->others, others.items[index]);
         }
     }
@@ -181,6 +186,11 @@ qt_status qt_folder_claim_output(qt_arena *arena, const qt_folder *folder,
             qt_map_put(&written, arena, name, &written);
             QT_TRY(qt_claim_output(options, qt_path_join(arena, output, name), NULL, error));
         }
+    }
+    for (size_t index = 0; index < folder->others.count; index++) { /* ahead of the long work */
+        QT_SCRATCH(scratch);
+        const char *path = qt_path_join(&scratch, folder->path, folder->others.items[index]);
+        QT_TRY(qt_file_map(&scratch, path, &(qt_bytes){0}, error));
     }
     warn_of_other_models(arena, output, &written);
     return QT_OK;

@@ -20,7 +20,7 @@ typedef struct {
 qt_status qt_folder_open(qt_arena *arena, const char *path, const char *output, qt_folder *folder,
                          qt_error *error);
 
-/* Checks that the output folder can take all of its files, and that none would replace an input. */
+/* Checks that every file can be read and written, and that none would replace an input. */
 qt_status qt_folder_claim_output(qt_arena *arena, const qt_folder *folder,
                                  const qt_job_options *options, qt_error *error);
 

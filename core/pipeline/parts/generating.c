@@ -70,24 +70,13 @@ static qt_status calibrate_on(qt_arena *arena, qt_part *part, qt_batches batches
     return qt_calibrate_for_plan(arena, &plan, dataset, &part->stats, error);
 }
 
-/* NULL if it is no decoder. */
-static const qt_part_chain *chain_of(const qt_parts *parts, const qt_part *part) {
-    for (size_t index = 0; index < parts->chains.count; index++) {
-        const qt_part_chain *chain = &parts->chains.items[index];
-        if (chain->links[QT_FIRST_STEP] == part || chain->links[QT_LATER_STEPS] == part) {
-            return chain;
-        }
-    }
-    return NULL;
-}
-
 static bool learns_from_data(const qt_part *part) {
     return qt_plan_needs_data(part->plan) || part->qconfig->algorithms.count ||
            qt_has_budget(&part->qconfig->tune);
 }
 
 bool qt_writes_own_text(const qt_parts *parts, const qt_part *part) {
-    const qt_part_chain *chain = chain_of(parts, part);
+    const qt_part_chain *chain = qt_chain_of(parts, part);
     qt_error cause;
     if (!chain || chain->links[QT_ENCODER] || !can_run(chain, &cause)) {
         return false;
@@ -97,7 +86,7 @@ bool qt_writes_own_text(const qt_parts *parts, const qt_part *part) {
 }
 
 qt_status qt_calibrate_on_own_text(qt_parts *parts, qt_part *part, qt_error *error) {
-    const qt_part_chain *linked = chain_of(parts, part);
+    const qt_part_chain *linked = qt_chain_of(parts, part);
     bool learns = learns_from_data(part);
     size_t count = learns ? CALIBRATION_TEXTS : JUDGING_TEXTS;
     size_t length = learns && linked->links[QT_LATER_STEPS] ? CALIBRATION_LENGTH : SHORT_LENGTH;
@@ -112,11 +101,12 @@ qt_status qt_calibrate_on_own_text(qt_parts *parts, qt_part *part, qt_error *err
         QT_TRY(qt_sample_text(parts->arena, &chain, asked ? QT_MIN(asked, count) : count, length,
                               tokenizer && qt_special_token_count(tokenizer, 1), &batches, error));
     }
+    QT_TRY(calibrate_on(parts->arena, part, batches, error));
     qt_note("there is no data, so the model is %s on %zu texts that it wrote itself, by seeded "
             "sampling; -d DATA gives it others",
             learns ? "calibrated" : "judged", batches.count);
     part->is_self_calibrated = true;
-    return calibrate_on(parts->arena, part, batches, error);
+    return QT_OK;
 }
 
 static qt_status answer_prompts(qt_arena *arena, const qt_part_chain *linked,
@@ -144,7 +134,10 @@ static qt_status calibrate_chain(qt_arena *arena, const qt_part_chain *chain, qt
         if (lists[role].count) {
             QT_STAGE(NULL, 0.5);
             part->is_self_calibrated = start_of(chain)->is_self_calibrated;
-            QT_TRY(calibrate_on(arena, part, lists[role], error));
+            qt_log_set_subject(part->name);
+            qt_status status = calibrate_on(arena, part, lists[role], error);
+            qt_log_set_subject(NULL);
+            QT_TRY(status);
             QT_TRY(qt_stats_hold_out(arena, part->plan, part->stats, &part->stats, error));
         }
     }
@@ -157,10 +150,15 @@ qt_status qt_calibrate_on_answers(qt_parts *parts, qt_error *error) {
         const qt_part *first = chain->links[QT_FIRST_STEP];
         size_t retained = 0;
         qt_stats_retained(start_of(chain)->prompt_stats, &retained);
-        if (first->is_fed_answers && retained && can_run(chain, error)) {
-            QT_STAGE(NULL, 0.1);
-            QT_TRY(calibrate_chain(parts->arena, chain, error));
+        if (!first->is_fed_answers || !retained) {
+            continue;
         }
+        if (!can_run(chain, error)) {
+            qt_note("the samples do not reach %s: %s", first->name, error->message);
+            continue;
+        }
+        QT_STAGE(NULL, 0.1);
+        QT_TRY(calibrate_chain(parts->arena, chain, error));
     }
     return QT_OK;
 }
@@ -221,13 +219,18 @@ static qt_status judge_chain(qt_arena *arena, const qt_part_chain *chain,
     }
     request.tokenizer = find_tokenizer(&scratch, start);
     qt_status status = qt_compare_generating(arena, &request, result, error);
-    if (status == QT_OK) {
-        QT_PUSH(arena, *generations, result);
-    } else if (!start->is_in_chain) { /* it has a verdict without */
+    if (status != QT_OK && !start->is_in_chain) { /* it has a verdict without */
         qt_warn("the model is not judged by generating: %s", error->message);
         return QT_OK;
     }
-    return status;
+    QT_TRY(status);
+    QT_PUSH(arena, *generations, result);
+    for (int role = 0; role < QT_LINK_COUNT; role++) {
+        if (chain->links[role]) {
+            chain->links[role]->report->is_in_chain = start->is_in_chain;
+        }
+    }
+    return QT_OK;
 }
 
 qt_status qt_judge_chains(qt_parts *parts, qt_generations *generations, qt_error *error) {

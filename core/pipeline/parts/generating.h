@@ -14,7 +14,8 @@ qt_status qt_calibrate_on_own_text(qt_parts *parts, qt_part *part, qt_error *err
  * retained samples. The validation batches among those are spared for judging. */
 qt_status qt_calibrate_on_answers(qt_parts *parts, qt_error *error);
 
-/* Of each chain that has evaluation data or retained samples, and that qtool can run. */
+/* Of each chain that has evaluation data or retained samples, and that qtool can run. The parts
+ * have their reports, and one whose chain is not judged keeps its own verdict. */
 qt_status qt_judge_chains(qt_parts *parts, qt_generations *generations, qt_error *error);
 
 #endif

@@ -108,10 +108,16 @@ static qt_status find_chain(qt_parts *parts, qt_part *last, qt_error *error) {
     if (!link_chain(parts, last, &chain)) {
         return QT_OK;
     }
-    QT_TRY(qt_read_generation_config(parts->arena, last->model->path, &chain.config, error));
+    qt_decoder_traits traits = qt_decoder_traits_of(last->model->graph);
+    qt_status status = qt_read_generation_config(parts->arena, last->model->path, traits.vocabulary,
+                                                 &chain.config, error);
+    QT_TRY(parts->folder.path ? status : QT_OK); /* what lies beside a file may not be its own */
+    if (status != QT_OK) {
+        qt_note("the configs beside the model are not used: %s", error->message);
+    }
+    chain.config.fill = last->qconfig->data.fill;
     qt_part *encoder = chain.links[QT_ENCODER];
     qt_part *first = chain.links[QT_FIRST_STEP];
-    qt_decoder_traits traits = qt_decoder_traits_of(last->model->graph);
     if (!encoder && !traits.gives_cache && !chain.config.is_stated) {
         return QT_OK; /* it may as well score masked words */
     }
@@ -161,11 +167,35 @@ static qt_status check_shared_rules(const qt_parts *parts, qt_error *error) {
     return QT_OK;
 }
 
+const qt_part_chain *qt_chain_of(const qt_parts *parts, const qt_part *part) {
+    for (size_t index = 0; index < parts->chains.count; index++) {
+        const qt_part_chain *chain = &parts->chains.items[index];
+        if (chain->links[QT_FIRST_STEP] == part || chain->links[QT_LATER_STEPS] == part) {
+            return chain;
+        }
+    }
+    return NULL;
+}
+
+static qt_status note_lone_decoder(qt_parts *parts, qt_part *part, qt_error *error) {
+    (void)error;
+    if (strstr(qt_path_name(part->name), "decoder") && !qt_chain_of(parts, part)) {
+        qt_note(
+            "it forms no chain, so it reads the data itself; a chain's decoder takes 'input_ids' "
+            "of any length, gives 'logits', and is named as optimum names it");
+    }
+    return QT_OK;
+}
+
 qt_status qt_parts_link(qt_parts *parts, qt_error *error) {
     for (size_t index = 0; index < parts->list.count; index++) {
         QT_TRY(find_chain(parts, &parts->list.items[index], error));
     }
-    return parts->list.count > 1 ? check_shared_rules(parts, error) : QT_OK;
+    if (parts->list.count == 1) {
+        return QT_OK;
+    }
+    QT_TRY(qt_each_part(parts, 0, note_lone_decoder, error));
+    return check_shared_rules(parts, error);
 }
 
 qt_status qt_parts_stage(qt_parts *parts, qt_output_set *outputs, qt_error *error) {

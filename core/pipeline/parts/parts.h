@@ -60,6 +60,9 @@ qt_status qt_each_part(qt_parts *parts, double share, qt_part_stage *stage, qt_e
 /* Once all are loaded: finds the chains, and refuses a rule of the qconfig that fits no model. */
 qt_status qt_parts_link(qt_parts *parts, qt_error *error);
 
+/* NULL unless the part is a chain's decoder. */
+const qt_part_chain *qt_chain_of(const qt_parts *parts, const qt_part *part);
+
 /* Adds each part's `file`, and the folder's other files. */
 qt_status qt_parts_stage(qt_parts *parts, qt_output_set *outputs, qt_error *error);
 

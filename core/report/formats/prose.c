@@ -262,7 +262,7 @@ qt_facts qt_report_facts(qt_arena *arena, const qt_report *report) {
                           qt_format(arena, "%s%s", qt_tuning_text(arena, plan->tuning),
                                     report->source == QT_EVAL_DATA ? ", on the kept feeds" : "")});
     }
-    if (!has_several || report->unmeasured) {
+    if (!has_several || report->unmeasured || report->is_self_calibrated) {
         QT_PUSH(arena, facts, (qt_fact){"Measured", data_fact(arena, report)});
     }
     const char *unsure = unsure_fact(arena, report);
