@@ -1,4 +1,5 @@
 #include "core/base/checked.h"
+#include "core/base/files/file.h"
 #include "core/tokenizer/parts.h"
 
 #include <unictype.h>
@@ -107,6 +108,18 @@ static qt_status read_parts(qt_arena *arena, const cJSON *root, qt_tokenizer *ma
     return read_lengths(root, made, error);
 }
 
+/* transformers writes 1e30 for no limit. */
+static qt_status read_longest(const char *path, size_t *longest, qt_error *error) {
+    QT_SCRATCH(scratch);
+    path = qt_path_join(&scratch, qt_path_folder(&scratch, path), "tokenizer_config.json");
+    const cJSON *root = NULL;
+    QT_TRY(qt_path_exists(path) ? qt_json_read_object(&scratch, path, MAX_FILE_BYTES, &root, error)
+                                : QT_OK);
+    double length = cJSON_GetNumberValue(qt_member(root, "model_max_length"));
+    *longest = length >= 1 && length <= INT32_MAX ? (size_t)length : 0;
+    return QT_OK;
+}
+
 qt_status qt_tokenizer_read(qt_arena *arena, const char *path, const qt_tokenizer **tokenizer,
                             qt_error *error) {
     QT_SCRATCH(scratch);
@@ -114,6 +127,7 @@ qt_status qt_tokenizer_read(qt_arena *arena, const char *path, const qt_tokenize
     QT_TRY(qt_json_read_object(&scratch, path, MAX_FILE_BYTES, &root, error));
     qt_tokenizer *made = QT_NEW(arena, qt_tokenizer);
     QT_TRY_IN(read_parts(arena, root, made, error), error, "%s", path);
+    QT_TRY(read_longest(path, &made->lengths.longest, error));
     *tokenizer = made;
     return QT_OK;
 }

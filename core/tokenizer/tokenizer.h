@@ -19,6 +19,7 @@ typedef struct {
     size_t most; /* 0 for no limit */
     size_t padded;
     int32_t pad_id;
+    size_t longest; /* that the model takes, by the tokenizer_config.json beside it; or 0 */
 } qt_row_lengths;
 
 /* The arena owns it, and threads may share it. A part that qtool does not know is refused by name.

@@ -81,6 +81,15 @@ def test_a_decoder_takes_windows_and_loses_no_token(qtool):
     ]
 
 
+@pytest.mark.parametrize("stated, longest", [(8, 8), (1e30, None)])
+def test_no_row_is_longer_than_the_model_takes(qtool, bert, stated, longest):
+    (qtool.folder / "tokenizer_config.json").write_text(json.dumps({"model_max_length": stated}))
+    text = " ".join(LINES[:4])
+    ((whole, *_),) = expected_rows(bert, [text])
+    for data in (qtool.save_text(json.dumps([text]), ".json"), qtool.save_text(text, ".txt")):
+        assert max(len(ids) for ids, *_ in rows_of(qtool, data)) == (longest or len(whole))
+
+
 def test_a_fixed_length_keeps_the_special_tokens(qtool, bert):
     data = qtool.save_text(json.dumps(LINES), ".json")
     expected = expected_rows(bert | tokenizing.of_length(8), LINES)

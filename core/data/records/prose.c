@@ -89,6 +89,7 @@ static qt_status choose_room(prose_reader *reader, qt_error *error) {
     most = most ? most : qt_row_lengths_of(reader->tokenizer).most;
     size_t given = (size_t)inputs->request.options->text.window;
     size_t window = given ? given : most ? most : USUAL_WINDOW;
+    most = most ? most : qt_row_lengths_of(reader->tokenizer).longest;
     window = most ? QT_MIN(window, most) : window;
     size_t special = qt_special_token_count(reader->tokenizer, 1);
     if (window <= special) {

@@ -94,7 +94,7 @@ qt_status qt_put_tokens(const qt_inputs *inputs, const qt_token_ids *texts, size
     QT_TRY(find_ids(inputs, &ids, error));
     QT_TRY(qt_fixed_row_length(inputs, &fixed, error));
     qt_row_lengths lengths = qt_row_lengths_of(tokenizer);
-    size_t most = fixed ? fixed : lengths.most;
+    size_t most = fixed ? fixed : lengths.most ? lengths.most : lengths.longest;
     qt_token_row row = qt_make_row(sample->arena, tokenizer, texts, count, most);
     if (!row.ids.count) {
         return QT_FAIL(error, QT_BAD_INPUT, "has a text without tokens; leave it out");
