@@ -16,7 +16,7 @@ BENCH_TABLE_OPTIONS = --nncf $(BENCH_NNCF) --torch $(BENCH_ENV) $(BENCH_OPTIONS)
 bench_models = $(patsubst %,$(BENCH_CACHE)/%/model.onnx,$(1))
 
 .PHONY: bench $(addprefix bench-,resnet models deployed memory vision transformers presets \
-	large bounded decoding no-data seq2seq tuner curve convolutions shapes damage export costs auto verdicts voice runtimes tokenizer)
+	large bounded decoding no-data seq2seq best tuner curve convolutions shapes damage export costs auto verdicts voice runtimes tokenizer)
 
 bench: $(BUILD)/qtool $(BUILD)/peak $(VENV)/ready $(call bench_models,resnet18 mobilenetv2 minilm)
 	$(VENV)/bin/python bench/speed.py --peak $(BUILD)/peak $(addprefix --zoo ,$(BENCH_ZOO)) \
@@ -97,6 +97,10 @@ bench-large: $(BUILD)/qtool $(VENV)/ready | $(BENCH_ENV)/ready
 
 bench-bounded: $(BUILD)/qtool $(VENV)/ready
 	$(VENV)/bin/python bench/bounded.py --qtool $(BUILD)/qtool $(BENCH_FLAGS)
+
+bench-best: $(BUILD)/qtool $(VENV)/ready
+	$(VENV)/bin/python bench/best.py $(patsubst %/model.onnx,%,$(wildcard $(BENCH_ZOO)/*/model.onnx)) \
+		--qtool $(BUILD)/qtool $(BENCH_FLAGS)
 
 bench-tuner: $(BUILD)/qtool $(VENV)/ready $(call bench_models,dinov2-small)
 	$(VENV)/bin/python bench/tuner.py $(BENCH_CACHE)/dinov2-small \

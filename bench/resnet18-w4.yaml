@@ -1,4 +1,4 @@
-# ResNet-18 with 4-bit weights and 8-bit activations, trained without labels on 128 photos.
+# ResNet-18 with 4-bit weights and 8-bit activations, rounded without labels on 128 photos.
 extends: int8
 
 modules:
@@ -13,11 +13,7 @@ modules:
 # Keep every photo, and leave room to hold all of them at the widest layer.
 calibration: {keep_feeds: 128, work_bytes: 4 GiB}
 
-# The last layers have about as many inputs as 96 photos have positions, so gptq needs more.
-algorithms:
-  - {name: equalize, gradients: true}
-  - range_search
-  - {name: gptq, augment: 384, damping: 0.03}
-  - bias_correction
-  - finetune
+# The last layers have about as many inputs as 96 photos have positions, so gptq needs more. After
+# that, finetune gains only 0.1 dB.
+algorithms: [range_search, {name: gptq, augment: 320, damping: 0.03}, bias_correction]
 tune: null

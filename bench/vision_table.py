@@ -30,7 +30,7 @@ STEPS = [Recipe("no-algorithms", "`int8` without algorithms or tuning", qconfig=
 ]
 FOUR_BITS = [
     Recipe("w4-nearest", "qtool, 4-bit weights rounded to nearest", qconfig=plain([], W4_QCONFIG)),
-    Recipe("w4-finetune", "qtool, 4-bit weights with `finetune`", qconfig={"extends": W4_QCONFIG}),
+    Recipe("w4-gptq", "qtool, 4-bit weights, augmented `gptq`", qconfig={"extends": W4_QCONFIG}),
 ]
 MINMAX, ENTROPY = onnxruntime("MinMax"), onnxruntime("Entropy")
 RESNET18 = Subject(
@@ -54,8 +54,8 @@ def goals(bench: Bench) -> Iterator[Goal]:
         for row, relation, share in (("int8", "under", 1), ("int8-best", "at most", 0.7)):
             text = f"{subject.name}: `{row}` disagrees (%), against {share} of the best peer"
             yield Goal(text, 100 - figure(bench, subject, row, "agreement"), relation, share * peer)
-    exact, tuned = (figure(bench, RESNET18, row, "metric") for row in ("float", "w4-finetune"))
-    yield Goal("resnet18: top-1 lost with 4 bits and `finetune`", exact - tuned, "at most", 1.5)
+    exact, tuned = (figure(bench, RESNET18, row, "metric") for row in ("float", "w4-gptq"))
+    yield Goal("resnet18: top-1 lost with 4 bits", exact - tuned, "at most", 1.5)
     ours, theirs = (figure(bench, RESNET18, "race", r.name) for r in (INT8, PERCENTILE))
     yield Goal("resnet18: seconds that `int8` takes, against Percentile", ours, "at most", theirs)
     yield table.time_goal(bench, RESNET18, "int8-best")

@@ -3,6 +3,6 @@ extends: int8
 algorithms:
   - {name: equalize, multiply: true, gradients: true}
   - smoothquant
-  - {name: gptq, augment: 48}
+  - gptq
   - finetune
 calibration: {keep_feeds: 128, work_bytes: 2 GiB}

@@ -80,7 +80,9 @@ static qt_status keep_if_better(qt_sim_state *sim, qt_sim_state *changed,
                                 bool *is_kept, qt_error *error) {
     changed->evaluation = (qt_evaluation){0};
     QT_TRY(is_better(changed, sim, numbers, is_kept, error));
-    *is_kept |= algorithm->always;
+    bool augments = algorithm->kind == QT_FINETUNE || algorithm->augment;
+    *is_kept |= algorithm->always ||
+                (augments && qt_evaluation_generalizes(&changed->evaluation, &sim->evaluation));
     qt_effect effect = {qt_algorithm_name(algorithm->kind),
                         *is_kept,
                         qt_evaluation_summary(&sim->evaluation),

@@ -280,6 +280,11 @@ bool qt_evaluation_improves(const qt_evaluation *after, const qt_evaluation *bef
                -VALIDATION_SLACK_DB;
 }
 
+bool qt_evaluation_generalizes(const qt_evaluation *after, const qt_evaluation *before) {
+    size_t first = qt_split_first_validated(after->evaluator->split);
+    return mean_gain(after, before, first) > VALIDATION_SLACK_DB;
+}
+
 const char *qt_evaluation_unmeasured(const qt_evaluation *evaluation) {
     const qt_evaluator *evaluator = evaluation->evaluator;
     for (size_t output = 0; output < evaluator->output_count; output++) {

@@ -61,6 +61,9 @@ qt_effect_figures qt_evaluation_summary(const qt_evaluation *evaluation);
 bool qt_evaluation_is_decisive(const qt_evaluation *after, const qt_evaluation *before);
 /* Whether a change is worth keeping, by the noise in those batches' fidelity. */
 bool qt_evaluation_improves(const qt_evaluation *after, const qt_evaluation *before);
+/* Whether the validation batches alone gain by more than chance. That is enough for work that takes
+ * away some overfitting, which the training batches count against it. */
+bool qt_evaluation_generalizes(const qt_evaluation *after, const qt_evaluation *before);
 
 /* The name of an output that no batch could compare, because its shape is wrong; or NULL. */
 const char *qt_evaluation_unmeasured(const qt_evaluation *evaluation);

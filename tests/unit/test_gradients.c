@@ -48,9 +48,9 @@ typedef struct {
     qt_shape shapes[INPUTS]; /* of the float inputs; one of rank 0 is left out, or listed */
     setting settings[5];
     listed_input listed[2];
-    unsigned extra_outputs; /* a bit for each */
     const char *domain;
-    bool is_positive; /* all of its float inputs */
+    unsigned extra_outputs; /* a bit for each */
+    bool is_positive;       /* all of its float inputs */
 } gradient_case;
 
 #define LIST(index, ...)                                                                           \
@@ -185,7 +185,7 @@ static void check(const gradient_case *row) {
     }
     assert_ok(gradient->run(&(qt_backward){&call, from, into, gradient->detail}));
     for (size_t index = 0; index < count; index++) {
-        if (into[index]) {
+        if (starts[index]) {
             check_input(node, index, from, into[index], starts[index]);
         }
     }

@@ -19,6 +19,7 @@
 #include "core/sim/snapshot.h"
 
 enum {
+    PROBES = 16,
     LEAST_STEPS = 16,
     MOST_STEPS = 300,
     MAX_BATCHES_PAID_FOR = 128,
@@ -121,7 +122,7 @@ static qt_status prepare_rounds(qt_arena *arena, const qt_sim_state *sim,
                                 const qt_algorithm *options, round_work *work, qt_error *error) {
     QT_STAGE(NULL, 0.05);
     qt_probe_results probed;
-    QT_TRY(qt_probe(arena, sim, &probed, error));
+    QT_TRY(qt_probe(arena, sim, PROBES, &probed, error));
     double budget =
         WORK_PER_BATCH * (double)QT_MIN(sim->evaluator->split.train_count, MAX_BATCHES_PAID_FOR);
     double affordable = QT_CLAMP(budget / (1 + probed.step_work), LEAST_STEPS, MOST_STEPS);
@@ -144,7 +145,8 @@ qt_status qt_finetune(const qt_sim_state *sim, const qt_algorithm *options, qt_e
         QT_STAGE(NULL, 0.05);
         qt_evaluation evaluation = {sim->evaluator};
         QT_TRY(qt_evaluate_plan(&scratch, sim->plan, sim->evaluation.count, &evaluation, error));
-        bool is_kept = qt_evaluation_improves(&evaluation, &sim->evaluation);
+        bool is_kept = qt_evaluation_improves(&evaluation, &sim->evaluation) ||
+                       qt_evaluation_generalizes(&evaluation, &sim->evaluation);
         qt_log_detail("%s: %.1f dB to %.1f dB, %s", rounds[QT_SHORT_BLOCKS].name,
                       qt_evaluation_summary(&sim->evaluation).task_db,
                       qt_evaluation_summary(&evaluation).task_db, is_kept ? "kept" : "undone");

@@ -5,12 +5,23 @@
  */
 #include "core/algorithms/finetune/importance.h"
 
+#include "core/calib/stats/ranges.h"
 #include "core/kernels/rows.h"
 
 #include <math.h>
 
 /* What few batches found to be of no account may not be so in others. */
 static const double LEAST_FACTOR = 0.01;
+
+static void widen(qt_range *ranges, const qt_tensor *value, int axis) {
+    QT_SCRATCH(scratch);
+    qt_channel_layout layout = qt_channel_layout_of(&value->shape, axis);
+    qt_range *found = QT_NEW_ARRAY(&scratch, qt_range, (size_t)layout.channels);
+    qt_channel_ranges(value->data, layout, -INFINITY, found);
+    for (int64_t index = 0; index < layout.channels; index++) {
+        ranges[index] = qt_range_join(ranges[index], found[index]);
+    }
+}
 
 void qt_importance_add(qt_arena *arena, qt_importance *importance, const qt_tensor *value,
                        const float *gradient) {
@@ -30,6 +41,7 @@ void qt_importance_add(qt_arena *arena, qt_importance *importance, const qt_tens
         importance->shape = *shape;
         for (int axis = 0; axis < shape->rank; axis++) {
             importance->sums[axis] = QT_NEW_ARRAY(arena, double, (size_t)shape->dims[axis]);
+            importance->ranges[axis] = QT_NEW_ARRAY(arena, qt_range, (size_t)shape->dims[axis]);
         }
     }
     importance->total += total;
@@ -40,6 +52,7 @@ void qt_importance_add(qt_arena *arena, qt_importance *importance, const qt_tens
             importance->shape.dims[axis] = 0;
             continue;
         }
+        widen(importance->ranges[axis], value, axis);
         int64_t inner = qt_shape_product(shape, axis + 1, shape->rank);
         for (const float *next = squares; next < squares + count;) {
             for (int64_t index = 0; index < size; index++, next += inner) {

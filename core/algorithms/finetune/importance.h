@@ -2,12 +2,13 @@
 #ifndef QT_ALGORITHMS_FINETUNE_IMPORTANCE_H
 #define QT_ALGORITHMS_FINETUNE_IMPORTANCE_H
 
-#include "core/tensor/tensor.h"
+#include "core/plan/plan.h"
 
 /* `{0}` has seen nothing. */
 typedef struct qt_importance {
-    qt_shape shape;            /* with 0 for an axis whose length varied */
-    double *sums[QT_MAX_RANK]; /* of squared gradients, at each index of each axis */
+    qt_shape shape;                /* with 0 for an axis whose length varied */
+    double *sums[QT_MAX_RANK];     /* of squared gradients, at each index of each axis */
+    qt_range *ranges[QT_MAX_RANK]; /* of the value itself, likewise */
     double total;
     double count;
 } qt_importance;

@@ -7,7 +7,6 @@
 #include "core/base/progress.h"
 
 enum {
-    PROBES = 16,
     BALANCING_BATCHES = 2,
     PRODUCTS = 4,       /* in float, forwards, back to the input, and back to the weight */
     ELEMENT_WORK = 100, /* of taking one element forwards and backwards, in multiply-adds */
@@ -16,6 +15,7 @@ enum {
 typedef struct {
     qt_arena *arena;
     const qt_sim_state *sim;
+    size_t batches;
     qt_probe_results *results;
     const qt_tape *tape;
 } prober;
@@ -30,7 +30,7 @@ static void note_gradient(void *context, size_t slot, const qt_tensor *value,
         const qt_layer *layer = work->sim->plan->steps[computed->producer->id].layer;
         each += layer ? PRODUCTS * (double)layer->parameters / (double)qt_layer_channels(layer) : 0;
     }
-    work->results->step_work += each * (double)qt_tensor_count(value) / PROBES;
+    work->results->step_work += each * (double)qt_tensor_count(value) / (double)work->batches;
 }
 
 static qt_status probe_block(void *context, const qt_sequential_pass *pass, qt_nodes nodes,
@@ -47,17 +47,17 @@ static qt_status probe_block(void *context, const qt_sequential_pass *pass, qt_n
                             error));
     bool teaches = qt_loss_balance(&block.loss, sums);
     work.tape = &block.tape;
-    for (uint64_t step = 0; teaches && step < PROBES && !qt_time_is_up(); step++) {
-        qt_progress(step, PROBES);
+    for (uint64_t step = 0; teaches && step < work.batches && !qt_time_is_up(); step++) {
+        qt_progress(step, work.batches);
         QT_TRY(qt_block_differentiate(&block, step, note_gradient, &work, error));
     }
     return QT_OK;
 }
 
-qt_status qt_probe(qt_arena *arena, const qt_sim_state *sim, qt_probe_results *results,
-                   qt_error *error) {
+qt_status qt_probe(qt_arena *arena, const qt_sim_state *sim, size_t batches,
+                   qt_probe_results *results, qt_error *error) {
     *results =
         (qt_probe_results){QT_NEW_ARRAY(arena, qt_importance, sim->plan->model->values.count)};
-    prober work = {arena, sim, results};
+    prober work = {arena, sim, batches, results};
     return qt_visit_blocks(sim, QT_LONG_BLOCKS, probe_block, &work, error);
 }

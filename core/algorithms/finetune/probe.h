@@ -11,9 +11,9 @@ typedef struct {
                                    multiply-adds */
 } qt_probe_results;
 
-/* For the plan as it stands. Where gradients stop short of the outputs, what counts is the error
- * there. The arena owns the results. */
-qt_status qt_probe(qt_arena *arena, const qt_sim_state *sim, qt_probe_results *results,
-                   qt_error *error);
+/* For the plan as it stands, from so many batches. Where gradients stop short of the outputs, what
+ * counts is the error there. The arena owns the results. */
+qt_status qt_probe(qt_arena *arena, const qt_sim_state *sim, size_t batches,
+                   qt_probe_results *results, qt_error *error);
 
 #endif

@@ -74,7 +74,7 @@ qt_status qt_tape_forward(qt_arena *arena, const qt_tape *tape, const qt_tensor 
                           qt_tape_run *run, qt_error *error);
 
 /* Zeros at first. NULL if the slot needs none. */
-float *qt_tape_gradient(const qt_tape *tape, const qt_tape_run *run, size_t slot);
+float *qt_tape_gradient(const qt_tape *tape, const qt_tape_run *run, size_t place);
 
 /* Sees a slot's value and gradient once no step needs them any more. */
 typedef void qt_gradient_visit(void *context, size_t slot, const qt_tensor *value,

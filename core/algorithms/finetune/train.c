@@ -91,7 +91,8 @@ static bool is_free(const training *work, const qt_tape_range *range) {
 }
 
 /* Moving an end changes what is clipped there, and the rounding errors of all the rest, as in
- * Bhalgat and others, "LSQ+", 2020. No end goes past what was seen, or past a Clip's bound. */
+ * Bhalgat and others, "LSQ+", 2020. No end goes past a Clip's bound. Without `clip_peaks`, none
+ * clips more of what was seen: a few batches cannot tell what the rarest values are worth. */
 static void descend_range(const training *work, size_t index) {
     qt_tape_range *range = work->block->tape.ranges.items[index];
     const qt_activation_quantizer *owner = range->scale_owner;
@@ -110,10 +111,12 @@ static void descend_range(const training *work, size_t index) {
         qt_adam(work->range_momentum, 2 * (int64_t)index, 2,
                 work->pace * work->schedule->rates.ranges, gradients, factors);
     }
-    qt_range widest = qt_range_join(qt_range_clamp(owner->seen, owner->clamp_range), owner->range);
-    qt_set_range(work->block->tape.plan, &range->learned,
-                 qt_range_clamp((qt_range){ends.min * factors[0], ends.max * factors[1]},
-                                qt_range_with_zero(widest)));
+    ends = qt_range_clamp((qt_range){ends.min * factors[0], ends.max * factors[1]},
+                          qt_range_with_zero(owner->clamp_range));
+    if (!owner->spec.clip_peaks && owner->spec.observer == QT_OBSERVER_HISTOGRAM) {
+        ends = qt_range_join(ends, qt_range_clamp(owner->seen, qt_range_with_zero(owner->range)));
+    }
+    qt_set_range(work->block->tape.plan, &range->learned, ends);
     range->sums = (qt_level_gradients){0};
 }
 

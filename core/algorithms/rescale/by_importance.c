@@ -20,7 +20,7 @@ enum {
 };
 
 /* What a channel may reach, against what it has. */
-static const float HEADROOM = 1.5F;
+static const float HEADROOM = 1.25F;
 /* As a share of the mean noise of a channel. */
 static const double NEGLIGIBLE = 0.1;
 /* Later algorithms take away some of the weights' error. */
@@ -69,10 +69,15 @@ static double add_activation(const balancer *work, const qt_quantized_channels *
     double step = (whole.max - whole.min) / (quantized->grid.highest - quantized->grid.lowest);
     const double *importance =
         importance_of(work, quantized->value, quantized->axis, quantized->count);
+    const qt_importance *probed = &work->channels->importances[quantized->value->id];
     double noise = 0;
     for (int64_t channel = 0; channel < quantized->count; channel++) {
         int32_t root = root_of(work, quantized->ids, channel);
-        qt_range seen = qt_range_clamp(quantized->seen[channel], clamp_range);
+        qt_range seen = quantized->seen[channel];
+        if (importance) { /* augmented batches find what calibration has missed */
+            seen = qt_range_join(seen, probed->ranges[quantized->axis][channel]);
+        }
+        seen = qt_range_clamp(seen, clamp_range);
         float fill = QT_MAX(whole.max > 0 ? seen.max / whole.max : 0,
                             whole.min < 0 ? seen.min / whole.min : 0);
         work->least[root] = QT_MAX(work->least[root], HEADROOM * fill);

@@ -12,6 +12,10 @@
 #include "core/algorithms/rescale/rescale.h"
 #include "core/ops/traits.h"
 
+enum {
+    PROBES = 48 /* batches, which also show how far each channel can reach */
+};
+
 static bool is_quantized(const qt_layer *layer) {
     return layer->weight != NULL;
 }
@@ -45,7 +49,7 @@ qt_status qt_equalize(const qt_sim_state *sim, const qt_algorithm *options, cons
     QT_SCRATCH(scratch);
     if (options->gradients && sim->plan->activations.count) {
         qt_probe_results probed;
-        QT_TRY(qt_probe(&scratch, sim, &probed, error));
+        QT_TRY(qt_probe(&scratch, sim, PROBES, &probed, error));
         rescaling.importances = probed.importances;
         rescaling.choose = qt_balance_by_importance;
     }
