@@ -22,7 +22,7 @@ static void find_readers(qt_spaces *all, const qt_value *value, int depth, norm_
         const qt_value *result = use.node ? qt_node_output(use.node, 0) : NULL;
         bool may_follow = result && depth < MAX_LOOK_AHEAD &&
                           qt_seen_width(all, result) == qt_seen_width(all, value);
-        if (qt_is_plain_product(layer) && use.index == 0) {
+        if (layer && qt_is_plain_product(layer) && use.index == 0) {
             found->has_shared_weight |= layer->stored->uses.count > 1;
             QT_PUSH(qt_spaces_arena(all), found->layers, use.node);
         } else if (may_follow && qt_only_reshapes(use.node)) {

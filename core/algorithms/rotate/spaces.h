@@ -71,7 +71,7 @@ typedef struct {
 } qt_spaces;
 
 /* Fills in the rest, given the plan and what was observed. */
-void qt_trace_spaces(qt_arena *arena, qt_spaces *spaces);
+void qt_trace_spaces(qt_arena *arena, qt_spaces *all);
 
 static inline qt_space *qt_space_of(const qt_spaces *spaces, int32_t member) {
     return &spaces->spaces[qt_union_find_root(&spaces->members, member)];

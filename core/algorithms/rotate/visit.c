@@ -106,7 +106,7 @@ bool qt_is_uniform(const qt_visit *at, size_t index) {
 }
 
 bool qt_weight_may_change(const qt_layer *layer) {
-    return layer && qt_node_input(layer->node, layer->weight_index) == layer->stored &&
+    return qt_node_input(layer->node, layer->weight_index) == layer->stored &&
            !(layer->weight && layer->weight->spec.observer == QT_OBSERVER_FIXED);
 }
 

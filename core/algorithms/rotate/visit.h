@@ -59,7 +59,7 @@ void qt_pass_on(qt_visit *at, size_t index);
 
 /* Whether the input is the same all along the last axis. */
 bool qt_is_uniform(const qt_visit *at, size_t index);
-/* These two are false for NULL. */
+
 bool qt_weight_may_change(const qt_layer *layer);
 bool qt_is_plain_product(const qt_layer *layer);
 bool qt_only_reshapes(const qt_node *node);
