@@ -54,8 +54,9 @@ def lay_out_vision(folder):
 
 def lay_out_text(folder):
     onnx.save(encoder()[0], folder / "encoder.onnx")
-    generators.causal(folder / "chat")
-    generators.translator(folder / "t5")
+    for made in generators.causal(folder / "chat"), generators.translator(folder / "t5"):
+        config = {"model_max_length": generators.POSITIONS}
+        (made / "tokenizer_config.json").write_text(json.dumps(config))
     words = [f"w{number}" for number in range(VOCABULARY)]
     model = {"type": "WordPiece", "unk_token": "w0", "max_input_chars_per_word": 9}
     model["vocab"] = {word: int(word[1:]) for word in words}
