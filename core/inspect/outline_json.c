@@ -1,4 +1,4 @@
-/* The outline for programs. docs/qconfig.md lists the members. */
+/* The outline for programs. docs/formats.md lists the members. */
 #include "core/inspect/outline.h"
 #include "core/text/json_write.h"
 

@@ -30,7 +30,7 @@ typedef struct {
     size_t value_count;
 } narrowing;
 
-/* Such kernels take float32 scales, of which the bias's is the product. */
+/* Such kernels take float32 scales, of which the bias's is the product and would underflow. */
 static bool needs_float32_scales(const qt_lowering *work, const qt_node *node) {
     const qt_plan *plan = work->plan;
     if (!work->target->integer_bias || !node) {

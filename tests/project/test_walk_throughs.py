@@ -24,6 +24,8 @@ BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 STEP = re.compile(BLOCK.pattern + r"|`((?:qtool|man|make) [^`\n]+)`", BLOCK.flags)
 # A test cannot run these, since one of them runs the tests. CI does, word for word.
 BOOTSTRAP = ["make deps demo", "make deps test"]
+# This would build qtool again. `make test-packages` has pip build the checkout and install it.
+NOT_RUN = (*BOOTSTRAP, "pip install .")
 
 
 def classifier():
@@ -133,7 +135,7 @@ class Shell:
                 self.run(inline or block)
 
     def run(self, commands):
-        lines = [line for line in commands.splitlines() if not line.startswith(tuple(BOOTSTRAP))]
+        lines = [line for line in commands.splitlines() if not line.startswith(NOT_RUN)]
         done = subprocess.run(
             ["bash", "-euc", self.functions + "\n".join(lines)],
             cwd=self.folder,
@@ -147,7 +149,7 @@ class Shell:
 @pytest.mark.parametrize(
     "page, lay_out, results",
     [
-        ("README.md", lay_out_vision, ["model.int8.onnx"]),
+        ("README.md", lay_out_vision, ["model.auto.onnx", "model.int8.onnx"]),
         ("docs/vision.md", lay_out_vision, ["model.int8.onnx", "cautious.onnx"]),
         ("docs/ci.md", lay_out_vision, ["out/model.onnx"]),
         ("docs/poor-accuracy.md", lay_out_vision, ["try.onnx"]),

@@ -1,4 +1,4 @@
-"""A reader of statistics files, written from docs/calibration.md."""
+"""A reader of statistics files, written from docs/formats.md."""
 
 import io
 import struct

@@ -1,4 +1,4 @@
-/* The statistics file, which a checkpoint is too. docs/calibration.md describes the format. */
+/* The statistics file, which a checkpoint is too. docs/formats.md describes it. */
 #ifndef QT_CALIB_FILE_FILE_H
 #define QT_CALIB_FILE_FILE_H
 

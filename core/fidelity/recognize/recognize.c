@@ -4,7 +4,7 @@
 
 #include <fnmatch.h>
 
-/* docs/fidelity.md has the evidence for these, and for the few that the recognizers change. */
+/* docs/results.md has the evidence for these, and for the few that the recognizers change. */
 static const qt_fidelity_bounds BOUNDS[QT_OUTPUT_KIND_COUNT] = {
     [QT_OUTPUT_CLASSES] = {0.93, 0.9},     [QT_OUTPUT_TOKENS] = {0.95, 0.9},
     [QT_OUTPUT_DETECTIONS] = {0.94, 0.88}, [QT_OUTPUT_MASK] = {0.97, 0.88},

@@ -1,4 +1,5 @@
-/* The reference set: each operation on vectors is spelled out in plain C, for any CPU. */
+/* The reference set: each operation on vectors is spelled out in plain C, for any CPU.
+ * On x86 each fused multiply-add is then a call to the C library, which is slow. */
 #define LANES 4
 #define TILE_VECTORS 2
 #define DOT_ROWS 3
