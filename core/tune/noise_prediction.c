@@ -5,8 +5,8 @@
 #include <math.h>
 
 /* Noise goes with the square of the step between codes. */
-static double weight_factor(const qt_noise_source *source, const qt_precision_space *space,
-                            qt_precision precision) {
+double qt_weight_noise_factor(const qt_noise_source *source, const qt_precision_space *space,
+                              qt_precision precision) {
     for (size_t index = 0; space->mixes_widths && index < source->users.count; index++) {
         size_t layer = source->users.items[index].layer;
         if (!qt_follows_output_layer(&space->plan->layers.items[layer])) {
@@ -77,7 +77,7 @@ double qt_user_counts_noise(const qt_user_counts *counts, const qt_noise_source 
     double factor = 0;
     for (qt_precision precision = QT_PRECISION_NONE; precision < QT_PRECISION_COUNT; precision++) {
         factor = counts->at_precision[precision]
-                     ? fmax(factor, weight_factor(source, space, precision))
+                     ? fmax(factor, qt_weight_noise_factor(source, space, precision))
                      : factor;
     }
     return source->noise * factor;

@@ -21,6 +21,10 @@ void qt_user_counts_add(qt_user_counts *counts, const qt_noise_source *source,
 double qt_user_counts_noise(const qt_user_counts *counts, const qt_noise_source *source,
                             const qt_precision_space *space);
 
+/* What a precision multiplies the noise of a weight by. */
+double qt_weight_noise_factor(const qt_noise_source *source, const qt_precision_space *space,
+                              qt_precision precision);
+
 /* The noise that is left of a source once the layers have these precisions. */
 double qt_source_noise(const qt_noise_source *source, const qt_precision_space *space,
                        const qt_precision *precisions);

@@ -9,6 +9,7 @@
 #include "core/sim/fake_quant.h"
 #include "core/sim/sensitivity.h"
 #include "core/tensor/cast.h"
+#include "core/tune/noise_prediction.h"
 
 #include "core/base/threads.h"
 #include "core/plan/regions.h"
@@ -62,11 +63,21 @@ static bool has_optimized_codes(const qt_plan *plan) {
     return is_optimized;
 }
 
+/* Where widths are mixed, all weights are measured with the errors of 4 bits. One that now has 8
+ * would otherwise hide among its neighbours, however much it has to lose. */
+static double factor_when_measured(const source_table *table, const qt_noise_source *source) {
+    double factor = table->space->mixes_widths
+                        ? qt_weight_noise_factor(source, table->space, QT_PRECISION_WEIGHTS_4)
+                        : 0;
+    return factor > 0 ? factor : 1;
+}
+
 /* Optimized codes make up for errors in other layers, and would count as noise without them. So
  * the nearest codes stand in, with their errors scaled down. `errors` may be NULL. */
-static qt_status fake_quantize_weight(const qt_plan *plan, const qt_noise_source *source,
+static qt_status fake_quantize_weight(const source_table *table, const qt_noise_source *source,
                                       qt_tensor *values, qt_error_stats *errors, qt_error *error) {
     QT_SCRATCH(scratch);
+    const qt_plan *plan = table->sim->plan;
     const qt_weight *weight = source->weight;
     const qt_layer *layer = &plan->layers.items[source->users.items[0].layer];
     bool is_only_looked_up = qt_layer_is(layer, QT_EMBEDDING) && !layer->tied;
@@ -77,10 +88,12 @@ static qt_status fake_quantize_weight(const qt_plan *plan, const qt_noise_source
     QT_TRY(qt_weight_values(weight, arranged, error));
     QT_TRY(qt_tensor_cast(arranged, QT_FLOAT32, original, error));
     QT_TRY(qt_fake_quantize(original, &weight->encoding, decoded, error));
-    if (has_optimized_codes(plan) && !is_only_looked_up) {
+    float share = has_optimized_codes(plan) && !is_only_looked_up ? LEFT_BY_CHOSEN_CODES : 1;
+    share *= (float)sqrt(factor_when_measured(table, source));
+    if (share != 1) {
         int64_t count = qt_tensor_count(decoded);
-        qt_row_affine(decoded->data, 0, LEFT_BY_CHOSEN_CODES, 0, decoded->data, count);
-        qt_row_add(original->data, 1 - LEFT_BY_CHOSEN_CODES, decoded->data, count);
+        qt_row_affine(decoded->data, 0, share, 0, decoded->data, count);
+        qt_row_add(original->data, 1 - share, decoded->data, count);
     }
     if (errors) {
         qt_error_stats_add(errors, original, decoded);
@@ -100,7 +113,7 @@ static qt_status turn_on(void *context, size_t first, size_t end, qt_arena *aren
         const qt_noise_source *source = table->sources->list.items[index];
         qt_tensor *weight = source->weight ? qt_arena_tensors(arena, 1) : NULL;
         if (weight) {
-            QT_TRY(fake_quantize_weight(table->sim->plan, source, weight, NULL, error));
+            QT_TRY(fake_quantize_weight(table, source, weight, NULL, error));
             qt_tensor_hold(weight);
         }
         qt_variant_add(variant, &source->sites,
@@ -155,10 +168,9 @@ static qt_status see(void *context, const qt_value *value, qt_tensor *tensor, qt
 static qt_status measure_weight(void *context, size_t index, qt_arena *scratch, qt_error *error) {
     const source_table *table = context;
     const qt_noise_source *source = table->sources->list.items[index];
-    return source->weight
-               ? fake_quantize_weight(table->sim->plan, source, qt_arena_tensors(scratch, 1),
-                                      &table->errors[index].planned, error)
-               : QT_OK;
+    return source->weight ? fake_quantize_weight(table, source, qt_arena_tensors(scratch, 1),
+                                                 &table->errors[index].planned, error)
+                          : QT_OK;
 }
 
 static double ratio_of(const qt_error_stats *errors) {
@@ -186,7 +198,7 @@ static void publish(const source_table *table) {
     for (size_t index = 0; index < table->sources->list.count; index++) {
         qt_noise_source *source = table->sources->list.items[index];
         const other_noises *others = &table->others[index];
-        source->noise = fmin(table->rows[index].noise, most);
+        source->noise = fmin(table->rows[index].noise, most) / factor_when_measured(table, source);
         source->noise_by_observer =
             isnan(others->by_observer) ? source->noise : fmin(others->by_observer, most);
         source->noise_if_dynamic = isnan(others->if_dynamic)
@@ -246,7 +258,8 @@ static qt_status refine(const source_table *table, double excess, qt_error *erro
     publish(table);
     double target = 0;
     for (size_t index = 0; index < table->sources->list.count; index++) {
-        target += table->sources->list.items[index]->noise / excess;
+        const qt_noise_source *source = table->sources->list.items[index];
+        target += source->noise * factor_when_measured(table, source) / excess;
     }
     for (int coarseness = 16; coarseness; coarseness /= 4) {
         double level = target / DETAIL * coarseness;
