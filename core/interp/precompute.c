@@ -83,7 +83,9 @@ static size_t bytes_made(const precomputer *work, const qt_node *node, bool fold
     size_t bytes = 0;
     for (size_t index = 0; index < node->inputs.count; index++) {
         const qt_value *input = node->inputs.items[index];
-        if (input) {
+        bool is_shared = input && qt_node_is(node, "Reshape") && qt_value_is_stored(input) &&
+                         !qt_constant_needs_copy(input);
+        if (input && !is_shared) {
             const qt_tensor *tensor =
                 qt_value_is_stored(input) ? &input->constant : &work->result->fixed[input->id];
             bytes += folds || qt_is_float(tensor->dtype)

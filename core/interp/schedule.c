@@ -107,7 +107,9 @@ static qt_operand need(scheduler *work, frame *place, qt_value *value) {
             place = place->outer;
         }
         QT_PUSH(work->arena, *place->dying, notes->slot);
-        if (value->producer && !notes->is_given && place->graph == value->graph) {
+        /* A slice of a subgraph also computes the constants that are streamed outside it. */
+        if (value->producer && !notes->is_given &&
+            (place->graph == value->graph || work->precomputed->is_invariant[value->id])) {
             push_needed(work, &place->needed, value->producer);
         }
     }

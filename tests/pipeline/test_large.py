@@ -24,18 +24,37 @@ def product(rows, columns, transposed=False, dtype=np.float32):
     return net.model(), weight.astype(np.float32)
 
 
+def signed_scale(rows):
+    """The largest weight gets the code -8, unless the other side would pass 7.5."""
+    below, above = -rows.min(axis=0).astype(float), rows.max(axis=0).astype(float)
+    step = np.maximum(np.maximum(below, above) / 8, np.minimum(below, above) / 7.5)
+    return np.where(above > below, -step, step).astype("f4").astype("f2").astype("f4")
+
+
+PLAIN_4_BITS = "extends: w4g128\nsigned_scales: false\nscale_type: float"
+
+
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
-@pytest.mark.parametrize("preset, group, top", [("w4g128", 128, 7), ("w8", 601, 127)])
-def test_slabs_of_odd_sizes_follow_the_formula(qtool, transposed, dtype, preset, group, top):
+@pytest.mark.parametrize(
+    "qconfig, group, scale_of",
+    [
+        ("w4g128", 128, signed_scale),
+        (PLAIN_4_BITS, 128, lambda rows: np.abs(rows).max(axis=0) / 7),
+        ("w8", 601, lambda rows: np.abs(rows).max(axis=0) / 127),
+    ],
+    ids=["w4g128", "plain 4 bits", "w8"],
+)
+def test_slabs_of_odd_sizes_follow_the_formula(qtool, transposed, dtype, qconfig, group, scale_of):
     model, weight = product(601, 1301, transposed, dtype)
     expected = np.empty_like(weight)
     for start in range(0, len(weight), group):
         rows = weight[start : start + group]
-        scale = np.abs(rows).max(axis=0) / top
-        expected[start : start + group] = np.round(rows / scale) * scale
+        scale = scale_of(rows).astype(np.float32 if qconfig == "w8" else dtype).astype(np.float32)
+        highest = 127 if qconfig == "w8" else 7
+        expected[start : start + group] = np.minimum(np.round(rows / scale), highest) * scale
     (actual,) = oracle.run(
-        qtool.quantize(model, [], preset), {"x": np.eye(601, dtype=dtype)}
+        qtool.quantize(model, [], qconfig), {"x": np.eye(601, dtype=dtype)}
     ).values()
     np.testing.assert_allclose(actual, expected, rtol=2e-3, atol=1e-6)
 

@@ -174,7 +174,7 @@ qt_status qt_open_npy(qt_source *source, qt_error *error) {
     QT_TRY(qt_file_map(&source->arena, source->path, &file, error));
     array_places places = list_arrays(&source->arena, file);
     if (places.count > 1 && are_samples(source->inputs->only, &places)) {
-        qt_serve_parts(source, &(qt_parts){places.count, places.items, open_unnamed});
+        qt_serve_parts(source, &(qt_array_parts){places.count, places.items, open_unnamed});
         return QT_OK;
     }
     if (places.count > 1) {
@@ -226,7 +226,7 @@ qt_status qt_open_npz(qt_source *source, qt_error *error) {
         if (places.count < names.count) {
             qt_warn("of an .npz whose samples are arr_0, arr_1 and so on, no other array is read");
         }
-        qt_serve_parts(source, &(qt_parts){places.count, places.items, open_member});
+        qt_serve_parts(source, &(qt_array_parts){places.count, places.items, open_member});
         return QT_OK;
     }
     qt_unname_lone_array(inputs, &names);

@@ -6,7 +6,7 @@ typedef struct {
 } part_start;
 
 typedef struct {
-    qt_parts parts;
+    qt_array_parts parts;
     part_start *starts; /* and the end of the last */
     size_t index;
     qt_source part; /* with a `read` while it is open */
@@ -41,7 +41,7 @@ static qt_status read_batch(qt_source *source, uint64_t index, qt_batch_draft *d
     return status;
 }
 
-void qt_serve_parts(qt_source *source, const qt_parts *parts) {
+void qt_serve_parts(qt_source *source, const qt_array_parts *parts) {
     part_reader *reader = QT_NEW(&source->arena, part_reader);
     reader->parts = *parts;
     reader->starts = QT_NEW_ARRAY(&source->arena, part_start, parts->count + 1);
