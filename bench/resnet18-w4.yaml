@@ -13,7 +13,6 @@ modules:
 # Keep every photo, and leave room to hold all of them at the widest layer.
 calibration: {keep_feeds: 128, work_bytes: 4 GiB}
 
-# The last layers have about as many inputs as 96 photos have positions, so gptq needs more. After
-# that, finetune gains only 0.1 dB.
+# The last layers have about as many inputs as 96 photos have positions, so gptq is given more.
 algorithms: [range_search, {name: gptq, augment: 320, damping: 0.03}, bias_correction]
 tune: null

@@ -116,13 +116,20 @@ static size_t short_length(const cutter *work, qt_nodes nodes) {
     int layers = 0;
     int wanted = MIN_LAYERS;
     int best_layers = 0;
+    const qt_value *last_data = NULL;
     for (size_t count = 1; count <= nodes.count; count++) {
         const qt_node *node = nodes.items[count - 1];
         if (qt_node_is(node, "GlobalAveragePool") && open.count == 1 && fewest == 1 &&
             qt_value_only_reader(open.items[0])) {
             break;
         }
-        layers += is_quantized_layer(work->plan, node);
+        if (is_quantized_layer(work->plan, node)) {
+            const qt_value *data =
+                qt_node_input(node, work->plan->steps[node->id].layer->data_index);
+            layers +=
+                data != last_data; /* side by side, as a gate and its value, they count once */
+            last_data = data;
+        }
         if (attends(node) && wanted < LAYERS_AFTER_ATTENTION) {
             wanted = layers + LAYERS_AFTER_ATTENTION;
         }
