@@ -33,7 +33,7 @@ typedef struct {
     qt_view from;
     qt_view sums[PARTS]; /* dense, and for past tokens too */
     float *room;         /* for the scores of one head, twice */
-} attention;
+} attention_gradient;
 
 static qt_matrix head_of(const qt_view *view, int64_t batch, int64_t head) {
     return (qt_matrix){qt_head_row(view, batch, head, 0), view->shape.dims[QT_TOKEN_AXIS],
@@ -45,7 +45,7 @@ static void add_to_head(qt_matrix a, qt_matrix b, const qt_view *sums, int64_t b
     qt_gemm(a, b, qt_head_row(sums, batch, head, 0), b.columns, true);
 }
 
-static void back_head(const attention *job, int64_t batch, int64_t head) {
+static void back_head(const attention_gradient *job, int64_t batch, int64_t head) {
     int64_t heads = job->in.query.shape.dims[QT_HEAD_AXIS];
     int64_t shared = head / (heads / job->in.keys.shape.dims[QT_HEAD_AXIS]);
     qt_matrix query = head_of(&job->in.query, batch, head);
@@ -76,7 +76,7 @@ static void back_head(const attention *job, int64_t batch, int64_t head) {
                 &job->sums[VALUE], batch, shared);
 }
 
-static qt_status back_heads(const qt_backward *pass, attention *job) {
+static qt_status back_heads(const qt_backward *pass, attention_gradient *job) {
     qt_call *call = pass->call;
     qt_tensor *weights = qt_call_temporary(call);
     qt_call again = qt_call_create(call->op, call->node, call->scratch, call->error);
@@ -117,7 +117,7 @@ static qt_status negate(qt_call *call, const qt_tensor *sines, const qt_tensor *
 }
 
 /* Keys lie at their positions, and queries from the end of the past on. */
-static qt_status rotate_back(qt_call *call, const attention *job, int part) {
+static qt_status rotate_back(qt_call *call, const attention_gradient *job, int part) {
     const qt_view *sums = &job->sums[part];
     const int64_t *dims = sums->shape.dims;
     qt_rotation rotation = {.is_interleaved =
@@ -143,7 +143,7 @@ static qt_status rotate_back(qt_call *call, const attention *job, int part) {
 }
 
 /* Adds the sums of the new tokens to the heads of an input's gradient. */
-static void collect(const attention *job, int part, qt_view into) {
+static void collect(const attention_gradient *job, int part, qt_view into) {
     const qt_view *sums = &job->sums[part];
     const int64_t *dims = into.shape.dims;
     for (int64_t batch = 0; batch < dims[QT_BATCH_AXIS]; batch++) {
@@ -160,7 +160,7 @@ static void collect(const attention *job, int part, qt_view into) {
 
 static qt_status back_attention(const qt_backward *pass) {
     qt_call *call = pass->call;
-    attention job = {0};
+    attention_gradient job = {0};
     QT_TRY(back_heads(pass, &job));
     if (qt_attribute_int(call->node, "do_rotary", 0)) {
         QT_TRY(rotate_back(call, &job, QUERY));

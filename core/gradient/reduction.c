@@ -9,7 +9,7 @@ typedef enum {
     MEAN,
     EXTREME, /* elements that tie each take all of the gradient */
     NORM,
-} reduction;
+} reduction_kind;
 
 /* The result's shape, with the reduced axes left as 1. */
 static qt_status kept_shape(qt_call *call, qt_shape *kept) {
@@ -29,7 +29,7 @@ static qt_status kept_shape(qt_call *call, qt_shape *kept) {
 }
 
 /* For elements that were reduced to one result, `y`. */
-static void spread(reduction kind, const float *x, float y, float gradient, float *into,
+static void spread(reduction_kind kind, const float *x, float y, float gradient, float *into,
                    int64_t count) {
     if (kind == EXTREME) {
         for (int64_t index = 0; index < count; index++) {
@@ -43,7 +43,7 @@ static void spread(reduction kind, const float *x, float y, float gradient, floa
 }
 
 static qt_status back_reduction(const qt_backward *pass) {
-    reduction kind = *(const reduction *)pass->detail;
+    reduction_kind kind = *(const reduction_kind *)pass->detail;
     const qt_tensor *x = pass->call->inputs[0];
     const qt_tensor *y = &pass->call->outputs[0];
     qt_shape kept;
@@ -64,12 +64,12 @@ static qt_status back_reduction(const qt_backward *pass) {
 }
 
 const qt_gradient qt_reduction_gradients[] = {
-    {"GlobalAveragePool", back_reduction, 1, .detail = &(const reduction){MEAN}},
-    {"GlobalMaxPool", back_reduction, 1, .detail = &(const reduction){EXTREME}},
-    {"ReduceL2", back_reduction, 1, .detail = &(const reduction){NORM}},
-    {"ReduceMax", back_reduction, 1, .detail = &(const reduction){EXTREME}},
-    {"ReduceMean", back_reduction, 1, .detail = &(const reduction){MEAN}},
-    {"ReduceMin", back_reduction, 1, .detail = &(const reduction){EXTREME}},
-    {"ReduceSum", back_reduction, 1, .detail = &(const reduction){SUM}},
+    {"GlobalAveragePool", back_reduction, 1, .detail = &(const reduction_kind){MEAN}},
+    {"GlobalMaxPool", back_reduction, 1, .detail = &(const reduction_kind){EXTREME}},
+    {"ReduceL2", back_reduction, 1, .detail = &(const reduction_kind){NORM}},
+    {"ReduceMax", back_reduction, 1, .detail = &(const reduction_kind){EXTREME}},
+    {"ReduceMean", back_reduction, 1, .detail = &(const reduction_kind){MEAN}},
+    {"ReduceMin", back_reduction, 1, .detail = &(const reduction_kind){EXTREME}},
+    {"ReduceSum", back_reduction, 1, .detail = &(const reduction_kind){SUM}},
     {0},
 };

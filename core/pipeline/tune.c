@@ -16,8 +16,8 @@
 #include "core/pipeline/runnable.h"
 #include "core/report/formats/tuning.h"
 #include "core/tune/choose_modes.h"
+#include "core/tune/log/trial_log.h"
 #include "core/tune/strategies.h"
-#include "core/tune/trial_log.h"
 #include "onnx/onnx.h"
 #include <math.h>
 

@@ -39,25 +39,25 @@ typedef struct {
     int64_t height;
     int64_t width; /* 0 if it is neither an image nor a sound */
     int64_t inner;
-} geometry;
+} picture_layout;
 
-static geometry geometry_of(const qt_shape *shape) {
+static picture_layout geometry_of(const qt_shape *shape) {
     const int64_t *dims = shape->dims;
     for (int first = 2; shape->rank == 4 && first >= 1; first--) {
         if (dims[first == 2 ? 1 : 3] <= MOST_COLOURS &&
             QT_MIN(dims[first], dims[first + 1]) >= SHORTEST_SIDE) {
-            return (geometry){qt_shape_product(shape, 0, first), dims[first], dims[first + 1],
-                              qt_shape_product(shape, first + 2, 4)};
+            return (picture_layout){qt_shape_product(shape, 0, first), dims[first], dims[first + 1],
+                                    qt_shape_product(shape, first + 2, 4)};
         }
     }
     for (int axis = 1; axis < shape->rank; axis++) {
         if (dims[axis] >= SHORTEST_SOUND &&
             qt_shape_product(shape, 1, shape->rank) <= 2 * dims[axis]) {
-            return (geometry){qt_shape_product(shape, 0, axis), 1, dims[axis],
-                              qt_shape_product(shape, axis + 1, shape->rank)};
+            return (picture_layout){qt_shape_product(shape, 0, axis), 1, dims[axis],
+                                    qt_shape_product(shape, axis + 1, shape->rank)};
         }
     }
-    return (geometry){0};
+    return (picture_layout){0};
 }
 
 /* Resamples [outer, size, inner] along its middle axis, about a random centre, with the edges
@@ -85,7 +85,7 @@ static float *resample(qt_arena *arena, const float *x, const int64_t dims[3], f
     return y;
 }
 
-static float *warp(qt_arena *arena, const qt_tensor *tensor, geometry form, uint64_t *state) {
+static float *warp(qt_arena *arena, const qt_tensor *tensor, picture_layout form, uint64_t *state) {
     int64_t count = qt_tensor_count(tensor);
     float *x = qt_arena_buffer(arena, (size_t)count, sizeof *x);
     qt_load_floats(tensor, 0, count, x);
@@ -99,7 +99,7 @@ static float *warp(qt_arena *arena, const qt_tensor *tensor, geometry form, uint
     return form.width ? resample(arena, x, lines, step, state) : x;
 }
 
-static void paste_patch(const float *from, geometry form, uint64_t *state, float *to) {
+static void paste_patch(const float *from, picture_layout form, uint64_t *state, float *to) {
     float side = 0.4F + 0.4F * draw_share(state);
     int64_t height = (int64_t)(side * (float)form.height);
     int64_t width = (int64_t)(side * (float)form.width);
@@ -117,7 +117,7 @@ static void vary_floats(const qt_tensor *own, const qt_tensor *other, uint64_t s
                         qt_tensor *result) {
     QT_SCRATCH(scratch);
     int64_t count = qt_tensor_count(own);
-    geometry form = geometry_of(&own->shape);
+    picture_layout form = geometry_of(&own->shape);
     bool mixes = draw(&state, 2) && qt_shape_equal(&own->shape, &other->shape);
     float share = draw_share(&state) / 2;
     float *numbers = warp(&scratch, own, form, &state);

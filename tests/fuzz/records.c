@@ -6,7 +6,7 @@
 #include "core/fidelity/kinds/metrics.h"
 #include "core/report/baseline.h"
 #include "core/report/formats/formats.h"
-#include "core/tune/trial_log.h"
+#include "core/tune/log/trial_log.h"
 
 #include <math.h>
 #include <stdio.h>

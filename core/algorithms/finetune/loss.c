@@ -33,7 +33,7 @@ static const qt_output_spec *output_for(const qt_plan *plan, const qt_task_spec 
 
 /* It follows the squared error of the same output. Probabilities are judged ahead of their Softmax.
  */
-static void add_divergence(qt_arena *arena, qt_loss *loss, const qt_tape *tape, size_t slot,
+static void add_divergence(qt_arena *arena, qt_block_loss *loss, const qt_tape *tape, size_t slot,
                            const qt_output_spec *output) {
     bool is_text = output->kind == QT_OUTPUT_TOKENS;
     qt_loss_term term = {.slot = slot,
@@ -69,9 +69,9 @@ static double share_of(const qt_task_spec *task, const qt_output_spec *output) {
     return 1 / states;
 }
 
-qt_loss qt_loss_create(qt_arena *arena, const qt_tape *tape, const qt_task_spec *task,
-                       const qt_importance *importances) {
-    qt_loss loss = {.keeps = QT_NEW_ARRAY(arena, bool, tape->slots.count)};
+qt_block_loss qt_loss_create(qt_arena *arena, const qt_tape *tape, const qt_task_spec *task,
+                             const qt_importance *importances) {
+    qt_block_loss loss = {.keeps = QT_NEW_ARRAY(arena, bool, tape->slots.count)};
     bool is_measured = false;
     for (size_t index = 0; importances && index < tape->outputs.count; index++) {
         const qt_value *value = tape->slots.items[tape->outputs.items[index]].value;
@@ -155,7 +155,7 @@ static double divergence(const qt_loss_term *term, const qt_tensor *target, cons
 }
 
 /* The slope is left as no tensor if the two cannot be compared. */
-static double compare(const qt_loss *loss, size_t index, const qt_comparison *pair,
+static double compare(const qt_block_loss *loss, size_t index, const qt_comparison *pair,
                       qt_tensor *slope) {
     const qt_loss_term *term = &loss->terms.items[index];
     const qt_tensor *target = &pair->targets[index];
@@ -170,7 +170,7 @@ static double compare(const qt_loss *loss, size_t index, const qt_comparison *pa
         term, target, actual->data, real_rows(&pair->padding, &target->shape), slope->data);
 }
 
-void qt_loss_measure(const qt_loss *loss, const qt_comparison *pair, qt_term_sums *sums) {
+void qt_loss_measure(const qt_block_loss *loss, const qt_comparison *pair, qt_term_sums *sums) {
     for (size_t index = 0; index < loss->terms.count; index++) {
         qt_tensor slope = {0};
         sums[index].error += compare(loss, index, pair, &slope);
@@ -182,7 +182,7 @@ void qt_loss_measure(const qt_loss *loss, const qt_comparison *pair, qt_term_sum
     }
 }
 
-double qt_loss_total(const qt_loss *loss, const qt_term_sums *sums) {
+double qt_loss_total(const qt_block_loss *loss, const qt_term_sums *sums) {
     double total = 0;
     for (size_t index = 0; index < loss->terms.count; index++) {
         double weight = loss->terms.items[index].weight;
@@ -191,7 +191,7 @@ double qt_loss_total(const qt_loss *loss, const qt_term_sums *sums) {
     return total;
 }
 
-bool qt_loss_balance(qt_loss *loss, const qt_term_sums *sums) {
+bool qt_loss_balance(qt_block_loss *loss, const qt_term_sums *sums) {
     qt_loss_term *terms = loss->terms.items;
     for (size_t index = 0; index < loss->terms.count; index++) {
         double unit = terms[index].importance ? 1
@@ -209,7 +209,7 @@ bool qt_loss_balance(qt_loss *loss, const qt_term_sums *sums) {
     return isnormal(total);
 }
 
-bool qt_loss_backward(const qt_loss *loss, const qt_tape *tape, const qt_comparison *pair) {
+bool qt_loss_backward(const qt_block_loss *loss, const qt_tape *tape, const qt_comparison *pair) {
     QT_SCRATCH(scratch);
     qt_tensor *slopes = qt_arena_tensors(&scratch, loss->terms.count);
     double total = 0;

@@ -18,11 +18,11 @@ typedef struct {
 typedef struct {
     QT_VEC(qt_loss_term) terms;
     bool *keeps; /* by slot: whether a term reads it */
-} qt_loss;
+} qt_block_loss;
 
 /* The importances are by value id, or NULL. The arena owns the loss. */
-qt_loss qt_loss_create(qt_arena *arena, const qt_tape *tape, const qt_task_spec *task,
-                       const qt_importance *importances);
+qt_block_loss qt_loss_create(qt_arena *arena, const qt_tape *tape, const qt_task_spec *task,
+                             const qt_importance *importances);
 
 /* A batch's values for each term, in both models. */
 typedef struct {
@@ -38,13 +38,13 @@ typedef struct {
 } qt_term_sums;
 
 /* Adds to the sums, which are by term. */
-void qt_loss_measure(const qt_loss *loss, const qt_comparison *pair, qt_term_sums *sums);
+void qt_loss_measure(const qt_block_loss *loss, const qt_comparison *pair, qt_term_sums *sums);
 /* Sets the weights from the sums over some batches, so that the loss of those is 1. False if there
  * is nothing to learn from. */
-bool qt_loss_balance(qt_loss *loss, const qt_term_sums *sums);
-double qt_loss_total(const qt_loss *loss, const qt_term_sums *sums);
+bool qt_loss_balance(qt_block_loss *loss, const qt_term_sums *sums);
+double qt_loss_total(const qt_block_loss *loss, const qt_term_sums *sums);
 
 /* Fills in the run's gradients. False if the batch has nothing to teach. */
-bool qt_loss_backward(const qt_loss *loss, const qt_tape *tape, const qt_comparison *pair);
+bool qt_loss_backward(const qt_block_loss *loss, const qt_tape *tape, const qt_comparison *pair);
 
 #endif

@@ -100,7 +100,7 @@ typedef struct {
 
 static qt_status measure_batch(void *context, size_t index, qt_arena *scratch, qt_error *error) {
     const measure_job *job = context;
-    const qt_loss *loss = &job->block->loss;
+    const qt_block_loss *loss = &job->block->loss;
     qt_tape_run run = {true, loss->keeps};
     qt_comparison pair;
     QT_TRY(compare(scratch, job->block, (sample){job->first + index}, &run, &pair, error));

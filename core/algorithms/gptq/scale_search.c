@@ -30,7 +30,7 @@ typedef struct {
     float *scales;
     float *zero_points;
     float *errors;
-} candidate;
+} scale_trial;
 
 int64_t qt_searched_group(const qt_weight *weight) {
     qt_dtype dtype = weight->grid.dtype;
@@ -40,7 +40,7 @@ int64_t qt_searched_group(const qt_weight *weight) {
 
 /* `changes`, a row of Q - T, come as what would be best, and leave as what the codes allow. */
 static void round_row(void *context, int64_t row, float *restrict changes) {
-    const candidate *self = context;
+    const scale_trial *self = context;
     const float *restrict targets = self->targets + row * self->width;
     float *restrict rounded = self->rounded;
     float *restrict errors = self->errors;
@@ -72,14 +72,14 @@ void qt_search_scales(const qt_weight *weight, qt_cholesky factor, const float *
     float *least = QT_NEW_ARRAY(&scratch, float, count);
     qt_row_fill(INFINITY, least, width);
     float *changes = qt_arena_buffer(&scratch, (size_t)factor.size * count, sizeof *changes);
-    candidate trial = {.weight = weight,
-                       .factor = factor,
-                       .targets = targets,
-                       .width = width,
-                       .rounded = QT_NEW_ARRAY(&scratch, float, count),
-                       .scales = QT_NEW_ARRAY(&scratch, float, count),
-                       .zero_points = QT_NEW_ARRAY(&scratch, float, count),
-                       .errors = QT_NEW_ARRAY(&scratch, float, count)};
+    scale_trial trial = {.weight = weight,
+                         .factor = factor,
+                         .targets = targets,
+                         .width = width,
+                         .rounded = QT_NEW_ARRAY(&scratch, float, count),
+                         .scales = QT_NEW_ARRAY(&scratch, float, count),
+                         .zero_points = QT_NEW_ARRAY(&scratch, float, count),
+                         .errors = QT_NEW_ARRAY(&scratch, float, count)};
     float narrowing = qt_traits(weight->grid.dtype)->bits < 4 ? FOR_2_BITS : 1;
     narrowing *= weight->grid.has_signed_scales ? FOR_SIGNED_SCALES : 1;
     for (size_t index = 0; index < QT_LENGTH(SHARES); index++) {

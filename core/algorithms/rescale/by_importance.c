@@ -36,14 +36,14 @@ typedef struct {
     double *rounding; /* A */
     double *weights;  /* B */
     float *least;     /* the scale at which it would fill a range */
-} balancer;
+} importance_solver;
 
-static int32_t root_of(const balancer *work, const int32_t *ids, int64_t index) {
+static int32_t root_of(const importance_solver *work, const int32_t *ids, int64_t index) {
     return qt_union_find_root(&work->channels->variables, ids[index]);
 }
 
 /* By channel; NULL if none was measured. */
-static const double *importance_of(const balancer *work, const qt_value *value, int axis,
+static const double *importance_of(const importance_solver *work, const qt_value *value, int axis,
                                    int64_t count) {
     const qt_importance *importance = &work->channels->importances[value->id];
     axis += axis < 0 ? importance->shape.rank : 0;
@@ -52,7 +52,7 @@ static const double *importance_of(const balancer *work, const qt_value *value, 
 }
 
 /* Adds to A, and returns the noise. */
-static double add_activation(const balancer *work, const qt_quantized_channels *quantized,
+static double add_activation(const importance_solver *work, const qt_quantized_channels *quantized,
                              bool keeps_clamp) {
     qt_range whole = {0, 0};
     for (int64_t channel = 0; channel < quantized->count; channel++) {
@@ -89,7 +89,7 @@ static double add_activation(const balancer *work, const qt_quantized_channels *
 }
 
 /* Adds to B, and returns the noise. A depthwise layer's step follows its one input's scale. */
-static double add_sink(const balancer *work, const qt_scalable_layer *sink) {
+static double add_sink(const importance_solver *work, const qt_scalable_layer *sink) {
     const qt_weight *weight = sink->layer->weight;
     const double *importance =
         importance_of(work, sink->layer->result, sink->result->axis, sink->result->count);
@@ -127,7 +127,7 @@ static double add_sink(const balancer *work, const qt_scalable_layer *sink) {
     return noise;
 }
 
-static bool is_scaled(const balancer *work, const qt_scale_group *group) {
+static bool is_scaled(const importance_solver *work, const qt_scale_group *group) {
     for (size_t index = 0; index < group->variables.count; index++) {
         if (work->channels->scales[group->variables.items[index]] != 1) {
             return true;
@@ -137,7 +137,8 @@ static bool is_scaled(const balancer *work, const qt_scale_group *group) {
 }
 
 /* Fills in the group's figures for the scales as they stand, and returns its noise. */
-static double measure_group(const balancer *work, const qt_scale_group *group, bool keeps_clamps) {
+static double measure_group(const importance_solver *work, const qt_scale_group *group,
+                            bool keeps_clamps) {
     for (size_t index = 0; index < group->variables.count; index++) {
         int32_t root = group->variables.items[index];
         work->rounding[root] = work->weights[root] = work->least[root] = 0;
@@ -172,7 +173,7 @@ static float least_scale(const qt_scale_group *group) {
     return least;
 }
 
-static void put_scales(const balancer *work, const qt_scale_group *group,
+static void put_scales(const importance_solver *work, const qt_scale_group *group,
                        const float *by_variable) {
     for (size_t index = 0; index < group->variables.count; index++) {
         int32_t root = group->variables.items[index];
@@ -181,7 +182,8 @@ static void put_scales(const balancer *work, const qt_scale_group *group,
 }
 
 /* Returns the noise that is left. */
-static double refine_group(const balancer *work, const qt_scale_group *group, double negligible) {
+static double refine_group(const importance_solver *work, const qt_scale_group *group,
+                           double negligible) {
     float *scales = work->channels->scales;
     float floor = least_scale(group);
     for (int round = 0; round < ROUNDS; round++) {
@@ -203,8 +205,9 @@ static double refine_group(const balancer *work, const qt_scale_group *group, do
 void qt_balance_by_importance(qt_channels *channels, const qt_scale_groups *groups, double alpha) {
     qt_arena *arena = channels->variables.arena;
     size_t count = channels->variables.parents.count;
-    balancer work = {channels, QT_NEW_ARRAY(arena, double, count),
-                     QT_NEW_ARRAY(arena, double, count), QT_NEW_ARRAY(arena, float, count)};
+    importance_solver work = {channels, QT_NEW_ARRAY(arena, double, count),
+                              QT_NEW_ARRAY(arena, double, count),
+                              QT_NEW_ARRAY(arena, float, count)};
     qt_balance_noise(channels, groups, alpha);
     const float *start = qt_arena_copy(arena, channels->scales, count, sizeof *start);
     double total = 0;

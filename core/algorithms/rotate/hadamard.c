@@ -19,7 +19,7 @@ enum {
     SLAB = 64 /* vectors at a time */
 };
 
-struct qt_rotation {
+struct qt_hadamard {
     int64_t size;
     int64_t odd; /* m */
     float *signs;
@@ -28,7 +28,7 @@ struct qt_rotation {
 };
 
 /* (C kron H) x for each column of `columns`, which is overwritten. */
-static void transform(const qt_rotation *self, float *columns, int64_t width, float *result) {
+static void transform(const qt_hadamard *self, float *columns, int64_t width, float *result) {
     int64_t run = self->size / self->odd * width;
     for (int64_t half = width; half < run; half *= 2) {
         for (int64_t first = 0; first < self->size * width; first += 2 * half) {
@@ -45,10 +45,10 @@ static void transform(const qt_rotation *self, float *columns, int64_t width, fl
             qt_dense_matrix(columns, self->odd, run), result, run, false);
 }
 
-const qt_rotation *qt_rotation_create(qt_arena *arena, int64_t size) {
+const qt_hadamard *qt_rotation_create(qt_arena *arena, int64_t size) {
     int64_t odd = size / (size & -size);
-    qt_rotation *self = QT_NEW(arena, qt_rotation);
-    *self = (qt_rotation){.size = size,
+    qt_hadamard *self = QT_NEW(arena, qt_hadamard);
+    *self = (qt_hadamard){.size = size,
                           .odd = odd,
                           .signs = QT_NEW_ARRAY(arena, float, (size_t)size),
                           .hartley = QT_NEW_ARRAY(arena, float, (size_t)(odd * odd)),
@@ -67,7 +67,7 @@ const qt_rotation *qt_rotation_create(qt_arena *arena, int64_t size) {
     return self;
 }
 
-static void rotate_slab(const qt_rotation *self, qt_vectors slab, float *columns, float *result) {
+static void rotate_slab(const qt_hadamard *self, qt_vectors slab, float *columns, float *result) {
     int64_t width = slab.count;
     for (int64_t row = 0; row < self->size; row++) {
         const float *from = slab.data + row * slab.element_stride;
@@ -88,7 +88,7 @@ static void rotate_slab(const qt_rotation *self, qt_vectors slab, float *columns
     }
 }
 
-void qt_rotate_vectors(const qt_rotation *rotation, qt_vectors vectors) {
+void qt_rotate_vectors(const qt_hadamard *rotation, qt_vectors vectors) {
     QT_SCRATCH(scratch);
     float *columns = qt_arena_buffer(&scratch, (size_t)rotation->size * SLAB, sizeof(float));
     float *result = qt_arena_buffer(&scratch, (size_t)rotation->size * SLAB, sizeof(float));

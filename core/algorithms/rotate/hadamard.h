@@ -7,8 +7,8 @@
 #include <stdint.h>
 
 /* The same for the same size. The arena owns it. */
-typedef struct qt_rotation qt_rotation;
-const qt_rotation *qt_rotation_create(qt_arena *arena, int64_t size);
+typedef struct qt_hadamard qt_hadamard;
+const qt_hadamard *qt_rotation_create(qt_arena *arena, int64_t size);
 
 /* Element `index` of a vector is data[index * element_stride + vector * vector_stride]. */
 typedef struct {
@@ -19,6 +19,6 @@ typedef struct {
     int64_t vector_stride;
 } qt_vectors;
 
-void qt_rotate_vectors(const qt_rotation *rotation, qt_vectors vectors);
+void qt_rotate_vectors(const qt_hadamard *rotation, qt_vectors vectors);
 
 #endif

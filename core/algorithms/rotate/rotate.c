@@ -32,7 +32,7 @@ enum {
 typedef struct {
     qt_arena *arena;
     qt_spaces all;
-    const qt_rotation **rotations;   /* by member; NULL where nothing changes */
+    const qt_hadamard **rotations;   /* by member; NULL where nothing changes */
     qt_model *model;                 /* the copy */
     qt_node **nodes;                 /* its own, by id */
     QT_VEC(const qt_layer *) layers; /* one for each weight that changes */
@@ -59,7 +59,7 @@ static bool choose_rotations(rotator *work) {
     static const char *const subjects[] = {"attention's values as they are",
                                            "a residual stream as it is"};
     size_t count = work->all.members.parents.count;
-    work->rotations = QT_NEW_ARRAY(work->arena, const qt_rotation *, count);
+    work->rotations = QT_NEW_ARRAY(work->arena, const qt_hadamard *, count);
     const char *reasons[2] = {0};
     bool has_any = false;
     for (int32_t member = 0; (size_t)member < count; member++) {

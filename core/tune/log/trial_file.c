@@ -1,4 +1,4 @@
-#include "core/tune/trial_file.h"
+#include "core/tune/log/trial_file.h"
 
 #include "core/base/checked.h"
 #include "core/base/files/file.h"

@@ -1,9 +1,9 @@
 /* The memory of `qtool tune` between runs: a search takes trials from its log, and adds those that
  * it makes. For the main thread. */
-#ifndef QT_TUNE_TRIAL_LOG_H
-#define QT_TUNE_TRIAL_LOG_H
+#ifndef QT_TUNE_LOG_TRIAL_LOG_H
+#define QT_TUNE_LOG_TRIAL_LOG_H
 
-#include "core/tune/trial_file.h"
+#include "core/tune/log/trial_file.h"
 #include "core/tune/trials.h"
 
 typedef struct qt_trial_log qt_trial_log;

@@ -1,7 +1,7 @@
 /* Another version may find other layers and give other figures, and its hashes say nothing. So its
  * trials are matched to layers by name, and their figures count only if the first trial, which
  * every run measures anyway, comes out as it did then. Otherwise they are measured again. */
-#include "core/tune/trial_log.h"
+#include "core/tune/log/trial_log.h"
 
 #include "core/base/log.h"
 #include "core/base/version.h"
