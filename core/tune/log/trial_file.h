@@ -1,4 +1,4 @@
-/* The file behind a tuning log: JSON Lines, which docs/tuning.md describes. It is locked while it
+/* The file behind a tuning log: JSON Lines, which docs/formats.md describes. It is locked while it
  * is open and only grows, a line at a time, so an interruption can spoil only its last line. */
 #ifndef QT_TUNE_LOG_TRIAL_FILE_H
 #define QT_TUNE_LOG_TRIAL_FILE_H
