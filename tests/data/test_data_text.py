@@ -273,3 +273,13 @@ def test_json_columns_can_be_chosen_and_may_not_be_missing(qtool):
     data = qtool.save_text(json.dumps([COLUMNS[0] | {"b": "n/a", "kind": None}, *COLUMNS]), ".json")
     assert Reading(qtool, FEATURES, data, status=3).says("no number for 'b'")
     same(Reading(qtool, FEATURES, data, "--skip-bad")["x"], ROWS)
+
+
+def test_an_empty_cache_has_the_head_size_of_the_genai_config(qtool):
+    """ONNX Runtime refuses any other, which would make --runtime call a sound model poor."""
+    (qtool.folder / "genai_config.json").write_text('{"model": {"decoder": {"head_size": 8}}}')
+    net = Builder()
+    net.output(net.Identity(net.input("input_ids", ["batch", "length"], np.int64)), 2, np.int64)
+    cache = net.input("past_key_values.0.key", ["batch", 3, "past", "kv_cache_dim"])
+    net.output(net.Shape(cache, outputs=["shape"]), 1, np.int64)
+    assert qtool.run(net.model(), {"input_ids": [[1, 2]]})["shape"].tolist() == [1, 3, 0, 8]

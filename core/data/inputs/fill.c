@@ -2,6 +2,9 @@
 
 #include "core/base/checked.h"
 #include "core/base/log.h"
+#include "core/data/listing.h"
+#include "core/text/json_read.h"
+#include "core/text/json_write.h"
 
 #include <fnmatch.h>
 #include <stdlib.h>
@@ -125,12 +128,31 @@ static qt_status assign_state(qt_arena *arena, const qt_graph *graph, qt_input *
     return no_such("data.state", "output", name, &names, error);
 }
 
+/* onnxruntime-genai's builder states it only there, and the runtime checks it in an empty cache
+ * too.
+ */
+static int64_t find_head_size(const qt_model *model) {
+    enum {
+        MAX_BYTES = 1 << 24,
+        MAX_HEAD_SIZE = 1 << 16
+    };
+    QT_SCRATCH(scratch);
+    const char *path = qt_find_beside(&scratch, model->path, "genai_config.json");
+    const cJSON *root = NULL;
+    if (!path || qt_json_read_object(&scratch, path, MAX_BYTES, &root, &(qt_error){0}) != QT_OK) {
+        return 0;
+    }
+    double size = qt_json_number_at(qt_json_at(qt_json_at(root, "model"), "decoder"), "head_size");
+    return size >= 1 && size <= MAX_HEAD_SIZE ? (int64_t)size : 0;
+}
+
 qt_status qt_assign_rules(qt_arena *arena, const qt_graph *graph, qt_inputs *inputs,
                           qt_error *error) {
     const qt_data_options *options = inputs->request.options;
     qt_strings names = names_of(arena, qt_graph_data_inputs(arena, graph));
     QT_TRY(check_rules(&options->fill, "data.fill", &names, error));
     QT_TRY(check_rules(&options->state, "data.state", &names, error));
+    inputs->head_size = find_head_size(graph->model);
     size_t needy = 0;
     for (qt_input *input = inputs->items; input < inputs->items + inputs->count; input++) {
         for (size_t index = 0; index < QT_LENGTH(defaults); index++) {
@@ -159,11 +181,12 @@ typedef struct {
     qt_map symbols;  /* to an int64_t */
     qt_shape tokens; /* of input_ids, or else of the first tensor */
     int64_t batch_size;
+    int64_t head_size;
     int64_t past; /* tokens in the key and value cache */
 } known_sizes;
 
 static known_sizes gather_sizes(const qt_inputs *inputs, const qt_batch_draft *draft) {
-    known_sizes known = {0};
+    known_sizes known = {.head_size = inputs->head_size};
     for (const qt_input *input = inputs->items; input < inputs->items + inputs->count; input++) {
         qt_shape *shape = &draft->tensors[input->index].shape;
         for (int axis = 0; input->type.dims && axis < QT_MIN(shape->rank, input->type.rank);
@@ -196,7 +219,7 @@ static int64_t size_of_axis(const qt_input *input, int axis, const known_sizes *
         return bound ? *bound : known->batch_size;
     }
     if (input->fill.kind == QT_FILL_EMPTY) {
-        return 0;
+        return axis == 3 ? known->head_size : 0;
     }
     if (bound) {
         return *bound;
