@@ -9,6 +9,7 @@ from onnx.numpy_helper import from_array
 from support import generators, tokenizing
 from support.builder import declare
 from support.generators import END, POSITIONS, TOKENIZER, Generator
+from support.library import LIBRARY
 from support.reports import by_name, read_report
 from tokenizers import Tokenizer
 
@@ -286,3 +287,10 @@ def test_a_merged_decoder_stores_a_tied_table_once(qtool, preset):
     both = [Generator(at, "decoder_model_merged.onnx", has_encoder=True) for at in (folder, output)]
     tokens, expected = both[0]([5, 6, 7], 3)
     assert generators.oracle.sqnr(expected, both[1]([5, 6, 7], 3, tokens)[1]) > 25
+
+
+def test_a_runtime_times_a_causal_model_by_the_token(qtool):
+    folder = generators.causal(qtool.fresh())
+    _, report, done = quantize(qtool, folder, "-c", "w8", "--runtime", LIBRARY)
+    assert "timed on one token" in done.stderr and report["speed"]["measured_speed_up"] > 0
+    assert report["runtime"]["gave_outputs"]
