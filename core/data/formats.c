@@ -3,22 +3,22 @@
 #include "core/data/source.h"
 
 static const qt_data_format formats[] = {
-    {{".npz"}, QT_DATA_TENSORS, qt_open_npz},
-    {{".npy"}, QT_DATA_TENSORS, qt_open_npy},
-    {{".safetensors"}, QT_DATA_TENSORS, qt_open_safetensors, .gives_way = true},
-    {{".pb"}, QT_DATA_TENSORS, qt_open_pb},
-    {{".bin", ".raw"}, QT_DATA_RAW, qt_open_raw},
-    {{".jpg", ".jpeg", ".jpe", ".jfif", ".png"}, QT_DATA_IMAGES, qt_open_image},
+    {{".npz"}, qt_open_npz, QT_DATA_TENSORS},
+    {{".npy"}, qt_open_npy, QT_DATA_TENSORS},
+    {{".safetensors"}, qt_open_safetensors, QT_DATA_TENSORS, .gives_way = true},
+    {{".pb"}, qt_open_pb, QT_DATA_TENSORS},
+    {{".bin", ".raw"}, qt_open_raw, QT_DATA_RAW},
+    {{".jpg", ".jpeg", ".jpe", ".jfif", ".png"}, qt_open_image, QT_DATA_IMAGES},
     {{".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm", ".pnm"},
-     QT_DATA_IMAGES,
      qt_open_image,
+     QT_DATA_IMAGES,
      .gives_way = true},
     {{".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff", ".au"},
-     QT_DATA_AUDIO,
-     qt_open_audio},
-    {{".json", ".jsonl", ".ndjson"}, QT_DATA_TEXT, qt_open_json},
-    {{".csv", ".tsv"}, QT_DATA_TEXT, qt_open_table},
-    {{".txt"}, QT_DATA_PROSE, qt_open_prose},
+     qt_open_audio,
+     QT_DATA_AUDIO},
+    {{".json", ".jsonl", ".ndjson"}, qt_open_json, QT_DATA_TEXT},
+    {{".csv", ".tsv"}, qt_open_table, QT_DATA_TEXT},
+    {{".txt"}, qt_open_prose, QT_DATA_PROSE},
 };
 
 const qt_data_format *qt_format_of(const char *path) {

@@ -60,8 +60,8 @@ typedef enum {
 
 typedef struct {
     const char *endings[10];
-    qt_data_kind kind;
     qt_opener *open;
+    qt_data_kind kind;
     /* It has a say in a folder's kind only where no other has. Scripts rely on folders in which
      * these were stray files. */
     bool gives_way;
