@@ -3,6 +3,8 @@ extends: int8
 algorithms:
   - {name: equalize, multiply: true, gradients: true}
   - smoothquant
+  - range_search
   - gptq
+  - bias_correction
   - finetune
 calibration: {keep_feeds: 128, work_bytes: 2 GiB}
