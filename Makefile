@@ -28,6 +28,7 @@ NEEDED += $(call for_goals,$(TESTING) unit lint,libcmocka-dev)
 NEEDED += $(call for_goals,$(TESTING),mandoc parallel qemu-user time zsh)
 # Ubuntu has Chromium only as a snap; without it, the tests of the HTML report are skipped.
 NEEDED += $(call for_goals,$(TESTING),$(shell grep -qs '^ID=debian' /etc/os-release && echo chromium))
+NEEDED += $(call for_goals,sanitize,g++)
 NEEDED += $(call for_goals,fuzz% sanitize-threads,clang libclang-rt-dev llvm)
 NEEDED += $(call for_goals,test-neon,gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user)
 NEEDED += $(call for_goals,test-simde,libsimde-dev)
