@@ -1,4 +1,4 @@
-# Weights only: 4 bits in groups of 32, with AWQ and GPTQ; needs data, and takes minutes
+# Weights only: 4 bits in groups of 32, with AWQ and GPTQ; learns from samples, and takes minutes
 extends: w4g128
 modules:
   "":
