@@ -1,6 +1,7 @@
 #include "core/cost/workload.h"
 
 #include "core/base/checked.h"
+#include "core/graph/decoder.h"
 #include "core/shapes/shapes.h"
 #include "core/sim/profile.h"
 
@@ -30,25 +31,12 @@ bool qt_is_language_model(const qt_plan *plan) {
 }
 
 /* A language model with a cache of keys and values spends its time on one token after another. */
-static bool decodes_by_token(const qt_plan *plan, const qt_values *inputs) {
-    for (size_t index = 0; index < inputs->count; index++) {
-        const qt_type *type = &inputs->items[index]->type;
-        if (qt_is_float(type->dtype) && type->rank >= 4) {
-            return qt_is_language_model(plan);
-        }
-    }
-    return false;
+static bool decodes_by_token(const qt_plan *plan) {
+    return qt_decoder_traits_of(plan->model->graph).may_take_cache && qt_is_language_model(plan);
 }
 
 bool qt_continues_text(const qt_plan *plan) {
-    QT_SCRATCH(scratch);
-    qt_values inputs = qt_graph_data_inputs(&scratch, plan->model->graph);
-    for (size_t index = 0; index < inputs.count; index++) {
-        if (strstr(inputs.items[index]->name, "encoder")) {
-            return false;
-        }
-    }
-    return decodes_by_token(plan, &inputs);
+    return decodes_by_token(plan) && !qt_decoder_traits_of(plan->model->graph).takes_encoding;
 }
 
 static int64_t assumed_size(const qt_plan *plan, const qt_type *type, int axis, bool by_token) {
@@ -66,7 +54,7 @@ static int64_t assumed_size(const qt_plan *plan, const qt_type *type, int axis, 
 /* Returns whether any size was open. */
 static bool assume_inputs(const qt_plan *plan, const qt_batch *batch, qt_shapes *shapes) {
     qt_values inputs = qt_graph_data_inputs(shapes->arena, plan->model->graph);
-    bool by_token = decodes_by_token(plan, &inputs);
+    bool by_token = decodes_by_token(plan);
     bool is_open = false;
     for (size_t index = 0; index < inputs.count; index++) {
         const qt_value *input = inputs.items[index];

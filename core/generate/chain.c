@@ -10,34 +10,6 @@ static const char LOGITS[] = "logits";
 static const char BRANCH[] = "use_cache_branch";
 static const char ENCODING[] = "encoder_hidden_states";
 
-static int64_t size_of(const qt_value *value, int axis) {
-    return value->type.dims && axis < value->type.rank ? value->type.dims[axis].size : QT_UNKNOWN;
-}
-
-qt_decoder_traits qt_decoder_traits_of(const qt_graph *graph) {
-    qt_decoder_traits traits = {.vocabulary = QT_UNKNOWN};
-    bool takes_ids = false;
-    for (size_t index = 0; index < graph->inputs.count; index++) {
-        const qt_value *input = graph->inputs.items[index];
-        if (qt_equal(input->name, IDS)) {
-            takes_ids = input->type.rank == 2 && size_of(input, 0) <= 1 && size_of(input, 1) <= 1;
-            traits.takes_many_rows = size_of(input, 0) == QT_UNKNOWN;
-        }
-        traits.takes_cache |= qt_starts_with(input->name, "past_");
-        traits.has_cache_branch |= qt_equal(input->name, BRANCH);
-        traits.takes_encoding |= strstr(input->name, "encoder") || strstr(input->name, "cross");
-    }
-    for (size_t index = 0; index < graph->outputs.count; index++) {
-        const qt_value *output = graph->outputs.items[index];
-        if (qt_equal(output->name, LOGITS) && output->type.rank == 3) {
-            traits.is_decoder = takes_ids;
-            traits.vocabulary = size_of(output, 2);
-        }
-        traits.gives_cache |= qt_starts_with(output->name, "present");
-    }
-    return traits;
-}
-
 static size_t place_of_logits(const qt_graph *graph) {
     size_t place = 0;
     while (place < graph->outputs.count && !qt_equal(graph->outputs.items[place]->name, LOGITS)) {

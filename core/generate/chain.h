@@ -6,6 +6,7 @@
 
 #include "core/data/inputs/inputs.h"
 #include "core/generate/config.h"
+#include "core/graph/decoder.h"
 #include "core/interp/program.h"
 
 typedef enum {
@@ -15,18 +16,6 @@ typedef enum {
     QT_LINK_COUNT,
 } qt_link_role;
 
-/* What a graph's inputs and outputs tell. */
-typedef struct {
-    bool is_decoder; /* it takes any number of token ids, and scores the next */
-    bool takes_cache;
-    bool gives_cache;
-    bool has_cache_branch;
-    bool takes_encoding;
-    bool takes_many_rows;
-    int64_t vocabulary; /* or QT_UNKNOWN */
-} qt_decoder_traits;
-
-qt_decoder_traits qt_decoder_traits_of(const qt_graph *graph);
 /* Of a decoder. */
 const qt_value *qt_logits_of(const qt_graph *graph);
 

@@ -1,5 +1,6 @@
 /* `kv_cache`: the keys and values that each GroupQueryAttention keeps. A runtime gives all layers'
  * caches one type, so it is all of them or none. */
+#include "core/graph/decoder.h"
 #include "core/ops/attention/cache_codes.h"
 #include "core/ops/traits.h"
 #include "core/plan/stages.h"
@@ -62,7 +63,7 @@ qt_status qt_plan_caches(qt_plan *plan, qt_error *error) {
         return QT_FAIL(error, QT_UNSUPPORTED,
                        "'kv_cache: int8' needs a model that qtool can run to its end");
     }
-    if (!plan->caches.count && qt_is_decoder(plan->model)) {
+    if (!plan->caches.count && qt_decoder_traits_of(plan->model->graph).gives_cache) {
         return QT_FAIL(error, QT_UNSUPPORTED,
                        "'kv_cache: int8' needs GroupQueryAttention, and the model keeps its cache "
                        "without it; export it with onnxruntime-genai's builder");

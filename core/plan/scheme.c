@@ -1,6 +1,7 @@
 #include "core/plan/scheme.h"
 
 #include "core/base/log.h"
+#include "core/graph/decoder.h"
 #include "core/ops/traits.h"
 #include "core/plan/modules.h"
 #include "core/plan/plan.h"
@@ -312,16 +313,6 @@ static qt_dtype wide_input_type(const qt_scheme *schemes, const qt_node *node) {
     return QT_UNDEFINED;
 }
 
-bool qt_is_decoder(const qt_model *model) {
-    const qt_values *outputs = &model->graph->outputs;
-    for (size_t index = 0; index < outputs->count; index++) {
-        if (qt_starts_with(outputs->items[index]->name, "present")) {
-            return true;
-        }
-    }
-    return false;
-}
-
 static qt_status resolve(qt_arena *arena, const qt_model *model, const qt_qconfig *qconfig,
                          const qt_scheme **schemes, qt_strings *missed, qt_error *error) {
     qt_scheme *resolved = QT_NEW_ARRAY(arena, qt_scheme, model->node_count);
@@ -335,8 +326,9 @@ static qt_status resolve(qt_arena *arena, const qt_model *model, const qt_qconfi
     }
     qt_nodes nodes = qt_graph_all_nodes(&scratch, model->graph);
     const bool *is_in_transformer = mark_transformer(&scratch, model, nodes);
-    bool integer_nbits =
-        qconfig->integer_nbits == QT_IN_DECODERS ? qt_is_decoder(model) : qconfig->integer_nbits;
+    bool integer_nbits = qconfig->integer_nbits == QT_IN_DECODERS
+                             ? qt_decoder_traits_of(model->graph).gives_cache
+                             : qconfig->integer_nbits;
     for (size_t index = 0; index < nodes.count; index++) {
         const qt_node *node = nodes.items[index];
         const qt_layer *layer = layer_of[node->id];

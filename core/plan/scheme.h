@@ -19,9 +19,6 @@ typedef struct {
     const char *choice; /* why `choose_modes` gave it its mode; NULL if that did not */
 } qt_scheme;
 
-/* Whether it gives a key-value cache, and so mostly runs on one token at a time. */
-bool qt_is_decoder(const qt_model *model);
-
 /* A scheme for each node, by id. Fails on a key that matches nothing, and on a combination that
  * makes no sense or that the target cannot run, naming the rule's file and line. */
 qt_status qt_resolve_schemes(qt_arena *arena, const qt_model *model, const qt_qconfig *qconfig,

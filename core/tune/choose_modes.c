@@ -2,6 +2,7 @@
 
 #include "core/base/checked.h"
 #include "core/base/log.h"
+#include "core/graph/decoder.h"
 #include "core/ops/traits.h"
 #include "core/tensor/cast.h"
 #include "core/tune/fastest.h"
@@ -143,7 +144,8 @@ static bool is_output_layer(const qt_precision_space *space, size_t index) {
  * of the model's error. */
 static void group_output_layer(mode_chooser *work) {
     const qt_precision_space *space = work->space;
-    for (size_t index = 0; qt_is_decoder(space->plan->model) && index < space->count; index++) {
+    bool gives_cache = qt_decoder_traits_of(space->plan->model->graph).gives_cache;
+    for (size_t index = 0; gives_cache && index < space->count; index++) {
         if (space->costs && is_output_layer(space, index) &&
             qt_precision_allows(space, index, QT_PRECISION_GROUPS)) {
             work->precisions[index] = QT_PRECISION_GROUPS;

@@ -1,6 +1,7 @@
 #include "core/tune/precision_levels.h"
 
 #include "core/base/checked.h"
+#include "core/graph/decoder.h"
 #include "core/plan/modules.h"
 #include "core/plan/tree.h"
 #include "core/qconfig/rules.h"
@@ -119,8 +120,8 @@ static bool is_a_step_up(const qt_precision_space *space, const qt_layer *layer,
                (precision == QT_PRECISION_DYNAMIC && qt_has_dynamic_kernel(plan, layer));
     }
     bool is_timed = plan->qconfig->choose_modes;
-    bool takes_groups =
-        is_timed || (precision == QT_PRECISION_GROUPS && qt_is_decoder(plan->model));
+    bool takes_groups = is_timed || (precision == QT_PRECISION_GROUPS &&
+                                     qt_decoder_traits_of(plan->model->graph).gives_cache);
     bool rounds_groups = is_timed && qt_form_of(layer) == QT_FORM_QNBITS8;
     const qt_spec *activation = &layer->scheme->activation;
     bool is_static = layer->mode == QT_MODE_STATIC;

@@ -2,6 +2,7 @@
  * were picked from those. */
 #include "core/fidelity/kinds/boxes.h"
 #include "core/fidelity/recognize/clues.h"
+#include "core/graph/decoder.h"
 #include "core/kernels/functions.h"
 #include "core/kernels/rows.h"
 #include "core/ops/traits.h"
@@ -103,12 +104,7 @@ static bool is_of_classes(qt_output_kind kind) {
 }
 
 qt_fidelity_bounds qt_generator_bounds(const qt_graph *graph) {
-    for (size_t index = 0; index < graph->inputs.count; index++) {
-        if (QT_NAME_HAS(graph->inputs.items[index], "encoder", "cross")) {
-            return ANSWER_BOUNDS;
-        }
-    }
-    return GENERATOR_BOUNDS;
+    return qt_decoder_traits_of(graph).takes_encoding ? ANSWER_BOUNDS : GENERATOR_BOUNDS;
 }
 
 /* The integer input whose ids the logits score, if they predict the next rather than their own. */
