@@ -107,10 +107,10 @@ qt_sequence_list qt_prompts_together(qt_arena *arena, const qt_chain *chain,
     return list;
 }
 
-static void add_batch(qt_arena *arena, qt_batches *list, const qt_link *link,
+static void add_batch(qt_arena *arena, qt_batches *list, size_t input_count,
                       const qt_tensor *inputs, const char *origin) {
     qt_batch batch = {.inputs = inputs,
-                      .input_count = link->inputs.count,
+                      .input_count = input_count,
                       .position = {list->count},
                       .origin = origin,
                       .ordinal = list->count,
@@ -194,13 +194,49 @@ qt_status qt_answer_batches(qt_arena *arena, const qt_chain *chain, qt_sequence_
     QT_TRY(qt_parallel_try(prompts.count, answer, &job, error));
     for (size_t index = 0; index < prompts.count; index++) {
         const char *origin = qt_format(arena, "the answer to %s", prompts.items[index].origin);
-        add_batch(arena, first, &chain->links[QT_FIRST_STEP], job.wholes[index], origin);
+        add_batch(arena, first, chain->links[QT_FIRST_STEP].inputs.count, job.wholes[index],
+                  origin);
         for (size_t step = 0; step < job.steps[index].count; step++) {
-            add_batch(arena, later, &chain->links[QT_LATER_STEPS], job.steps[index].items[step],
-                      origin);
+            add_batch(arena, later, chain->links[QT_LATER_STEPS].inputs.count,
+                      job.steps[index].items[step], origin);
         }
     }
     return QT_OK;
+}
+
+/* The count of the values if none has that name and type. */
+static size_t place_among(qt_values values, const char *name, qt_dtype dtype) {
+    size_t place = 0;
+    while (place < values.count && !(qt_equal(values.items[place]->name, name) &&
+                                     values.items[place]->type.dtype == dtype)) {
+        place++;
+    }
+    return place;
+}
+
+bool qt_share_answers(qt_arena *arena, const qt_graph *merged, qt_batches answers,
+                      const qt_graph *half, qt_batches *list) {
+    qt_values from = qt_graph_data_inputs(arena, merged);
+    qt_values to = qt_graph_data_inputs(arena, half);
+    size_t branch = place_among(from, "use_cache_branch", QT_BOOL);
+    size_t *places = QT_NEW_ARRAY(arena, size_t, to.count);
+    bool has_all = branch < from.count;
+    for (size_t index = 0; index < to.count; index++) {
+        places[index] = place_among(from, to.items[index]->name, to.items[index]->type.dtype);
+        has_all &= places[index] < from.count;
+    }
+    bool takes_cache = qt_decoder_traits_of(half).takes_cache;
+    for (size_t nth = 0; has_all && nth < answers.count; nth++) {
+        const qt_batch *batch = &answers.items[nth];
+        if (qt_tensor_integer(&batch->inputs[branch], 0) == takes_cache) {
+            qt_tensor *inputs = qt_arena_tensors(arena, to.count);
+            for (size_t index = 0; index < to.count; index++) {
+                inputs[index] = qt_tensor_share(&batch->inputs[places[index]]);
+            }
+            add_batch(arena, list, to.count, inputs, batch->origin);
+        }
+    }
+    return has_all;
 }
 
 static void show_progress(void *length, const qt_generation_step *step) {
@@ -224,7 +260,7 @@ static qt_status add_texts(qt_arena *arena, const qt_chain *chain, const qt_sequ
         qt_sequences one = {.rows = 1, .tokens = qt_sequence_row(arena, texts, row, 0, length)};
         qt_tensor *inputs = NULL;
         QT_TRY(qt_inputs_without_cache(arena, chain, NULL, &one, length, &inputs, error));
-        add_batch(arena, batches, &chain->links[QT_FIRST_STEP], inputs,
+        add_batch(arena, batches, chain->links[QT_FIRST_STEP].inputs.count, inputs,
                   qt_format(arena, "sampled text %zu", batches->count + 1));
     }
     return QT_OK;

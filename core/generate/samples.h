@@ -22,6 +22,11 @@ qt_sequence_list qt_prompts_together(qt_arena *arena, const qt_chain *chain,
 qt_status qt_answer_batches(qt_arena *arena, const qt_chain *chain, qt_sequence_list prompts,
                             qt_batches *first, qt_batches *later, qt_error *error);
 
+/* Of a merged decoder's answers, the batches for one of the two decoders that it was merged from.
+ * False if that takes an input which the merged one lacks. */
+bool qt_share_answers(qt_arena *arena, const qt_graph *merged, qt_batches answers,
+                      const qt_graph *half, qt_batches *list);
+
 /* Texts that a chain without an encoder writes by seeded sampling, as batches of one row.
  * `needs_start` says that the model's texts always open with its start token. */
 qt_status qt_sample_text(qt_arena *arena, const qt_chain *chain, size_t count, size_t length,

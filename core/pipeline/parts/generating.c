@@ -126,9 +126,35 @@ static qt_status answer_prompts(qt_arena *arena, const qt_part_chain *linked,
                              &lists[is_merged ? QT_FIRST_STEP : QT_LATER_STEPS], error);
 }
 
-static qt_status calibrate_chain(qt_arena *arena, const qt_part_chain *chain, qt_error *error) {
+/* optimum leaves a merged decoder beside its halves, which would give the same answers again. */
+typedef struct {
+    const qt_part_chain *chain; /* the last that generated, or NULL */
+    qt_batches batches;
+} earlier_answers;
+
+static bool share_answers(qt_arena *arena, const earlier_answers *earlier,
+                          const qt_part_chain *chain, qt_batches lists[QT_LINK_COUNT]) {
+    if (!earlier->chain || start_of(earlier->chain) != start_of(chain)) {
+        return false;
+    }
+    const qt_graph *merged = earlier->chain->links[QT_FIRST_STEP]->model->graph;
+    bool is_shared = chain->links[QT_FIRST_STEP] != chain->links[QT_LATER_STEPS];
+    for (int role = QT_FIRST_STEP; is_shared && role < QT_LINK_COUNT; role++) {
+        const qt_part *half = chain->links[role];
+        is_shared = !half || qt_share_answers(arena, merged, earlier->batches, half->model->graph,
+                                              &lists[role]);
+    }
+    return is_shared;
+}
+
+static qt_status calibrate_chain(qt_arena *arena, const qt_part_chain *chain,
+                                 earlier_answers *earlier, qt_error *error) {
     qt_batches lists[QT_LINK_COUNT] = {0};
-    QT_TRY(answer_prompts(arena, chain, lists, error));
+    if (!share_answers(arena, earlier, chain, lists)) {
+        memset(lists, 0, sizeof lists);
+        QT_TRY(answer_prompts(arena, chain, lists, error));
+        *earlier = (earlier_answers){chain, lists[QT_FIRST_STEP]};
+    }
     for (int role = QT_FIRST_STEP; role < QT_LINK_COUNT; role++) {
         qt_part *part = chain->links[role];
         if (lists[role].count) {
@@ -145,6 +171,7 @@ static qt_status calibrate_chain(qt_arena *arena, const qt_part_chain *chain, qt
 }
 
 qt_status qt_calibrate_on_answers(qt_parts *parts, qt_error *error) {
+    earlier_answers earlier = {0};
     for (size_t index = 0; index < parts->chains.count; index++) {
         const qt_part_chain *chain = &parts->chains.items[index];
         const qt_part *first = chain->links[QT_FIRST_STEP];
@@ -158,7 +185,7 @@ qt_status qt_calibrate_on_answers(qt_parts *parts, qt_error *error) {
             continue;
         }
         QT_STAGE(NULL, 0.1);
-        QT_TRY(calibrate_chain(parts->arena, chain, error));
+        QT_TRY(calibrate_chain(parts->arena, chain, &earlier, error));
     }
     return QT_OK;
 }

@@ -105,6 +105,18 @@ static void add_fact(qt_text *text, const char *label, const char *raw) {
     add_wrapped(text, qt_format(text->arena, "%-*s", LABEL_WIDTH, label), raw);
 }
 
+/* Cutting a folder's "FILE.onnx: NAME" would hide which model it is in, so the file gets a line. */
+static const char *fit_name(qt_text *text, const char *name, size_t width) {
+    const char *end = strstr(name, ".onnx: ");
+    if (!end || width_of(name) <= width) {
+        return shortened(text->arena, name, width);
+    }
+    end += strlen(".onnx:");
+    const char *file = qt_copy_span(text->arena, name, (size_t)(end - name));
+    qt_text_print(text, "%s\n", shortened(text->arena, file, WIDTH));
+    return qt_format(text->arena, "  %s", shortened(text->arena, end + 1, width - 2));
+}
+
 static void add_table(qt_text *text, qt_table table) {
     size_t widths[MAX_COLUMNS] = {0};
     for (size_t row = 0; row < table.rows.count; row++) {
@@ -121,7 +133,7 @@ static void add_table(qt_text *text, qt_table table) {
     widths[0] = QT_MIN(widths[0], room);
     for (size_t row = 0; row < table.rows.count; row++) {
         const qt_strings *cells = &table.rows.items[row];
-        const char *name = shortened(text->arena, cells->items[0], widths[0]);
+        const char *name = fit_name(text, cells->items[0], widths[0]);
         qt_text_print(text, "%s%s%*s", row ? "" : "\n", name, (int)(widths[0] - width_of(name)),
                       "");
         for (size_t column = 1; column < cells->count; column++) {
