@@ -48,6 +48,36 @@ qt_status qt_preprocessor_integer(const qt_preprocessor *file, const char *key, 
     return QT_OK;
 }
 
+static bool add_number(const cJSON *value, qt_numbers *numbers) {
+    double number = 0;
+    if (numbers->count == QT_MAX_RANK || !qt_json_number(value, &number) || !isfinite(number)) {
+        return false;
+    }
+    numbers->items[numbers->count++] = number;
+    return true;
+}
+
+qt_status qt_preprocessor_numbers(const qt_preprocessor *file, const char *key,
+                                  qt_numbers *numbers) {
+    const cJSON *value = qt_preprocessor_member(file->root, key);
+    bool is_valid = true;
+    if (cJSON_IsArray(value)) {
+        for (const cJSON *item = value->child; item; item = item->next) {
+            is_valid &= add_number(item, numbers);
+        }
+    } else if (qt_preprocessor_member(value, "shortest_edge")) {
+        is_valid = add_number(qt_preprocessor_member(value, "shortest_edge"), numbers);
+    } else if (cJSON_IsObject(value)) {
+        is_valid = add_number(qt_preprocessor_member(value, "height"), numbers) &&
+                   add_number(qt_preprocessor_member(value, "width"), numbers);
+    } else if (value) {
+        is_valid = add_number(value, numbers);
+    }
+    const char *wanted =
+        "a number, a list of them, or a size with height and width or shortest_edge";
+    return is_valid ? QT_OK : qt_preprocessor_wrong(file, key, wanted);
+}
+
 qt_status qt_preprocessor_flag(const qt_preprocessor *file, const char *key, bool *flag) {
     double number = *flag;
     if (qt_preprocessor_number(file, key, &number) != QT_OK) {

@@ -25,6 +25,9 @@ qt_status qt_preprocessor_number(const qt_preprocessor *file, const char *key, d
 qt_status qt_preprocessor_integer(const qt_preprocessor *file, const char *key, int64_t highest,
                                   int64_t *integer);
 qt_status qt_preprocessor_flag(const qt_preprocessor *file, const char *key, bool *flag);
+/* A number, a list or a size. Leaves the numbers empty if the key is absent. */
+qt_status qt_preprocessor_numbers(const qt_preprocessor *file, const char *key,
+                                  qt_numbers *numbers);
 
 /* Fails with "KEY must be WANTED". */
 qt_status qt_preprocessor_wrong(const qt_preprocessor *file, const char *key, const char *wanted);

@@ -1,32 +1,11 @@
 #include "core/generate/config.h"
 
-#include "core/base/checked.h"
-#include "core/data/listing.h"
-#include "core/text/json_read.h"
+#include "core/data/model_config.h"
 #include "core/text/json_write.h"
 
 enum {
-    MAX_FILE_BYTES = 1 << 24,
-    MAX_FORCED = 16,
+    MAX_FORCED = 16
 };
-
-/* The first that has a key has the say. */
-enum {
-    GENAI,
-    GENERATION,
-    MODEL,
-    FILE_COUNT,
-};
-
-static const cJSON *setting(const cJSON *const *files, const char *key) {
-    for (int file = 0; file < FILE_COUNT; file++) {
-        const cJSON *value = qt_json_at(files[file], key);
-        if (value && !cJSON_IsNull(value)) {
-            return value;
-        }
-    }
-    return NULL;
-}
 
 static int32_t id_of(const cJSON *value) {
     double number = cJSON_GetNumberValue(value);
@@ -66,16 +45,18 @@ static void force(qt_arena *arena, qt_generation_config *config, const cJSON *va
 }
 
 /* Whisper says which language it hears, and is then told to transcribe without timestamps. */
-static void read_forced(qt_arena *arena, const cJSON *const *files, qt_generation_config *config) {
-    const cJSON *no_timestamps = setting(files, "no_timestamps_token_id");
+static void read_forced(qt_arena *arena, const qt_model_config *files,
+                        qt_generation_config *config) {
+    const cJSON *no_timestamps = qt_model_setting(files, "no_timestamps_token_id");
     if (no_timestamps) {
-        force(arena, config, setting(files, "lang_to_id"));
-        force(arena, config, qt_json_at(setting(files, "task_to_id"), "transcribe"));
+        force(arena, config, qt_model_setting(files, "lang_to_id"));
+        force(arena, config, qt_json_at(qt_model_setting(files, "task_to_id"), "transcribe"));
         force(arena, config, no_timestamps);
         return;
     }
-    force(arena, config, setting(files, "forced_bos_token_id"));
-    const cJSON *pairs = config->forced.count ? NULL : setting(files, "forced_decoder_ids");
+    force(arena, config, qt_model_setting(files, "forced_bos_token_id"));
+    const cJSON *pairs =
+        config->forced.count ? NULL : qt_model_setting(files, "forced_decoder_ids");
     for (const cJSON *pair = pairs ? pairs->child : NULL; pair; pair = pair->next) {
         force(arena, config, cJSON_GetArrayItem(pair, 1));
     }
@@ -88,30 +69,20 @@ static bool names_generator(const cJSON *architectures) {
 
 qt_status qt_read_generation_config(qt_arena *arena, const char *model_path, int64_t vocabulary,
                                     qt_generation_config *config, qt_error *error) {
-    static const char *const names[] = {"genai_config.json", "generation_config.json",
-                                        "config.json"};
-    static const char *const lengths[] = {"context_length", "max_target_positions", "n_positions",
-                                          "max_position_embeddings"};
     QT_SCRATCH(scratch);
     *config = (qt_generation_config){.start = QT_NO_ID, .decoder_start = QT_NO_ID};
-    const cJSON *files[FILE_COUNT] = {0};
-    for (int file = 0; file < FILE_COUNT; file++) {
-        const char *path = qt_find_beside(&scratch, model_path, names[file]);
-        QT_TRY(path ? qt_json_read_object(&scratch, path, MAX_FILE_BYTES, &files[file], error)
-                    : QT_OK);
-    }
-    files[GENAI] = qt_json_at(files[GENAI], "model");
+    qt_model_config *files = QT_NEW(&scratch, qt_model_config);
+    QT_TRY(qt_read_model_config(&scratch, model_path, files, error));
     *config = (qt_generation_config){
-        .is_stated = files[GENAI] || names_generator(setting(files, "architectures")),
-        .start = start_of(setting(files, "bos_token_id"), vocabulary),
-        .decoder_start = id_of(setting(files, "decoder_start_token_id")),
-        .ends = ids_of(arena, setting(files, "eos_token_id")),
-        .suppressed = ids_of(arena, setting(files, "suppress_tokens")),
-        .suppressed_at_first = ids_of(arena, setting(files, "begin_suppress_tokens")),
+        .is_stated = files->files[QT_GENAI_CONFIG] ||
+                     names_generator(qt_model_setting(files, "architectures")),
+        .start = start_of(qt_model_setting(files, "bos_token_id"), vocabulary),
+        .decoder_start = id_of(qt_model_setting(files, "decoder_start_token_id")),
+        .most_positions = files->most_positions,
+        .ends = ids_of(arena, qt_model_setting(files, "eos_token_id")),
+        .suppressed = ids_of(arena, qt_model_setting(files, "suppress_tokens")),
+        .suppressed_at_first = ids_of(arena, qt_model_setting(files, "begin_suppress_tokens")),
     };
-    for (size_t index = 0; index < QT_LENGTH(lengths) && !config->most_positions; index++) {
-        config->most_positions = QT_MAX(id_of(setting(files, lengths[index])), 0);
-    }
     read_forced(arena, files, config);
     return QT_OK;
 }

@@ -103,6 +103,19 @@ def test_the_file_beside_the_model_serves_unless_the_qconfig_speaks(qtool):
     assert Reading(qtool, ANY_SIZE, "photo.png").says("warning", "cannot follow")
 
 
+@pytest.mark.parametrize(("mode", "size"), [("center", (32, 24)), ("squash", (24, 24))])
+def test_timm_s_config_is_followed(qtool, mode, size):
+    noise().save(qtool.folder / "photo.png")
+    settings = {"input_size": [3, 21, 21], "crop_mode": mode, "mean": [0.5] * 3, "std": STD}
+    pixels = np.asarray(middle(noise().resize(size, Image.Resampling.BICUBIC), 21, 21))
+    beside = qtool.folder / "config.json"
+    for form in (settings, {"pretrained_cfg": settings}):  # optimum's, and the hub's
+        beside.write_text(json.dumps({"architecture": "resnet18"} | form))
+        assert_holds(Reading(qtool, ANY_SIZE, "photo.png"), (pixels / 255 - 0.5) / STD)
+    beside.write_text(json.dumps({"architecture": "a"} | settings | {"crop_mode": "border"}))
+    assert Reading(qtool, ANY_SIZE, "photo.png").says("warning", "cannot follow 'crop_mode'")
+
+
 def test_a_prepared_model_keeps_the_rule_for_the_size(qtool):
     settings = of("DPT", size=SQUARE, keep_aspect_ratio=True, ensure_multiple_of=7)
     config = qtool.save_text(json.dumps(COMMON | settings), ".json")

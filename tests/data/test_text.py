@@ -57,12 +57,37 @@ def test_tables(qtool, bert, header, delimiter, section, encoding):
         ("text,label\na cat, a mat,1", "{}", "quote texts"),
         ("text,label\n,1", "{}", "column 1 is empty"),
         ("sentence\na cat", "{text: {columns: sentences}}", "no header with 'sentences'"),
-        ("sentence\na cat\na mat", "{}", "data.text.columns"),
+        ("q,a,label\na cat,a mat,1", "{}", "columns 'q', 'a'; name one"),
+        ("a cat,a mat,4.5\na mat,a cat,1", "{}", "{text: {columns: [1]}}"),
+        ("a cat\na mat, a cat\na mat", "{}", "the first row has 1"),
     ],
 )
 def test_a_table_that_does_not_fit_says_why(qtool, bert, table, section, message):
     words = [qtool.save_model(echo()), "-d", qtool.save_text(table, ".csv"), "-o", "ids.npz"]
     assert message in qtool("run", *words, *with_data(qtool, section), status=3).stderr
+
+
+@pytest.mark.parametrize(
+    "header, delimiter",
+    [(["stars", "Review Text", "mood"], ","), (["a", "sentence", "b"], "\t"), (None, ";")],
+)
+def test_the_one_column_of_sentences_is_the_text(qtool, bert, header, delimiter):
+    """Its stars would pass for token ids."""
+    with (qtool.folder / "reviews.csv").open("w", newline="") as file:
+        rows = [header] * bool(header) + [[5, line, "glad"] for line in LINES]
+        csv.writer(file, delimiter=delimiter).writerows(rows)
+    assert rows_of(qtool, "reviews.csv") == expected_rows(bert, LINES)
+
+
+def test_the_one_field_of_sentences_is_the_text(qtool, bert):
+    records = [{"mood": "glad", "review": line, "stars": 5} for line in LINES]
+    for text in ("\n".join(map(json.dumps, records)), json.dumps({"data": records})):
+        assert rows_of(qtool, qtool.save_text(text, ".json")) == expected_rows(bert, LINES)
+
+
+def test_ids_with_a_label_in_words_are_no_text(qtool, bert):
+    data = qtool.save_text("17,18,19,so so\n19,18,17,so so", ".csv")
+    assert [each for ids, *_ in rows_of(qtool, data) for each in ids] == [17, 18, 19, 19, 18, 17]
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\n \n"])
@@ -88,6 +113,25 @@ def test_no_row_is_longer_than_the_model_takes(qtool, bert, stated, longest):
     ((whole, *_),) = expected_rows(bert, [text])
     for data in (qtool.save_text(json.dumps([text]), ".json"), qtool.save_text(text, ".txt")):
         assert max(len(ids) for ids, *_ in rows_of(qtool, data)) == (longest or len(whole))
+
+
+@pytest.mark.parametrize(
+    "name, config",
+    [
+        ("config.json", {"n_positions": 8}),
+        ("config.json", {"max_position_embeddings": 8, "model_type": "bert"}),
+        ("config.json", {"max_position_embeddings": 10, "model_type": "xlm-roberta"}),
+        ("genai_config.json", {"model": {"context_length": 8}}),
+    ],
+)
+def test_no_row_is_longer_than_the_model_has_positions(qtool, bert, name, config):
+    (qtool.folder / "tokenizer_config.json").write_text('{"model_max_length": 12}')
+    (qtool.folder / name).write_text(json.dumps(config))
+    text = " ".join(LINES)
+    for data in (qtool.save_text(text, ".txt"), qtool.save_text(json.dumps([text]), ".json")):
+        assert max(len(ids) for ids, *_ in rows_of(qtool, data)) == 8
+    done = qtool("run", qtool.save_model(echo()), "-d", data, "-o", "ids.npz")
+    assert "cut to 8 tokens, for which the model's config has positions" in done.stderr
 
 
 def test_a_fixed_length_keeps_the_special_tokens(qtool, bert):

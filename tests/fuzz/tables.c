@@ -61,6 +61,14 @@ static qt_status read_extractor(qt_arena *arena, qt_bytes input, qt_error *error
     return read_for_each(arena, &how, 1, "clip.wav", contents, error);
 }
 
+static qt_status read_texts(qt_arena *arena, const char *name, qt_bytes input, qt_error *error) {
+    static const char tokenizer[] = "{\"model\": {\"type\": \"WordPiece\", \"unk_token\": \"?\", "
+                                    "\"vocab\": {\"?\": 0, \"cat\": 1}}}";
+    reading how = {{{"input_ids", QT_INT64, 2, {BATCH, LENGTH}}}};
+    how.options.text.tokenizer = fuzz_file(arena, "tokenizer", qt_bytes_of(tokenizer));
+    return read_for_each(arena, &how, 1, name, input, error);
+}
+
 /* No "..", and no slash that could start a path. */
 static bool stays_in_folder(const char *text) {
     for (const char *slash = text; (slash = strpbrk(slash, "/\\")); slash++) {
@@ -93,7 +101,8 @@ static qt_status read_list(qt_arena *arena, qt_bytes input, qt_error *error) {
         abort();
     }
     /* So that a list of the folder finds nothing of an earlier input. */
-    const char *const others[] = {"table.csv", "table.tsv", "records.json", "photo.png", "config"};
+    const char *const others[] = {"table.csv", "table.tsv", "records.json",
+                                  "photo.png", "config",    "tokenizer"};
     for (size_t index = 0; index < QT_LENGTH(others); index++) {
         remove(others[index]);
     }
@@ -121,6 +130,9 @@ qt_status fuzz_target(qt_arena *arena, qt_bytes input, qt_error *error) {
     }
     bool is_json = holds(input, "{") || (input.size && input.data[0] == '[');
     const char *name = is_json ? "records.json" : holds(input, "\t") ? "table.tsv" : "table.csv";
+    if (holds(input, " cat")) {
+        return read_texts(arena, name, input, error);
+    }
     size_t first = input.size % (QT_LENGTH(readings) - 1);
     return read_for_each(arena, readings + first, 2, name, input, error);
 }

@@ -60,7 +60,7 @@ def test_each_chain_is_judged_on_its_own_encoder_and_cache(qtool):
     folder = generators.translator(qtool.fresh())
     options = "-c", qtool.save_text(EXACT_4_BITS), "--eval", save_texts(qtool, TEXTS[:5])
     output, report, done = quantize(qtool, folder, *options)
-    tokenizer = compiled(TOKENIZER)
+    tokenizer = compiled(TOKENIZER | {"truncation": tokenizing.of_length(POSITIONS)["truncation"]})
     prompts = [tokenizer.encode(text).ids for text in TEXTS[:5]]
     generations = by_name(report["generation"], "model")
     chains = [
@@ -112,6 +112,17 @@ def test_decoders_are_calibrated_with_and_without_their_cache(qtool):
     both = [Generator(at, "decoder_model_merged.onnx", has_encoder=True) for at in (folder, output)]
     tokens, expected = both[0](prompt, 8)
     assert generators.oracle.sqnr(expected, both[1](prompt, len(tokens), tokens)[1]) > 25
+
+
+def test_split_decoders_are_calibrated_alike_with_or_without_the_merged_one(qtool):
+    """With it they take its answers, and without it they generate their own."""
+    folder, texts = generators.translator(qtool.fresh()), save_texts(qtool, TEXTS[:4])
+    beside, _, done = quantize(qtool, folder, "-c", "minmax", "-d", texts)
+    assert "\ndecoder_with_past_model.onnx:\n  generated " in done.stdout
+    (folder / "decoder_model_merged.onnx").unlink()
+    alone, *_ = quantize(qtool, folder, "-c", "minmax", "-d", texts)
+    for name in ("decoder_model.onnx", "decoder_with_past_model.onnx"):
+        assert (beside / name).read_bytes() == (alone / name).read_bytes()
 
 
 def test_a_causal_pair_of_decoders_needs_no_data(qtool):

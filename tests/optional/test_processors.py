@@ -94,6 +94,20 @@ def test_the_others_are_refused(qtool, photos, name):
     assert reading.says("cannot follow", name)
 
 
+@pytest.mark.parametrize("name", ["mobilenetv2_100.ra_in1k", "convnext_base.fb_in22k_ft_in1k_384"])
+def test_timm_s_config_is_followed(qtool, tmp_path, name):
+    """The photo leaves an even margin, since torchvision rounds an odd one's half either way."""
+    timm = pytest.importorskip("timm")
+    settings = timm.get_pretrained_cfg(name).to_dict()
+    (tmp_path / "config.json").write_text(json.dumps({"architecture": name} | settings))
+    pixels = np.random.default_rng(0).integers(64, 192, (150, 150, 3), np.uint8)
+    photo = Image.fromarray(pixels)
+    photo.save(tmp_path / "photo.png")
+    prepare = timm.data.create_transform(**timm.data.resolve_data_config(settings))
+    found = Reading(qtool, MODEL, "photo.png")["pixel_values"][0]
+    np.testing.assert_allclose(found, prepare(photo), atol=0.02)
+
+
 @pytest.mark.parametrize(
     "name, settings, shape",
     [

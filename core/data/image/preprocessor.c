@@ -5,7 +5,7 @@
 #include "core/base/checked.h"
 #include "core/base/log.h"
 #include "core/data/image/processors.h"
-#include "core/text/json_read.h"
+#include "core/data/image/timm.h"
 
 #include <math.h>
 
@@ -37,37 +37,6 @@ static const cJSON *member(const processor_reader *reader, const char *key) {
     return qt_preprocessor_member(reader->file.root, key);
 }
 
-static bool add_number(const cJSON *value, qt_numbers *numbers) {
-    double number = 0;
-    if (numbers->count == QT_MAX_RANK || !qt_json_number(value, &number) || !isfinite(number)) {
-        return false;
-    }
-    numbers->items[numbers->count++] = number;
-    return true;
-}
-
-/* Leaves the numbers empty if the key is absent. */
-static qt_status read_numbers(const processor_reader *reader, const char *key,
-                              qt_numbers *numbers) {
-    const cJSON *value = member(reader, key);
-    bool is_valid = true;
-    if (cJSON_IsArray(value)) {
-        for (const cJSON *item = value->child; item; item = item->next) {
-            is_valid &= add_number(item, numbers);
-        }
-    } else if (qt_preprocessor_member(value, "shortest_edge")) {
-        is_valid = add_number(qt_preprocessor_member(value, "shortest_edge"), numbers);
-    } else if (cJSON_IsObject(value)) {
-        is_valid = add_number(qt_preprocessor_member(value, "height"), numbers) &&
-                   add_number(qt_preprocessor_member(value, "width"), numbers);
-    } else if (value) {
-        is_valid = add_number(value, numbers);
-    }
-    const char *wanted =
-        "a number, a list of them, or a size with height and width or shortest_edge";
-    return is_valid ? QT_OK : qt_preprocessor_wrong(&reader->file, key, wanted);
-}
-
 /* The numbers of a step, if it is on. Without its flag, a known class decides that, or else whether
  * the numbers are there. */
 static qt_status read_step(const processor_reader *reader, const char *flag, bool is_usual,
@@ -77,7 +46,7 @@ static qt_status read_step(const processor_reader *reader, const char *flag, boo
     if (!is_on) {
         return QT_OK;
     }
-    QT_TRY(read_numbers(reader, key, numbers));
+    QT_TRY(qt_preprocessor_numbers(&reader->file, key, numbers));
     QT_SCRATCH(scratch);
     bool is_needed = reader->class || qt_equal(flag, "do_normalize");
     return numbers->count || given->count || !is_needed
@@ -259,7 +228,7 @@ static qt_status adjust_for_efficientnet(processor_reader *reader, bool rescales
         }
     }
     if (divides_again && !found->std.count) {
-        return read_numbers(reader, "image_std", &found->std);
+        return qt_preprocessor_numbers(&reader->file, "image_std", &found->std);
     }
     for (int index = 0; divides_again && index < found->std.count; index++) {
         found->std.items[index] *= found->std.items[index];
@@ -275,7 +244,7 @@ static qt_status read_colours(processor_reader *reader) {
     QT_TRY(qt_preprocessor_flag(&reader->file, "do_flip_channel_order", &flips));
     found->channels = flips ? "bgr" : NULL;
     if (rescales) {
-        QT_TRY(read_numbers(reader, "rescale_factor", &found->scale));
+        QT_TRY(qt_preprocessor_numbers(&reader->file, "rescale_factor", &found->scale));
     }
     if (!found->scale.count) {
         found->scale = (qt_numbers){1, {rescales ? 1.0 / 255 : 1}};
@@ -345,6 +314,11 @@ qt_status qt_read_preprocessor_config(qt_arena *arena, const char *path, qt_imag
                                       qt_error *error) {
     processor_reader reader = {.given = options};
     QT_TRY(qt_preprocessor_open(arena, path, &reader.file, error));
+    if (qt_is_timm_config(&reader.file)) {
+        QT_TRY(qt_read_timm_config(reader.file, options, &reader.found));
+        fill_in(options, &reader.found);
+        return check_options(&reader.file, options);
+    }
     reader.class = qt_find_processor(reader.file.type);
     reader.rule = reader.class ? reader.class->rule : QT_PLAIN_PROCESSOR;
     if (!reader.class && !member(&reader, "size") && !member(&reader, "image_mean") &&

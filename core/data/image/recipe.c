@@ -2,9 +2,9 @@
 
 #include "core/base/checked.h"
 #include "core/base/log.h"
+#include "core/data/image/timm.h"
 #include "core/data/image/transform.h"
 #include "core/data/listing.h"
-#include "core/data/preprocessor.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -64,13 +64,24 @@ static bool fits(int64_t size, int64_t fixed) {
     return fixed < 0 || size == fixed;
 }
 
+static const char *find_processor(qt_arena *arena, const char *model) {
+    const char *path = qt_find_beside(arena, model, QT_PREPROCESSOR_FILE);
+    const char *config = path ? NULL : qt_find_beside(arena, model, "config.json");
+    qt_preprocessor file;
+    qt_error ignored;
+    return config && qt_preprocessor_open(arena, config, &file, &ignored) == QT_OK &&
+                   qt_is_timm_config(&file)
+               ? config
+               : path;
+}
+
 /* For a model as transformers exports it. Photos can be read without the file, so one that qtool
  * cannot follow is only a warning. */
 static void follow_processor(qt_arena *arena, const char *model, qt_image_recipe *recipe) {
     const qt_input *input = recipe->input;
     bool is_open = says_nothing(recipe->options) && qt_equal(input->name, "pixel_values") &&
                    qt_is_float(input->type.dtype) && recipe->channels == 3;
-    const char *path = is_open ? qt_find_beside(arena, model, QT_PREPROCESSOR_FILE) : NULL;
+    const char *path = is_open ? find_processor(arena, model) : NULL;
     if (!path) {
         return;
     }

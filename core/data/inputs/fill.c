@@ -2,9 +2,7 @@
 
 #include "core/base/checked.h"
 #include "core/base/log.h"
-#include "core/data/listing.h"
-#include "core/text/json_read.h"
-#include "core/text/json_write.h"
+#include "core/data/model_config.h"
 
 #include <fnmatch.h>
 #include <stdlib.h>
@@ -128,22 +126,13 @@ static qt_status assign_state(qt_arena *arena, const qt_graph *graph, qt_input *
     return no_such("data.state", "output", name, &names, error);
 }
 
-/* onnxruntime-genai's builder states it only there, and the runtime checks it in an empty cache
- * too.
- */
-static int64_t find_head_size(const qt_model *model) {
-    enum {
-        MAX_BYTES = 1 << 24,
-        MAX_HEAD_SIZE = 1 << 16
-    };
+/* Data can do without these files, so a damaged one is left to whoever generates. */
+static void take_sizes(const qt_model *model, qt_inputs *inputs) {
     QT_SCRATCH(scratch);
-    const char *path = qt_find_beside(&scratch, model->path, "genai_config.json");
-    const cJSON *root = NULL;
-    if (!path || qt_json_read_object(&scratch, path, MAX_BYTES, &root, &(qt_error){0}) != QT_OK) {
-        return 0;
-    }
-    double size = qt_json_number_at(qt_json_at(qt_json_at(root, "model"), "decoder"), "head_size");
-    return size >= 1 && size <= MAX_HEAD_SIZE ? (int64_t)size : 0;
+    qt_model_config config;
+    qt_read_model_config(&scratch, model->path, &config, &(qt_error){0});
+    inputs->head_size = config.head_size;
+    inputs->most_positions = (size_t)config.most_positions;
 }
 
 qt_status qt_assign_rules(qt_arena *arena, const qt_graph *graph, qt_inputs *inputs,
@@ -152,7 +141,7 @@ qt_status qt_assign_rules(qt_arena *arena, const qt_graph *graph, qt_inputs *inp
     qt_strings names = names_of(arena, qt_graph_data_inputs(arena, graph));
     QT_TRY(check_rules(&options->fill, "data.fill", &names, error));
     QT_TRY(check_rules(&options->state, "data.state", &names, error));
-    inputs->head_size = find_head_size(graph->model);
+    take_sizes(graph->model, inputs);
     size_t needy = 0;
     for (qt_input *input = inputs->items; input < inputs->items + inputs->count; input++) {
         for (size_t index = 0; index < QT_LENGTH(defaults); index++) {

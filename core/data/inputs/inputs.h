@@ -36,7 +36,8 @@ typedef struct {
     qt_map by_folded_name;
     const qt_input *only; /* the one input that needs data, or NULL */
     bool has_state;
-    int64_t head_size; /* of a key-value cache that leaves it open; or 0 */
+    int64_t head_size;     /* of a key-value cache that leaves it open; or 0 */
+    size_t most_positions; /* by the model's config; or 0 */
     size_t output_count;
     qt_data_request request;
     struct qt_lazy_tokenizer *tokenizer; /* NULL if the model has none */

@@ -3,6 +3,7 @@
 #include "core/data/inputs/samples.h"
 #include "core/data/records/json_columns.h"
 #include "core/data/records/text.h"
+#include "core/data/records/text_column.h"
 #include "core/text/encoding.h"
 #include "core/text/json_read.h"
 
@@ -19,8 +20,9 @@ typedef struct {
     uint64_t index; /* of the sample that `cursor` or `fields` is at */
     qt_cursor cursor;
     bool by_line;
-    bool has_texts;     /* its bare strings are raw text, not quoted numbers */
-    qt_strings columns; /* if the records are rows of a table */
+    bool has_texts;       /* its bare strings are raw text, not quoted numbers */
+    const char *text_key; /* if it was found by what it holds */
+    qt_strings columns;   /* if the records are rows of a table */
     json_fields fields;
     bool *is_stack;      /* for each field: it moves on to its sibling with each sample */
     const cJSON *record; /* or the document lists whole records */
@@ -131,7 +133,8 @@ static const char *text_of(const json_reader *reader, const cJSON *record, size_
     if (!cJSON_IsObject(record)) {
         return reader->has_texts && !index ? cJSON_GetStringValue(record) : NULL;
     }
-    const char *name = qt_text_column(inputs, index);
+    const char *name =
+        reader->text_key && !index ? reader->text_key : qt_text_column(inputs, index);
     const char *text = name ? cJSON_GetStringValue(cJSON_GetObjectItem(record, name)) : NULL;
     if (!text || (!inputs->tokenizer && qt_input_find(inputs, "text"))) {
         return NULL;
@@ -266,6 +269,12 @@ static const cJSON *wrapped_records(const qt_inputs *inputs, const cJSON *root) 
 
 static qt_status choose_columns(qt_source *source, json_reader *reader,
                                 const qt_json_records *first, qt_error *error) {
+    if (first->count && !text_of(reader, first->items[0], 0) &&
+        qt_seeks_text_column(source->inputs)) {
+        const char *key = NULL;
+        QT_TRY(qt_find_text_key(source->inputs, first, &key, error));
+        reader->text_key = key ? qt_copy_text(&source->arena, key) : NULL;
+    }
     if (!first->count || text_of(reader, first->items[0], 0) ||
         !qt_is_json_row(source->inputs, first->items[0])) {
         return QT_OK;
@@ -333,8 +342,9 @@ static bool are_numbers(qt_cursor cursor) {
     return true;
 }
 
-/* The first few records that are not damaged, as long as they are rows of a table. */
+/* The first few records that are not damaged, as long as they may be rows of a table. */
 static qt_json_records first_rows(qt_arena *arena, const json_reader *reader) {
+    const qt_inputs *inputs = reader->source->inputs;
     qt_json_records rows = {0};
     qt_cursor cursor = reader->cursor;
     for (int tried = 0; tried < SNIFFED_RECORDS && qt_json_next(&cursor) == '{'; tried++) {
@@ -342,7 +352,7 @@ static qt_json_records first_rows(qt_arena *arena, const json_reader *reader) {
         const cJSON *record = NULL;
         qt_error ignored;
         if (qt_json_parse(arena, "", &copy, reader->by_line, &record, &ignored) == QT_OK) {
-            if (!qt_is_json_row(reader->source->inputs, record)) {
+            if (!qt_is_json_row(inputs, record) && !qt_seeks_text_column(inputs)) {
                 break;
             }
             QT_PUSH(arena, rows, record);

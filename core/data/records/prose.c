@@ -84,12 +84,12 @@ static qt_status read_window(void *context, uint64_t index, qt_batch_draft *samp
 
 static qt_status choose_room(prose_reader *reader, qt_error *error) {
     const qt_inputs *inputs = reader->source->inputs;
-    size_t most = 0;
-    QT_TRY(qt_fixed_row_length(inputs, &most, error));
-    most = most ? most : qt_row_lengths_of(reader->tokenizer).most;
+    size_t fixed = 0;
+    QT_TRY(qt_fixed_row_length(inputs, &fixed, error));
+    size_t usual = fixed ? fixed : qt_row_lengths_of(reader->tokenizer).most;
     size_t given = (size_t)inputs->request.options->text.window;
-    size_t window = given ? given : most ? most : USUAL_WINDOW;
-    most = most ? most : qt_row_lengths_of(reader->tokenizer).longest;
+    size_t window = given ? given : usual ? usual : USUAL_WINDOW;
+    size_t most = fixed ? fixed : qt_longest_row(inputs, reader->tokenizer);
     window = most ? QT_MIN(window, most) : window;
     size_t special = qt_special_token_count(reader->tokenizer, 1);
     if (window <= special) {

@@ -75,6 +75,13 @@ qt_status qt_fixed_row_length(const qt_inputs *inputs, size_t *length, qt_error 
     return QT_OK;
 }
 
+size_t qt_longest_row(const qt_inputs *inputs, const qt_tokenizer *tokenizer) {
+    qt_row_lengths lengths = qt_row_lengths_of(tokenizer);
+    size_t stated = lengths.most ? lengths.most : lengths.longest;
+    size_t positions = inputs->most_positions;
+    return stated && positions ? QT_MIN(stated, positions) : stated + positions;
+}
+
 static qt_status put_row(const qt_input *input, qt_token_ids row, size_t length, int64_t padding,
                          qt_batch_draft *sample, qt_error *error) {
     qt_tensor *tensor = &sample->tensors[input->index];
@@ -94,16 +101,21 @@ qt_status qt_put_tokens(const qt_inputs *inputs, const qt_token_ids *texts, size
     QT_TRY(find_ids(inputs, &ids, error));
     QT_TRY(qt_fixed_row_length(inputs, &fixed, error));
     qt_row_lengths lengths = qt_row_lengths_of(tokenizer);
-    size_t most = fixed ? fixed : lengths.most ? lengths.most : lengths.longest;
+    size_t most = fixed ? fixed : qt_longest_row(inputs, tokenizer);
     qt_token_row row = qt_make_row(sample->arena, tokenizer, texts, count, most);
     if (!row.ids.count) {
         return QT_FAIL(error, QT_BAD_INPUT, "has a text without tokens; leave it out");
     }
     size_t wanted = texts[0].count + (count > 1 ? texts[1].count : 0);
     if (most && wanted + qt_special_token_count(tokenizer, count) > most) {
-        qt_note("input '%s': longer texts are cut to %zu tokens", ids->name, most);
+        qt_note("input '%s': longer texts are cut to %zu tokens, %s", ids->name, most,
+                fixed                            ? "the fixed length of a row"
+                : most == inputs->most_positions ? "for which the model's config has positions"
+                                                 : "as the tokenizer says");
     }
-    size_t length = fixed ? fixed : QT_MAX(row.ids.count, lengths.padded);
+    size_t padded =
+        inputs->most_positions ? QT_MIN(lengths.padded, inputs->most_positions) : lengths.padded;
+    size_t length = fixed ? fixed : QT_MAX(row.ids.count, padded);
     int64_t pad_id = inputs->request.options->tokens.pad_id;
     int64_t real = (int64_t)QT_MIN(row.ids.count, length);
     sample->lengths = qt_arena_copy(sample->arena, &real, 1, sizeof real);

@@ -20,6 +20,9 @@ const char *qt_text_column(const qt_inputs *inputs, size_t index);
 /* The length that the model or the qconfig fixes for a row of tokens, or 0. */
 qt_status qt_fixed_row_length(const qt_inputs *inputs, size_t *length, qt_error *error);
 
+/* The most tokens that both the tokenizer and the model's config allow, or 0 if neither says. */
+size_t qt_longest_row(const qt_inputs *inputs, const qt_tokenizer *tokenizer);
+
 /* Gives the sample the ids of one text or two, with their special tokens and types. */
 qt_status qt_put_tokens(const qt_inputs *inputs, const qt_token_ids *texts, size_t count,
                         qt_batch_draft *sample, qt_error *error);

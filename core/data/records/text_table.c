@@ -3,6 +3,7 @@
 #include "core/data/inputs/samples.h"
 #include "core/data/records/sniff.h"
 #include "core/data/records/text.h"
+#include "core/data/records/text_column.h"
 #include "core/text/csv.h"
 
 #include <stdlib.h>
@@ -128,6 +129,13 @@ static qt_status read_row(void *context, uint64_t index, qt_batch_draft *sample,
                        "has %zu cells, but the header has %zu; quote texts that hold the separator",
                        table->row.cells.count, headed);
     }
+    size_t usual = table->layout.example.cells.count;
+    if (!headed && usual && table->row.cells.count != usual) {
+        return QT_FAIL(error, QT_BAD_INPUT,
+                       "has %zu cells, but the first row has %zu; quote texts that hold the "
+                       "separator, or save lines of text as .txt",
+                       table->row.cells.count, usual);
+    }
     qt_bytes texts[2];
     for (size_t place = 0; place < table->count; place++) {
         qt_bytes cell = qt_cell(&table->row, table->columns[place]);
@@ -153,6 +161,12 @@ qt_status qt_open_text_table(qt_source *source, qt_bytes text, const char *separ
     table->source = source;
     if (!take_numbers(table, text, separators)) {
         QT_TRY(find_header(table, text, separators, error));
+    }
+    if (!table->count && qt_seeks_text_column(inputs)) {
+        table->columns[0] = SIZE_MAX;
+        QT_TRY(qt_find_text_column(&source->arena, inputs, text, separators, &table->layout,
+                                   table->columns, error));
+        table->count = table->columns[0] != SIZE_MAX;
     }
     *has_text = table->count > 0;
     if (!*has_text && given->count) {
