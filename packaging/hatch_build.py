@@ -35,11 +35,12 @@ class BinaryHook(BuildHookInterface):  # type: ignore[type-arg]
         build(self.root)
         files = Path(self.root, os.environ.get("BUILD", "build"), "wheel")
         build_data["shared_scripts"] = {str(files / "qtool"): "qtool"}
+        if (files / "LICENSES").exists():
+            build_data["extra_metadata"] = {str(files / "LICENSES"): "LICENSES"}
         system = "linux"
         if (files / "libraries").exists():
             # Where the binary looks. `pip install --target` would drop a folder under lib.
             build_data["shared_data"] = {str(files / "libraries"): "libexec/qtool"}
-            build_data["extra_metadata"] = {str(files / "LICENSES"): "LICENSES"}
             system = "manylinux_" + platform.libc_ver()[1].replace(".", "_")
         build_data["tag"] = f"py3-none-{system}_{platform.machine()}"
         build_data["pure_python"] = False

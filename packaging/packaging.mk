@@ -55,12 +55,18 @@ $(STATIC)/LICENSES: $(STATIC)/qtool LICENSE packaging/licenses.sh
 	sed -n 's,^\(/\(usr\|lib\)[^(]*\.[ao]\)\((.*\)\?$$,\1,p' $(BUILD)/static.inputs | sort -u | \
 		grep -vF '$(abspath $(BUILD))/' | packaging/licenses.sh $(BUILD)/cjson/source >$@
 
+# Debian's shared libtiff needs libjbig, which is under the GPL, so the wheel links the static one.
+TIFF_ARCHIVE := $(and $(filter tiff,$(CODECS)),$(shell command -v dpkg-query), \
+	$(wildcard $(shell pkg-config --variable=libdir libtiff-4)/libtiff.a))
+WHEEL_LIBS = $(if $(TIFF_ARCHIVE),$(TIFF_ARCHIVE) \
+	$(filter-out -ltiff -ljbig,$(shell pkg-config --static --libs libtiff-4) $(QT_LIBS)),$(QT_LIBS))
+
 # For hatch_build.py. Unlike a RUNPATH, an RPATH also serves the libraries' own libraries.
-wheel-files: $(CLI_OBJECTS) $(BUILD)/libqtool.a
+wheel-files: $(CLI_OBJECTS) $(if $(TIFF_ARCHIVE),$(BUILD)/packaging/no_jbig.o) $(BUILD)/libqtool.a
 	@mkdir -p $(BUILD)/wheel
 	$(CC) $(CFLAGS) $(LDFLAGS) -s -Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../libexec/qtool' $^ \
-		$(QT_LIBS) -o $(BUILD)/wheel/qtool
-	packaging/libraries.sh $(BUILD)/wheel/qtool $(BUILD)/wheel
+		$(WHEEL_LIBS) -o $(BUILD)/wheel/qtool
+	packaging/libraries.sh $(BUILD)/wheel/qtool $(BUILD)/wheel $(TIFF_ARCHIVE)
 
 wheel: $(BUILD)/qtool $(VENV)/ready
 	$(RM) $(BUILD)/qtool-*.whl

@@ -1,7 +1,9 @@
 """What `make deb static dist wheel` wrote. Only `make test-packages` runs these."""
 
+import os
 import re
 import shutil
+import struct
 import sys
 import sysconfig
 import tarfile
@@ -52,6 +54,13 @@ def unpacked(tarball, version, tmp_path):
 def wheel(qtool, version):
     (path,) = qtool.binary.parent.glob(f"qtool-{version}-py3-none-manylinux_*.whl")
     return path
+
+
+@pytest.fixture
+def settings(qtool):
+    """Those of the build under test, with which make compiles nothing again."""
+    files = (qtool.binary.parent / "settings").iterdir()
+    return {path.name: path.read_text().strip() for path in files}
 
 
 def pip(*words, **options):
@@ -151,12 +160,11 @@ def test_the_tarball_makes_itself_again_without_git(tarball, unpacked):
     assert (unpacked / "build" / tarball.name).read_bytes() == tarball.read_bytes()
 
 
-def test_the_tarball_builds_and_then_builds_without_audio(qtool, unpacked, tmp_path):
+def test_the_tarball_builds_and_then_builds_without_audio(qtool, unpacked, settings, tmp_path):
     # The objects are reused to save time. Their lists of headers make a missing file fail.
     built = qtool.binary.parent
     for name in ["settings", "core", "onnx", "cli"]:
         shutil.copytree(built / name, unpacked / "build" / name, copy_function=shutil.copy)
-    settings = {path.name: path.read_text().strip() for path in (built / "settings").iterdir()}
     run("find", unpacked, "-path", "*/build", "-prune", "-o", "-exec", "touch", "-d@1", "{}", "+")
     binary = unpacked / "build/qtool"
 
@@ -210,16 +218,50 @@ def test_the_wheel_is_typed_and_has_the_licences_of_its_libraries(wheel):
     patterns = [f"*-linux-gnu*/{Path(name).name}" for name in names if "/libexec/" in name]
     owners = re.findall(r"^([^:\s]+):", run("dpkg-query", "--search", *patterns).stdout, re.M)
     assert len(owners) >= len(patterns) > 7 and "/LGPL-3 ========" in text
-    for owner in owners:
+    for owner in [*owners, "libtiff-dev"]:
         assert Path("/usr/share/doc", owner, "copyright").read_text().strip() in text, owner
+
+
+def test_the_wheel_reads_tiff_without_libjbig(qtool, wheel, tmp_path):
+    pip("install", "--target", tmp_path / "target", wheel)
+    tool = Tool(tmp_path / "target/bin/qtool", tmp_path)
+    assert "jbig" not in run("ldd", tool.binary).stdout + " ".join(files_under(tmp_path))
+    assert b"jbg_dec" not in tool.binary.read_bytes()
+    pixels = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)
+    model, photo = echo(x=[1, 3, 8, 8]), tmp_path / "photo.tiff"
+    for compression in ["tiff_adobe_deflate", "tiff_lzw", "raw"]:
+        Image.fromarray(pixels).save(photo, compression=compression)
+        found = Reading(tool, model, photo.name, image={"scale": 1})["x"]
+        assert np.array_equal(found[0], pixels.transpose(2, 0, 1))
+    plain, jbig = (struct.pack("<HHII", 259, 3, 1, compression) for compression in (1, 34661))
+    photo.write_bytes(photo.read_bytes().replace(plain, jbig))
+    assert Reading(tool, model, photo.name, status=4).says("JBIG")
+
+
+def test_the_readme_s_pip_command_works_as_written(qtool, settings, tmp_path):
+    (command,) = re.findall(r"^pip .*", (ROOT / "README.md").read_text(), re.MULTILINE)
+    run(sys.executable, "-m", "venv", tmp_path / "venv")
+    # pip fetches the build's backend and numpy, as this machine is set up to.
+    env = os.environ | settings | {"BUILD": str(qtool.binary.parent), "MAKEFLAGS": ""}
+    env.pop("QTOOL", None)
+    run("sh", "-c", f". '{tmp_path}/venv/bin/activate'; {command}", env=env)
+    binary = tmp_path / "venv/bin/qtool"
+    assert (
+        run(binary.with_name("python"), "-c", USE_MODULE, folder=tmp_path).stdout == f"{binary}\n"
+    )
+    assert (
+        (tmp_path / "out.onnx").read_bytes() == main_job(Tool(binary, tmp_path)) == main_job(qtool)
+    )
 
 
 def test_a_library_of_no_package_stays_out_of_the_wheel(qtool, tmp_path):
     (tmp_path / "own").mkdir()
     shutil.copy(qtool.binary.parent / "wheel/libraries/libz.so.1", tmp_path / "own")
     env = {"LD_LIBRARY_PATH": str(tmp_path / "own")}
-    done = run("packaging/libraries.sh", qtool.binary, tmp_path, env=env)
-    assert "this system's libraries" in done.stderr and files_under(tmp_path) == {"own/libz.so.1"}
+    done = run("packaging/libraries.sh", qtool.binary.parent / "wheel/qtool", tmp_path, env=env)
+    assert "not all are Debian packages" in done.stderr and files_under(tmp_path) == {
+        "own/libz.so.1"
+    }
 
 
 def test_pip_names_what_the_build_lacks(tmp_path):

@@ -2,7 +2,7 @@
 
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(sort $(wildcard tests/unit/test_*.c)))
 UNIT_SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/unit/support/*.c))
-C_FILES := $(sort $(shell find core onnx cli tests -name '*.[ch]'))
+C_FILES := $(sort $(shell find core onnx cli packaging tests -name '*.[ch]'))
 PYTHON ?= python3
 PYTEST_FLAGS ?= -q -n auto
 # What the tests write stays here, and seeds the fuzzers.

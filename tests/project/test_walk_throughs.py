@@ -24,7 +24,7 @@ BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 STEP = re.compile(BLOCK.pattern + r"|`((?:qtool|man|make) [^`\n]+)`", BLOCK.flags)
 # A test cannot run these, since one of them runs the tests. CI does, word for word.
 BOOTSTRAP = ["make deps demo", "make deps test"]
-# This would build qtool again. `make test-packages` has pip build the checkout and install it.
+# This needs a package index, so `make test-packages` runs it, word for word.
 NOT_RUN = (*BOOTSTRAP, "pip install .")
 
 

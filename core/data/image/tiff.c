@@ -166,6 +166,11 @@ static qt_status decode(qt_arena *arena, TIFF *tiff, qt_image *image, qt_error *
     QT_TRY(measure_blocks(tiff, image, &block, error));
     QT_TRY(qt_image_allocate(arena, image, error));
     if (!(is_plain ? read_plain(arena, tiff, &block, image) : read_converted(arena, tiff, image))) {
+        if (short_field(tiff, TIFFTAG_COMPRESSION) == COMPRESSION_JBIG) {
+            return QT_FAIL(error, QT_UNSUPPORTED,
+                           "has JBIG compression and could not be read, as in any wheel of qtool; "
+                           "save it as PNG, or use --skip-bad");
+        }
         return qt_decoder_failure("TIFF", error);
     }
     if (!TIFFLastDirectory(tiff)) {
