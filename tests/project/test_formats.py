@@ -7,7 +7,7 @@ import struct
 import onnx
 import pytest
 from onnx import numpy_helper
-from support.reports import SCHEMA, read_report
+from support.reports import SCHEMA, members, read_report
 from support.schemas import names_in
 from support.statistics import sealed
 from support.tool import ROOT
@@ -51,14 +51,6 @@ def encodings(path):
         for node in graph.node
         if node.op_type == "DequantizeLinear"
     }
-
-
-def members(value, path=""):
-    if isinstance(value, list):
-        return set().union(*(members(item, path) for item in value))
-    if isinstance(value, dict):
-        return {path}.union(*(members(item, f"{path}.{key}") for key, item in value.items()))
-    return {path}
 
 
 def test_a_prepared_model_and_its_shards_give_the_stored_scales(qtool, stored):

@@ -96,3 +96,11 @@ def small_cnn(dtype="float32"):
 
 
 CNN_LAYERS = ["stem", "first", "second", "hidden", "head"]
+
+
+def members(value, path=""):
+    if isinstance(value, list):
+        return set().union(*(members(item, path) for item in value))
+    if isinstance(value, dict):
+        return {path}.union(*(members(item, f"{path}.{key}") for key, item in value.items()))
+    return {path}
