@@ -7,6 +7,7 @@ BENCH_CASES ?= ../shared/cases
 BENCH_DETECTORS ?= ../shared/detectors
 BENCH_ENV ?= $(BUILD)/bench-env
 BENCH_NNCF ?= $(BUILD)/bench-nncf
+BENCH_PEERS ?= $(BUILD)/bench-peers
 BENCH_FLAGS ?=
 
 BENCH_EXPORT = HF_HUB_DISABLE_TELEMETRY=1 $(BENCH_ENV)/bin/python bench/export.py \
@@ -98,9 +99,9 @@ bench-large: $(BUILD)/qtool $(VENV)/ready | $(BENCH_ENV)/ready
 bench-bounded: $(BUILD)/qtool $(VENV)/ready
 	$(VENV)/bin/python bench/bounded.py --qtool $(BUILD)/qtool $(BENCH_FLAGS)
 
-bench-best: $(BUILD)/qtool $(VENV)/ready
+bench-best: $(BUILD)/qtool $(VENV)/ready | $(if $(filter --peers,$(BENCH_FLAGS)),$(BENCH_PEERS)/ready)
 	$(VENV)/bin/python bench/best.py $(patsubst %/model.onnx,%,$(wildcard $(BENCH_ZOO)/*/model.onnx)) \
-		--qtool $(BUILD)/qtool $(BENCH_FLAGS)
+		--peer-env $(BENCH_PEERS) --torch $(BENCH_ENV) $(BENCH_OPTIONS)
 
 bench-tuner: $(BUILD)/qtool $(VENV)/ready $(call bench_models,dinov2-small)
 	$(VENV)/bin/python bench/tuner.py $(BENCH_CACHE)/dinov2-small \
@@ -139,4 +140,10 @@ $(BENCH_NNCF)/ready:
 	$(PYTHON) -m venv $(BENCH_NNCF)
 	$(BENCH_NNCF)/bin/pip install --quiet --requirement bench/nncf-requirements.txt
 	$(BENCH_NNCF)/bin/pip uninstall --quiet --yes openvino-telemetry
+	touch $@
+
+# AIMET and Quark, with the PyTorch environment's CPU build of torch.
+$(BENCH_PEERS)/ready: | $(BENCH_ENV)/ready
+	$(BENCH_ENV)/bin/python -m venv --system-site-packages $(BENCH_PEERS)
+	$(BENCH_PEERS)/bin/pip install --quiet --no-warn-conflicts --requirement bench/peers-requirements.txt
 	touch $@
