@@ -33,6 +33,17 @@ def test_scores_of_classes_in_any_form(qtool, random, form, shape, kind, noise, 
     assert output["fidelity_low"] < output["fidelity"] < output["fidelity_high"]
 
 
+@pytest.mark.parametrize("name, qconfig", [("start_logits", ""), ("y", "outputs: {y: classes}")])
+def test_the_classes_may_be_the_positions_of_a_text(qtool, random, name, qconfig):
+    logits = [confident_logits(random, 1 + length % 3, length) for length in range(8, 24)]
+    spoilt = noisy(random, logits, 1)
+    report = judge(qtool, *([{name: x} for x in xs] for xs in (logits, spoilt)), qconfig=qconfig)
+    output, pairs = output_of(report, name), zip(logits, spoilt, strict=True)
+    same = np.concatenate([x.argmax(-1) == y.argmax(-1) for x, y in pairs])
+    assert output["kind"] == "classes" and output["agreement"] == pytest.approx(same.mean(), 1e-5)
+    assert same.mean() < 1
+
+
 def test_flat_log_probabilities_do_not_hide_changed_tokens(qtool, random):
     logits = [0.1 * random.standard_normal((1, 30, 30)) for _ in range(8)]
     expected, actual = (

@@ -168,7 +168,10 @@ typedef enum {
 static bool take_distributions(const qt_recognition *work, qt_output_spec *output, int axis,
                                score_proof proof) {
     const qt_shape *shape = &qt_largest_example(work, output->index)->shape;
-    qt_row_sample rows = qt_sample_rows(work, output->index, axis);
+    /* In question answering, the classes are the positions of a text. */
+    bool may_vary = proof == ALWAYS || QT_NAME_HAS(output->value, "start_logits", "end_logits");
+    qt_row_sample rows =
+        (may_vary ? qt_sample_ragged_rows : qt_sample_rows)(work, output->index, axis);
     if (!rows.count || rows.width < 2) {
         return false;
     }

@@ -23,12 +23,21 @@ qt_results qt_results_of(qt_arena *arena, const qt_recognition *work, size_t bat
     return (qt_results){graph, example, qt_padding_of(arena, graph, example), example->outputs};
 }
 
+static void pad_row(float *row, int64_t length, int64_t width) {
+    float least = INFINITY;
+    for (int64_t column = 0; length < width && column < width; column++) {
+        row[column] = column < length ? row[column] : least;
+        least = fminf(least, row[column]);
+    }
+}
+
 static void add_rows(qt_row_sample *sample, const qt_tensor *tensor, int axis, int64_t wanted) {
     qt_channel_layout layout = qt_channel_layout_of(&tensor->shape, axis);
     int64_t rows = layout.outer * layout.inner;
     for (int64_t index = 0; index < QT_MIN(rows, wanted); index++) {
         float *row = sample->values + sample->count * sample->width;
         qt_load_channels(tensor, layout, index * rows / QT_MIN(rows, wanted), row);
+        pad_row(row, tensor->shape.dims[axis], sample->width);
         bool is_sound = true;
         for (int64_t column = 0; column < sample->width; column++) {
             is_sound &= row[column] < INFINITY; /* minus infinity rules a class out */
@@ -42,23 +51,37 @@ static void add_rows(qt_row_sample *sample, const qt_tensor *tensor, int axis, i
     qt_tensor_evict(tensor);
 }
 
-qt_row_sample qt_sample_rows(const qt_recognition *work, size_t output, int axis) {
+static int64_t longest_along(const qt_recognition *work, size_t output, int axis) {
+    int64_t longest = 1;
+    for (size_t batch = 0; batch < work->examples->count; batch++) {
+        const qt_tensor *tensor = qt_example_of(work, batch, output);
+        if (axis < tensor->shape.rank && qt_tensor_count(tensor)) {
+            longest = QT_MAX(longest, tensor->shape.dims[axis]);
+        }
+    }
+    return longest;
+}
+
+static qt_row_sample sample_rows(const qt_recognition *work, size_t output, int axis, bool pads) {
     const qt_tensor *largest = qt_largest_example(work, output);
     if (axis >= largest->shape.rank || !qt_tensor_count(largest) ||
         !qt_is_comparable(largest, largest)) {
         return (qt_row_sample){0};
     }
-    qt_row_sample sample = {.width = largest->shape.dims[axis], .min = INFINITY, .max = -INFINITY};
+    qt_row_sample sample = {.min = INFINITY, .max = -INFINITY};
+    sample.width = pads ? longest_along(work, output, axis) : largest->shape.dims[axis];
     int64_t examples = (int64_t)work->examples->count;
-    int64_t wanted = QT_MIN(QT_MAX(SAMPLE_ELEMENTS / examples / sample.width, LEAST_ROWS),
-                            qt_tensor_count(largest) / sample.width);
+    int64_t wanted =
+        QT_MIN(QT_MAX(SAMPLE_ELEMENTS / QT_MAX(examples * sample.width, 1), LEAST_ROWS),
+               qt_tensor_count(largest) / largest->shape.dims[axis]);
     sample.values =
         qt_arena_buffer(work->scratch, (size_t)(examples * wanted * sample.width), sizeof(float));
     for (size_t batch = 0; batch < work->examples->count; batch++) {
         QT_SCRATCH(scratch);
         qt_results results = qt_results_of(&scratch, work, batch);
         const qt_tensor *tensor = &results.expected[output];
-        if (tensor->shape.rank != largest->shape.rank || tensor->shape.dims[axis] != sample.width) {
+        if (tensor->shape.rank != largest->shape.rank ||
+            (!pads && tensor->shape.dims[axis] != sample.width)) {
             return (qt_row_sample){0};
         }
         if (qt_tensor_count(tensor)) {
@@ -68,6 +91,14 @@ qt_row_sample qt_sample_rows(const qt_recognition *work, size_t output, int axis
         }
     }
     return sample;
+}
+
+qt_row_sample qt_sample_rows(const qt_recognition *work, size_t output, int axis) {
+    return sample_rows(work, output, axis, false);
+}
+
+qt_row_sample qt_sample_ragged_rows(const qt_recognition *work, size_t output, int axis) {
+    return sample_rows(work, output, axis, true);
 }
 
 int qt_last_axis(const qt_shape *shape) {

@@ -36,6 +36,8 @@ typedef struct {
     float max;
 } qt_row_sample;
 qt_row_sample qt_sample_rows(const qt_recognition *work, size_t output, int axis);
+/* Also where their length varies: a shorter row is padded with its least number. */
+qt_row_sample qt_sample_ragged_rows(const qt_recognition *work, size_t output, int axis);
 
 /* The last axis of more than one element, or else the last; 0 for a scalar. */
 int qt_last_axis(const qt_shape *shape);
