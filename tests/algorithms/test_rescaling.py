@@ -235,6 +235,19 @@ def test_the_classes_of_a_last_layer_get_no_mul(qtool):
     assert gain(qtool, net, "{name: equalize, multiply: true, always: true}") == (0, 0)
 
 
+def test_features_of_which_only_the_peak_counts_get_no_mul(qtool):
+    def body(net, x, sizes):
+        peaks = net.GlobalMaxPool(net.Softplus(widen(net, x, sizes)))
+        return net.Conv(peaks, net.weight(4, len(sizes), 1, 1))
+
+    listed = "{name: equalize, multiply: true, always: true}"
+    net = image_model(body)
+    model = onnx.load(qtool.quantize(net.model(), net.feeds(48), qconfig(listed)))
+    producers = {name: node.op_type for node in model.graph.node for name in node.output}
+    (softplus,) = (node for node in model.graph.node if node.op_type == "Softplus")
+    assert producers[softplus.input[0]] == "DequantizeLinear"
+
+
 def test_a_fixed_range_is_left_alone(qtool):
     rule = "modules: {last: {activation: {observer: fixed, min: 0, max: 4}}}"
     assert gain(qtool, image_model(depthwise), "equalize", rest=rule)[0] < 3

@@ -122,7 +122,7 @@ void qt_multiply_inputs(qt_channels *channels, qt_layer_test *wants) {
     }
 }
 
-/* By value id: whether some layer's result depends on it. */
+/* By value id: whether some layer's result depends on it, and on more than its peaks. */
 static const bool *find_hidden_values(const qt_channels *channels) {
     const qt_plan *plan = channels->plan;
     bool *is_hidden = QT_NEW_ARRAY(channels->variables.arena, bool, plan->model->values.count);
@@ -131,14 +131,15 @@ static const bool *find_hidden_values(const qt_channels *channels) {
         for (size_t index = 0; index < node->outputs.count; index++) {
             leads_on |= qt_node_output(node, index) && is_hidden[node->outputs.items[index]->id];
         }
-        if (leads_on) {
+        if (leads_on && !qt_node_is(node, "GlobalMaxPool") && !qt_node_is(node, "ReduceMax")) {
             qt_mark_values(is_hidden, &node->inputs);
         }
     }
     return is_hidden;
 }
 
-/* A last layer's channels are classes, and calibration has not seen them all win. */
+/* A last layer's channels are classes, and calibration has not seen them all win. Nor has it seen
+ * all those fire of which only the largest element is kept. */
 void qt_multiply_results(qt_channels *channels) {
     const bool *is_hidden = find_hidden_values(channels);
     for (size_t index = 0; index < channels->layers.count; index++) {
