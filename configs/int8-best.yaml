@@ -4,7 +4,7 @@ algorithms:
   - {name: equalize, multiply: true, gradients: true}
   - smoothquant
   - range_search
-  - gptq
+  - {name: gptq, augment: 64}
   - bias_correction
   - finetune
 calibration: {keep_feeds: 128, work_bytes: 2 GiB}

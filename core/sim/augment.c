@@ -1,11 +1,13 @@
 /* Images and sounds are shifted and stretched, and images mirrored. Half of the images then get a
  * patch of another, as in Yun and others, "CutMix", 2019, and half of the other floats are blended
- * with another's, as in Zhang and others, "mixup", 2018. Token ids are spliced from short spans.
- * No number leaves the range that the samples have. */
+ * with another's, as in Zhang and others, "mixup", 2018. Images get another light, and sounds
+ * are made quieter. Token ids are spliced from short spans. No number leaves the range that the
+ * samples have. */
 #include "core/sim/augment.h"
 
 #include "core/base/checked.h"
 #include "core/base/hash.h"
+#include "core/calib/stats/ranges.h"
 #include "core/kernels/rows.h"
 #include "core/tensor/cast.h"
 
@@ -21,6 +23,9 @@ enum {
 
 static const float MOST_STRETCH = 0.3F;
 static const float MOST_SHIFT = 0.25F; /* of an axis */
+static const float MOST_CONTRAST = 0.4F;
+static const float MOST_LIGHT = 0.15F; /* of the range */
+static const float MOST_FADE = 0.75F;
 static const float NEW_TOKENS = 0.2F;
 
 static uint64_t draw(uint64_t *state, uint64_t count) {
@@ -112,6 +117,25 @@ static void paste_patch(const float *from, picture_layout form, uint64_t *state,
     }
 }
 
+/* Changes the contrast about the middle of its range, and then the brightness of each colour. */
+static void relight(float *x, picture_layout form, int64_t count, uint64_t *state) {
+    qt_range range = QT_EMPTY_RANGE;
+    qt_finite_range(x, count, -INFINITY, &range.min, &range.max, &(int64_t){0});
+    float width = range.max - range.min;
+    float middle = range.min + width / 2;
+    float contrast = 1 + MOST_CONTRAST * (2 * draw_share(state) - 1);
+    float brightness = 2 * draw_share(state) - 1;
+    int64_t pixels = form.height * form.width;
+    for (int64_t plane = 0; width > 0 && plane < form.outer * form.inner; plane++) {
+        float light = middle + MOST_LIGHT * width * (brightness + draw_share(state) - 0.5F);
+        float *colour = x + plane / form.inner * pixels * form.inner + plane % form.inner;
+        for (int64_t at = 0; at < pixels * form.inner; at += form.inner) {
+            float lit = (colour[at] - middle) * contrast + light;
+            colour[at] = QT_CLAMP(lit, range.min, range.max);
+        }
+    }
+}
+
 /* All the inputs of a batch get one seed, so that they stay in step. */
 static void vary_floats(const qt_tensor *own, const qt_tensor *other, uint64_t state,
                         qt_tensor *result) {
@@ -126,6 +150,11 @@ static void vary_floats(const qt_tensor *own, const qt_tensor *other, uint64_t s
     } else if (mixes) {
         qt_row_affine(numbers, 0, 1 - share, 0, numbers, count);
         qt_row_add(warp(&scratch, other, form, &state), share, numbers, count);
+    }
+    if (form.height > 1) {
+        relight(numbers, form, count, &state);
+    } else if (form.width) {
+        qt_row_affine(numbers, 0, 1 - MOST_FADE * draw_share(&state), 0, numbers, count);
     }
     qt_store_floats(result, 0, count, numbers);
 }
