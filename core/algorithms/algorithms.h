@@ -28,6 +28,9 @@ qt_encoding_optimizer qt_gptq;
 qt_encoding_optimizer qt_finetune;
 qt_encoding_optimizer qt_correct_biases;
 
+/* The last part of range_search, which is never undone. */
+qt_status qt_widen_cheap_ranges(const qt_sim_state *sim, qt_error *error);
+
 /* A weight that several layers read is clipped for the first that is reached. */
 typedef struct {
     const qt_plan *plan;

@@ -173,6 +173,12 @@ static qt_status optimize_encodings(qt_sim_state *sim, const qt_algorithm *algor
     if (!is_kept) {
         qt_snapshot_restore(&before);
     }
+    /* This is for new data, so the retained samples can only count against it. */
+    if (algorithm->kind == QT_RANGE_SEARCH && !qt_time_is_up()) {
+        QT_STAGE(NULL, 1);
+        sim->evaluation = (qt_evaluation){0};
+        return qt_widen_cheap_ranges(sim, error);
+    }
     return QT_OK;
 }
 

@@ -80,14 +80,23 @@ void qt_give_whole_range(const qt_plan *plan, qt_activation_quantizer *activatio
     qt_set_range(plan, activation, whole_range(activation));
 }
 
+bool qt_keeps_peaks(const qt_activation_quantizer *activation) {
+    return !activation->spec.clip_peaks && activation->spec.observer == QT_OBSERVER_HISTOGRAM &&
+           qt_activation_needs_data(activation);
+}
+
 /* By more than a step, since the zero point alone moves the ends by half of one. */
 bool qt_is_narrowed(const qt_activation_quantizer *activation) {
     qt_range whole = whole_range(activation);
-    return activation->scale_owner == activation && !activation->spec.clip_peaks &&
-           activation->spec.observer == QT_OBSERVER_HISTOGRAM &&
-           qt_activation_needs_data(activation) &&
+    return activation->scale_owner == activation && qt_keeps_peaks(activation) &&
            (activation->range.max < whole.max - activation->scale ||
             activation->range.min > whole.min + activation->scale);
+}
+
+bool qt_has_headroom(const qt_activation_quantizer *activation) {
+    qt_range whole = whole_range(activation);
+    return activation->range.max > whole.max + activation->scale ||
+           activation->range.min < whole.min - activation->scale;
 }
 
 static qt_range retained_range(const qt_stats *stats, const qt_activation_quantizer *activation,

@@ -14,8 +14,11 @@
  * by. */
 qt_status qt_keep_peaks(qt_plan *plan, const qt_stats *stats, bool *has_changed, qt_error *error);
 
-/* Whether it is one of those, and its range is less than the whole. */
+/* Whether it is one of those; and whether, besides, its range is less than the whole. */
+bool qt_keeps_peaks(const qt_activation_quantizer *activation);
 bool qt_is_narrowed(const qt_activation_quantizer *activation);
+/* Whether its range reaches past what was seen, to leave room for new data. */
+bool qt_has_headroom(const qt_activation_quantizer *activation);
 void qt_give_whole_range(const qt_plan *plan, qt_activation_quantizer *activation);
 
 #endif

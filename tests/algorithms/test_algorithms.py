@@ -85,6 +85,14 @@ def test_gptq_searches_signed_float16_scales(qtool, bits):
     assert after > before + 0.3
 
 
+def test_gptq_searches_the_scales_of_small_channels(qtool):
+    """On flat inputs only the sum of the taps counts, and one scale gets it to half a step."""
+    net = Builder()
+    net.output(net.Conv(net.input("x", [1, 32, 4, 4]), net.weight(32, 1, 3, 3), group=32), 4)
+    feeds = [{"x": net.normal(1, 32, 1, 1) + net.normal(1, 32, 4, 4) / 100} for _ in range(44)]
+    assert gain(qtool, net, feeds, "[gptq]", '"": {activation: null}') > 15
+
+
 def test_gptq_fits_a_narrow_tied_table_to_its_output_layer(qtool):
     net = Builder()
     table = net.constant(net.normal(80, 32))
@@ -219,6 +227,54 @@ def test_range_search_clips_weights_that_meet_no_signal(qtool, rule):
     for feed in feeds:
         feed["x"][:, ::16] /= 100
     assert gain(qtool, net, feeds, "[range_search]", rule) > 2
+
+
+KEEPS_PEAKS = '"": {activation: {observer: histogram, clip_peaks: false}}'
+
+
+def test_range_search_narrows_what_a_logarithm_reads(qtool):
+    """A spectrogram of loud and quiet frames."""
+    net = Builder()
+    x = net.input("x", [1, 1, 2048])
+    parts = [net.Conv(x, net.weight(16, 1, 32), strides=[32]) for _ in range(2)]
+    power = net.Add(*(net.Mul(part, part) for part in parts))
+    net.output(net.Log(net.Add(power, np.float32(1e-10))), 3)
+    loudness = np.float32([30] + [1] * 63).repeat(32)
+    feeds = [{"x": feed["x"] * loudness} for feed in net.feeds(44)]
+    assert gain(qtool, net, feeds, "[range_search]") > 3
+
+
+def test_range_search_leaves_room_where_rounding_costs_little(qtool):
+    net = Builder()
+    x = net.input("x", [256, 16])
+    branches = []
+    for name, size in (("loud", 1), ("quiet", 0.01)):
+        hidden = net.Tanh(net.MatMul(x, net.weight(16, 16) / 8))
+        branches.append(net.MatMul(hidden, net.weight(16, 8) * size, name=name))
+    net.output(net.Add(*branches), 2)
+    feeds = net.feeds(16)
+    plain, searched = (
+        Quantized(qtool, net.model(), feeds, qconfig(listed, KEEPS_PEAKS))
+        for listed in ("[]", "[range_search]")
+    )
+    loud, quiet = (
+        searched.operand(name, 0)[1] / plain.operand(name, 0)[1] for name in ("loud", "quiet")
+    )
+    assert loud < 1.2
+    assert quiet > 1.5
+
+
+@pytest.mark.parametrize("algorithm", ["range_search", "finetune"])
+def test_the_headroom_of_a_small_tensor_stays(qtool, algorithm):
+    net = Builder()
+    hidden = net.Abs(net.MatMul(net.input("x", [1, 16]), net.weight(16, 8)))
+    net.output(net.MatMul(hidden, net.weight(8, 8), name="last"), 2)
+    feeds = net.feeds(16)
+    plain, searched = (
+        Quantized(qtool, net.model(), feeds, qconfig(listed, KEEPS_PEAKS)).operand("last", 0)[1]
+        for listed in ("[]", f"[{{name: {algorithm}, always: true}}]")
+    )
+    assert searched >= plain
 
 
 def test_an_algorithm_that_does_harm_is_undone(qtool):

@@ -1,5 +1,6 @@
 #include "core/algorithms/finetune/train.h"
 
+#include "core/algorithms/peaks.h"
 #include "core/base/progress.h"
 #include "core/calib/choose.h"
 #include "core/calib/stats/ranges.h"
@@ -92,7 +93,7 @@ static bool is_free(const training *work, const qt_tape_range *range) {
 
 /* Moving an end changes what is clipped there, and the rounding errors of all the rest, as in
  * Bhalgat and others, "LSQ+", 2020. No end goes past a Clip's bound. Without `clip_peaks`, none
- * clips more of what was seen: a few batches cannot tell what the rarest values are worth. */
+ * moves inwards: a few batches cannot tell what the rarest values are worth. */
 static void descend_range(const training *work, size_t index) {
     qt_tape_range *range = work->block->tape.ranges.items[index];
     const qt_activation_quantizer *owner = range->scale_owner;
@@ -113,8 +114,8 @@ static void descend_range(const training *work, size_t index) {
     }
     ends = qt_range_clamp((qt_range){ends.min * factors[0], ends.max * factors[1]},
                           qt_range_with_zero(owner->clamp_range));
-    if (!owner->spec.clip_peaks && owner->spec.observer == QT_OBSERVER_HISTOGRAM) {
-        ends = qt_range_join(ends, qt_range_clamp(owner->seen, qt_range_with_zero(owner->range)));
+    if (qt_keeps_peaks(owner)) {
+        ends = qt_range_join(ends, owner->range);
     }
     qt_set_range(work->block->tape.plan, &range->learned, ends);
     range->sums = (qt_level_gradients){0};

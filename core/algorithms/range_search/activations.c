@@ -7,6 +7,8 @@
  * in a sum where rounding errors cancel, and channels matter as much as their weights do. The
  * search is qtool's own, from no paper. */
 #include "core/algorithms/algorithms.h"
+#include "core/algorithms/peaks.h"
+#include "core/algorithms/range_search/logarithms.h"
 #include "core/base/checked.h"
 #include "core/base/threads.h"
 #include "core/calib/choose.h"
@@ -90,7 +92,8 @@ typedef struct {
 static qt_status scale_range(line_search *search, qt_range factors, int max_steps,
                              qt_error *error) {
     qt_activation_quantizer *scale_owner = search->scale_owner;
-    qt_range widest = qt_range_clamp(scale_owner->seen, scale_owner->clamp_range);
+    qt_range widest = qt_range_join(qt_range_clamp(scale_owner->seen, scale_owner->clamp_range),
+                                    scale_owner->range);
     for (int step = 0; step < max_steps; step++) {
         qt_activation_quantizer before = *scale_owner;
         qt_range scaled = {before.range.min * factors.min, before.range.max * factors.max};
@@ -131,7 +134,7 @@ static qt_status search_input(qt_arena *scratch, searcher *work, qt_sequential_p
     QT_TRY(scale_range(&search, (qt_range){1 / STEP, 1 / STEP}, MAX_STEPS, error));
     /* What this layer can do without, another reader may need. */
     bool is_alone = layer->input->value->uses.count == 1 && scale_owner->value->uses.count == 1;
-    if (search.least != first || !is_alone) {
+    if (search.least != first || !is_alone || qt_has_headroom(scale_owner)) {
         return QT_OK;
     }
     return scale_range(&search, (qt_range){STEP, STEP}, MAX_STEPS, error);
@@ -225,6 +228,9 @@ static qt_status visit(void *context, qt_sequential_pass *pass, const qt_node *n
 qt_status qt_search_ranges(const qt_sim_state *sim, const qt_algorithm *options, qt_error *error) {
     (void)options;
     qt_plan *plan = sim->plan;
+    if (plan->qconfig->target.placement != QT_PLACE_EVERYWHERE) {
+        QT_TRY(qt_narrow_before_logarithms(sim, error));
+    }
     searcher work = {plan, QT_NEW_ARRAY(plan->arena, bool, plan->model->values.count),
                      qt_clipping_create(plan->arena, plan)};
     return qt_run_sequential_pass(sim, &(qt_pass_visitor){visit, &work}, error);
