@@ -18,8 +18,8 @@ qt_momentum qt_momentum_create(qt_arena *arena, int64_t count);
 /* What to multiply the rate by at a step, counted from 0, while the averages are still filling. */
 float qt_adam_correction(int64_t step);
 
-/* Moves `count` values by about `rate` at most. Their gradients should be far above 1e-12.
- * Their momentum starts at `first`. */
+/* Moves `count` values by about `rate`, and less where the gradients are smaller than the others'.
+ * Those should be far above 1e-12. Their momentum starts at `first`. */
 void qt_adam(qt_momentum momentum, int64_t first, int64_t count, float rate, const float *gradients,
              float *values);
 

@@ -127,6 +127,19 @@ def test_it_goes_on_from_gptq(qtool):
     assert gain(qtool, upsampler(), before="gptq") > 1
 
 
+def test_the_scales_of_two_bit_groups_learn_in_few_steps(qtool):
+    rule = "activation: null, weight: {observer: groupwise, bits: 2, group_size: 16}"
+    net = Builder()
+    hidden = net.MatMul(net.input("x", [64, 128]), net.weight(128, 128))
+    net.output(net.ReduceMean(net.Reshape(hidden, np.int64([64, 2, 64])), axes=[2]), 3)
+    feeds = correlated_feeds(net, 80)
+    rounded, trained = (
+        Quantized(qtool, net.model(), feeds[:48], recipe(listed, rule)).sqnr(feeds[48:])
+        for listed in ("gptq", "gptq, {name: finetune, steps: 30}")
+    )
+    assert trained > rounded + 0.5
+
+
 def test_coarse_codes_that_gptq_chose_stay(qtool):
     net = perceptron(32, 2)
     feeds = correlated_feeds(net, 48)

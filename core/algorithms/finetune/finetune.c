@@ -44,7 +44,7 @@ static const struct {
          {.codes = 0.003F, .weight_scales = 0.002F, .biases = 0.003F, .ranges = 0.01F}},
     [QT_LONG_BLOCKS] =
         {"finetune whole",
-         {.codes = 0.01F, .weight_scales = 0.002F, .biases = 0.002F, .ranges = 0.002F}},
+         {.codes = 0.005F, .weight_scales = 0.001F, .biases = 0.001F, .ranges = 0.002F}},
 };
 
 typedef struct {

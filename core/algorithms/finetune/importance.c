@@ -1,4 +1,4 @@
-/* The diagonal of the empirical Fisher matrix, as in BRECQ. One squared gradient for each element
+/* The diagonal of the Fisher matrix, as in BRECQ. One squared gradient for each element
  * is mostly chance, and fits no other batch, so it is taken to be a product with one factor for
  * each axis, as in Shazeer and Stern, "Adafactor", 2018. That finds the channels that matter, and
  * also a language model's first token, whose huge values would otherwise be all of a block's error.

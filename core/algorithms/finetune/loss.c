@@ -9,6 +9,7 @@
  * The gradient is that of the loss's square root, so that no odd batch outweighs the others. */
 #include "core/algorithms/finetune/loss.h"
 
+#include "core/base/hash.h"
 #include "core/kernels/rows.h"
 #include "core/metrics/softmax_row.h"
 #include "core/ops/traits.h"
@@ -209,6 +210,22 @@ bool qt_loss_balance(qt_block_loss *loss, const qt_term_sums *sums) {
     return isnormal(total);
 }
 
+/* The true errors lie where the noisiest layers put them, so their gradients would overrate those
+ * layers. Random signs weigh every direction as the loss does, as in Hutchinson's estimate of a
+ * trace. A divergence counts each class by its probability, which the sizes keep; zeros, such as
+ * those of padding, stay. */
+static void randomize(const qt_loss_term *term, uint64_t seed, qt_tensor *slope) {
+    float *numbers = slope->data;
+    int64_t count = qt_tensor_count(slope);
+    float typical = (float)sqrt(qt_row_squares(numbers, 0, count) / (double)count);
+    uint64_t signs = 0;
+    for (int64_t index = 0; index < count; index++) {
+        signs = index % 64 ? signs >> 1 : qt_hash_number(seed, (uint64_t)index);
+        float size = term->sharpness || numbers[index] == 0 ? numbers[index] : typical;
+        numbers[index] = signs & 1 ? size : -size;
+    }
+}
+
 bool qt_loss_backward(const qt_block_loss *loss, const qt_tape *tape, const qt_comparison *pair) {
     QT_SCRATCH(scratch);
     qt_tensor *slopes = qt_arena_tensors(&scratch, loss->terms.count);
@@ -223,6 +240,9 @@ bool qt_loss_backward(const qt_block_loss *loss, const qt_tape *tape, const qt_c
     for (size_t index = 0; index < loss->terms.count; index++) {
         const qt_loss_term *term = &loss->terms.items[index];
         float *gradient = slopes[index].data ? qt_tape_gradient(tape, pair->run, term->slot) : NULL;
+        if (gradient && pair->noise_seed) {
+            randomize(term, qt_hash_number(pair->noise_seed, index), &slopes[index]);
+        }
         if (gradient) {
             qt_row_add(slopes[index].data, (float)(term->weight / sqrt(total)), gradient,
                        qt_tensor_count(&slopes[index]));

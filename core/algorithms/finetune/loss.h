@@ -29,6 +29,7 @@ typedef struct {
     qt_batch_padding padding;
     const qt_tensor *targets; /* by term */
     const qt_tape_run *run;
+    uint64_t noise_seed; /* unless 0, random errors of the same size are taken backwards instead */
 } qt_comparison;
 
 /* One term's sum before its weight, and the energy of its target. */

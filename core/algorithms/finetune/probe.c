@@ -36,7 +36,7 @@ static void note_gradient(void *context, size_t slot, const qt_tensor *value,
 static qt_status probe_block(void *context, const qt_sequential_pass *pass, qt_nodes nodes,
                              qt_arena *scratch, qt_error *error) {
     prober work = *(const prober *)context;
-    qt_training_block block = {pass};
+    qt_training_block block = {pass, .is_probed = true};
     QT_TRY(qt_tape_record(scratch, work.sim->plan, qt_pass_runner(pass), nodes, false, &block.tape,
                           error));
     block.loss = qt_loss_create(scratch, &block.tape, work.sim->evaluator->task, NULL);

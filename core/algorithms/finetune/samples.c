@@ -5,7 +5,7 @@
 #include "core/sim/augment.h"
 
 enum {
-    PLAIN_EVERY = 4 /* among augmented batches, one stays as it is */
+    PLAIN_EVERY = 4 /* after the first epoch, the others are augmented */
 };
 
 static const qt_value *input_at(const qt_tape *tape, size_t index) {
@@ -136,7 +136,7 @@ qt_status qt_block_differentiate(const qt_training_block *block, uint64_t step,
     qt_split split = qt_pass_split(block->pass);
     sample given = {batch_of(step, split.train_count)};
     qt_batch augmented;
-    if (block->augments && step % PLAIN_EVERY) {
+    if (block->augments && (step >= split.train_count || block->is_probed) && step % PLAIN_EVERY) {
         uint64_t seed = (step + split.count) * split.train_count + given.index;
         QT_TRY(
             qt_augment(&scratch, block->tape.plan->model->graph, split, seed, &augmented, error));
@@ -145,6 +145,7 @@ qt_status qt_block_differentiate(const qt_training_block *block, uint64_t step,
     qt_tape_run run = {true};
     qt_comparison pair;
     QT_TRY(compare(&scratch, block, given, &run, &pair, error));
+    pair.noise_seed = block->is_probed ? step + 1 : 0;
     bool teaches = qt_loss_backward(&block->loss, &block->tape, &pair);
     evict_targets(block, &pair);
     return teaches ? qt_tape_backward(&block->tape, &run, visit, context, error) : QT_OK;

@@ -10,6 +10,7 @@ typedef struct {
     const qt_sequential_pass *pass;
     qt_tape tape;
     qt_block_loss loss;
+    bool is_probed; /* its gradients are to measure importance, and nothing learns from them */
     /* It reads only the model's inputs, so that each step can have a newly augmented batch. */
     bool augments;
     qt_tensor *targets; /* by batch and term, once they are known; NULL if they are not kept */
