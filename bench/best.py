@@ -2,7 +2,7 @@
 
 Every layer is on integers with all 8 bits, and the files run without graph optimizations. The
 peers' figure is the recorded one, or a better one that --peers measures. Exits 1 if a goal is
-missed.
+missed. Eight feeds tell little, so --photos also judges two of the models on many photos.
 """
 
 import argparse
@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import oracle
+import zoo_photos
 from commands import call, measure
 from goals import Goal, conclude
 from weights import count_weights
@@ -34,10 +35,8 @@ RESAMPLES = 200
 HERE = Path(__file__).parent
 
 
-def judge(folder: Path, output: Path, label: str, note: str) -> float:
-    """The worst output's SQNR, which is printed with a 90% interval over the feeds."""
-    source = folder / "model.onnx"
-    feeds = list(oracle.read_feeds(folder / "eval"))
+def measure_sqnr(source: Path, output: Path, feeds: list[oracle.Tensors]) -> tuple[float, str]:
+    """The worst output's, and the same in words with a 90% interval over the feeds."""
     expected, actual = (oracle.run(model, feeds, optimize=False) for model in (source, output))
     draws = np.random.default_rng(0).integers(0, len(feeds), (RESAMPLES, len(feeds)))
     figures = [
@@ -45,16 +44,25 @@ def judge(folder: Path, output: Path, label: str, note: str) -> float:
         for draw in draws
     ]
     sqnr, (low, high) = oracle.worst_sqnr(expected, actual), np.percentile(figures, [5, 95])
-    print(f"{folder.name}, {label}: {sqnr:.1f} dB ({low:.1f} to {high:.1f}), {note}")
+    return sqnr, f"{sqnr:.1f} dB ({low:.1f} to {high:.1f})"
+
+
+def judge(options: argparse.Namespace, folder: Path, output: Path, label: str) -> float:
+    source = folder / "model.onnx"
+    sqnr, text = measure_sqnr(source, output, list(oracle.read_feeds(folder / "eval")))
+    if options.photos and (feeds := zoo_photos.feeds(folder, options.photos)):
+        text += f"; on {len(feeds)} photos {measure_sqnr(source, output, feeds)[1]}"
+    print(f"{folder.name}, {label}: {text}", flush=True)
     return sqnr
 
 
-def judge_preset(qtool: Path, folder: Path, preset: str, scratch: Path) -> float:
+def judge_preset(options: argparse.Namespace, folder: Path, preset: str, scratch: Path) -> float:
     qconfig, output = scratch / "qconfig.yaml", scratch / "out.onnx"
     qconfig.write_text(f"extends: {preset}\ntarget: onnxruntime-vnni\ntune: null\n")
     source = folder / "model.onnx"
-    cost = measure(qtool, "quantize", source, "-d", folder / "calib", "-c", qconfig, "-o", output)
-    return judge(folder, output, preset, f"{cost.seconds:.0f} s")
+    data = folder / "calib"
+    cost = measure(options.qtool, "quantize", source, "-d", data, "-c", qconfig, "-o", output)
+    return judge(options, folder, output, f"{preset} ({cost.seconds:.0f} s)")
 
 
 def run_peer(
@@ -94,13 +102,14 @@ def judge_peers(options: argparse.Namespace, folder: Path) -> Iterator[float]:
             integer, total = count_weights(output)
             if integer < total:
                 raise ValueError(f"{output} leaves {total - integer} weights off integers")
-            yield judge(folder, output, f"{peer} {recipe}", cost)
+            yield judge(options, folder, output, f"{peer} {recipe} ({cost})")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="+", type=Path, help="each with model.onnx, calib/, eval/")
     parser.add_argument("--qtool", type=Path, default=Path("build/qtool"))
+    parser.add_argument("--photos", type=Path, help="a folder of JPEG files")
     parser.add_argument("--peers", action="store_true", help="run the peers' plain recipes too")
     parser.add_argument("--iterations", type=int, help="and their learned ones, this many a layer")
     parser.add_argument("--peer-threads", type=int, default=0, help="in ONNX Runtime")
@@ -115,7 +124,7 @@ def main() -> int:
     for folder in options.folders:
         with tempfile.TemporaryDirectory() as scratch:
             plain, best = (
-                judge_preset(options.qtool, folder, preset, Path(scratch))
+                judge_preset(options, folder, preset, Path(scratch))
                 for preset in ("int8", "int8-best")
             )
         text = f"{folder.name}: {best - plain:+.1f} dB over int8 (at least -{MOST_BEHIND_INT8})"

@@ -4,9 +4,11 @@ Each row is judged in ONNX Runtime on the folder's evaluation windows. Exits 1 i
 """
 
 import argparse
+import functools
 import math
 import sys
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,22 +17,23 @@ import oracle
 from commands import measure
 from goals import Goal, conclude
 from oracle import Array
+from tasks import margin
 
 BEST = "extends: w4-best\n"
+TWO_BITS = BEST + "modules: {'': {weight: {bits: 2}}}\n"
 ROWS = {
-    "2-bit": BEST + "modules: {'': {weight: {bits: 2}}}",
+    "2-bit-gptq": TWO_BITS + "algorithms: [gptq]",
+    "2-bit-finetune": TWO_BITS + "algorithms: [gptq, {name: finetune, steps: 150}]",
     "3-bits-per-weight": BEST + "tune: {bits_per_weight: 3}",
-    "4-bits-per-weight": BEST + "tune: {bits_per_weight: 4}",
     "w4g128": "extends: w4g128",
     "w4-best": BEST,
     "105-MB": BEST + "tune: {max_size: 105 MB}",
-    "7-bits-per-weight": BEST + "tune: {bits_per_weight: 7}",
     "w8g128": "extends: w8g128",
 }
 # For SmolLM2-135M-Instruct: the most megabytes, and the highest perplexity.
 SMOLLM2_GOALS = {"w4-best": (91, 31.4), "105-MB": (105, 30.9)}
 MOST_MINUTES = 20
-NORMAL_95 = 1.645  # for an interval of 90%
+MOST_LEFT_BY_FINETUNE = 0.5  # of the KL divergence at 2 bits
 
 
 @dataclass
@@ -47,8 +50,7 @@ class Quality:
 
     def interval(self) -> str:
         """Of the perplexity, from the spread of its differences to float's."""
-        rises = self.losses - self.float_losses
-        factor = math.exp(NORMAL_95 * rises.std(ddof=1) / math.sqrt(len(rises)))
+        factor = math.exp(margin(self.losses - self.float_losses))
         return f"{self.perplexity / factor:.2f} to {self.perplexity * factor:.2f}"
 
 
@@ -57,18 +59,32 @@ def log_softmax(logits: Array) -> Array:
     return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True)))
 
 
-def judge(folder: Path, model: Path, threads: int) -> Quality:
-    sessions = [oracle.open_session(path, threads) for path in (model, folder / "model.onnx")]
-    windows = []
+def predictions(folder: Path, model: Path, threads: int) -> Iterator[Array]:
+    session = oracle.open_session(model, threads)
     for feed in oracle.read_feeds(folder / "eval"):
-        ours, exact = (log_softmax(each.run(["logits"], feed)[0][0]) for each in sessions)
+        yield log_softmax(session.run(["logits"], feed)[0][0])
+
+
+@functools.cache
+def float_predictions(folder: Path, threads: int) -> list[Array]:
+    return list(predictions(folder, folder / "model.onnx", threads))
+
+
+def judge(folder: Path, model: Path, threads: int) -> Quality:
+    windows = []
+    for feed, ours, exact in zip(
+        oracle.read_feeds(folder / "eval"),
+        predictions(folder, model, threads),
+        float_predictions(folder, threads),
+        strict=True,
+    ):
         following = feed["input_ids"][0, 1:]
         losses = [-scores[np.arange(len(following)), following].mean() for scores in (ours, exact)]
         windows.append([*losses, (np.exp(exact) * (exact - ours)).sum(axis=-1).mean()])
     return Quality(*np.array(windows, np.float64).T)
 
 
-def run_row(qtool: Path, folder: Path, row: str, threads: int) -> list[Goal]:
+def run_row(qtool: Path, folder: Path, row: str, threads: int) -> tuple[Quality, list[Goal]]:
     with tempfile.TemporaryDirectory() as scratch:
         qconfig, model = Path(scratch, "qconfig.yaml"), Path(scratch, "model.onnx")
         qconfig.write_text(ROWS[row])
@@ -83,10 +99,10 @@ def run_row(qtool: Path, folder: Path, row: str, threads: int) -> list[Goal]:
         flush=True,
     )
     if folder.name != "smollm2" or row not in SMOLLM2_GOALS:
-        return []
+        return quality, []
     figures = {"MB": megabytes, "perplexity": quality.perplexity, "minutes": minutes}
     bounds = (*SMOLLM2_GOALS[row], MOST_MINUTES)
-    return [
+    return quality, [
         (figure <= bound, f"{row}, {name}: {figure:.2f} (at most {bound})")
         for (name, figure), bound in zip(figures.items(), bounds, strict=True)
     ]
@@ -101,8 +117,17 @@ def main() -> int:
     options = parser.parse_args()
     print(f"| {options.folder.name} | MB | KL | Perplexity | 90% interval | Float's | Minutes |")
     print("|---|--:|--:|--:|--:|--:|--:|", flush=True)
-    goals = [run_row(options.qtool, options.folder, row, options.threads) for row in options.rows]
-    return conclude([goal for some in goals for goal in some])
+    goals: list[Goal] = []
+    divergences = {}
+    for row in options.rows:
+        quality, own_goals = run_row(options.qtool, options.folder, row, options.threads)
+        divergences[row] = quality.divergences.mean()
+        goals += own_goals
+    if {"2-bit-gptq", "2-bit-finetune"} <= divergences.keys():
+        left = divergences["2-bit-finetune"] / divergences["2-bit-gptq"]
+        text = f"finetune leaves {left:.2f} of gptq's KL (at most {MOST_LEFT_BY_FINETUNE})"
+        goals.append((left <= MOST_LEFT_BY_FINETUNE, text))
+    return conclude(goals)
 
 
 if __name__ == "__main__":

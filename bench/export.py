@@ -31,6 +31,7 @@ RECIPES: dict[str, Recipe] = {
     "distilgpt2": language.distilgpt2,
     "distilgpt2-plain": language.distilgpt2_plain,
     "smollm2": language.smollm2,
+    "smollm2-360m": language.smollm2_360m,
     "minilm-optimized": deployed.minilm_optimized,
     "smollm2-genai": deployed.smollm2_genai,
     "t5-decoder-merged": deployed.t5_decoder_merged,

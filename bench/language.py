@@ -103,6 +103,10 @@ def smollm2(data: Path, folder: Path) -> None:
     plain_decoder("HuggingFaceTB/SmolLM2-135M-Instruct", data, folder)
 
 
+def smollm2_360m(data: Path, folder: Path) -> None:
+    plain_decoder("HuggingFaceTB/SmolLM2-360M-Instruct", data, folder)
+
+
 class CachedDecoder(torch.nn.Module):
     """A causal language model with its key-value cache as plain inputs and outputs."""
 

@@ -77,6 +77,11 @@ def number(value: float) -> str:
     return "" if math.isnan(value) else f"{value:.2f}"
 
 
+def cell(figures: Figures, name: str) -> str:
+    margin = figures.get(f"{name}_margin")
+    return number(figures.get(name, math.nan)) + (f" ± {margin:.1f}" if margin else "")
+
+
 def print_row(*cells: str) -> None:
     print("|", " | ".join(cells), "|")
 
@@ -91,7 +96,7 @@ def print_subject(bench: Bench, subject: Subject) -> None:
         note = " (another build)" if figures.get("stale") else "" if figures else " (not measured)"
         if recipe is FLOAT:
             figures.pop("sqnr", None)
-        print_row(recipe.title + note, *(number(figures.get(name, math.nan)) for name in names))
+        print_row(recipe.title + note, *(cell(figures, name) for name in names))
     print()
 
 

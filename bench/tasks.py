@@ -13,6 +13,7 @@ from oracle import Array
 
 WHISPER_PROMPT = 4  # start, language, task, no timestamps
 MAX_WHISPER_TOKENS = 96
+NORMAL_95 = 1.645
 
 Figures = dict[str, float]
 
@@ -42,11 +43,21 @@ def sqnr(found: Array, expected: Array) -> float:
     return oracle.worst_sqnr([{"answers": expected}], [{"answers": found}])
 
 
+def margin(samples: Array) -> float:
+    """Half the width of a 90% interval for their mean."""
+    return NORMAL_95 * float(samples.std(ddof=1)) / math.sqrt(len(samples))
+
+
 def score_classes(logits: Array, expected: Array, folder: Path) -> Figures:
-    classes = logits.argmax(axis=1)
+    """The margin of top-1 is that of its difference to float's."""
+    classes, exact = logits.argmax(axis=1), expected.argmax(axis=1)
+    labels = np.loadtxt(folder / "labels.txt")
+    right, agrees = 100.0 * (classes == labels), 100.0 * (classes == exact)
     return {
-        "metric": 100 * float(np.mean(classes == np.loadtxt(folder / "labels.txt"))),
-        "agreement": 100 * float(np.mean(classes == expected.argmax(axis=1))),
+        "metric": float(right.mean()),
+        "metric_margin": margin(right - 100.0 * (exact == labels)),
+        "agreement": float(agrees.mean()),
+        "agreement_margin": margin(agrees),
         "sqnr": sqnr(logits, expected),
     }
 

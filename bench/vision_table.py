@@ -14,6 +14,11 @@ from tasks import CLASSES, Figures
 ALGORITHMS = ["equalize", "range_search", "gptq", "bias_correction", "finetune"]
 RACE_ROUNDS = 3
 W4_QCONFIG = str(Path(__file__).resolve().with_name("resnet18-w4.yaml"))
+W4_BY_CHANNEL = {
+    "extends": W4_QCONFIG,
+    "modules": {"": {"weight": {"granularity": "per_channel"}}},
+    "algorithms": ["equalize", "range_search", {"name": "gptq", "augment": 320}, "finetune"],
+}
 
 
 def plain(algorithms: list[str], base: str = "int8") -> dict[str, Any]:
@@ -30,7 +35,8 @@ STEPS = [Recipe("no-algorithms", "`int8` without algorithms or tuning", qconfig=
 ]
 FOUR_BITS = [
     Recipe("w4-nearest", "qtool, 4-bit weights rounded to nearest", qconfig=plain([], W4_QCONFIG)),
-    Recipe("w4-gptq", "qtool, 4-bit weights, augmented `gptq`", qconfig={"extends": W4_QCONFIG}),
+    Recipe("w4-groups", "qtool, 4-bit weights in groups of 64", qconfig={"extends": W4_QCONFIG}),
+    Recipe("w4-channels", "qtool, 4-bit weights by channel", qconfig=W4_BY_CHANNEL),
 ]
 MINMAX, ENTROPY = onnxruntime("MinMax"), onnxruntime("Entropy")
 RESNET18 = Subject(
@@ -54,8 +60,10 @@ def goals(bench: Bench) -> Iterator[Goal]:
         for row, relation, share in (("int8", "under", 1), ("int8-best", "at most", 0.7)):
             text = f"{subject.name}: `{row}` disagrees (%), against {share} of the best peer"
             yield Goal(text, 100 - figure(bench, subject, row, "agreement"), relation, share * peer)
-    exact, tuned = (figure(bench, RESNET18, row, "metric") for row in ("float", "w4-gptq"))
+    exact, tuned = (figure(bench, RESNET18, row, "metric") for row in ("float", "w4-groups"))
     yield Goal("resnet18: top-1 lost with 4 bits", exact - tuned, "at most", 1.5)
+    agreement = figure(bench, RESNET18, "w4-groups", "agreement")
+    yield Goal("resnet18: agreement with 4 bits", agreement, "at least", 94)
     ours, theirs = (figure(bench, RESNET18, "race", r.name) for r in (INT8, PERCENTILE))
     yield Goal("resnet18: seconds that `int8` takes, against Percentile", ours, "at most", theirs)
     yield table.time_goal(bench, RESNET18, "int8-best")
