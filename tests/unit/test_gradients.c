@@ -411,12 +411,25 @@ TEST(adam_moves_by_its_rate_under_a_steady_gradient) {
     QT_SCRATCH(arena);
     qt_momentum momentum = qt_momentum_create(&arena, 3);
     float values[3] = {0};
+    const float gradients[] = {1e-6F, -300, 0};
     for (int step = 0; step < 50; step++) {
-        qt_adam(momentum, 0, 3, 0.1F * qt_adam_correction(step), (float[]){1e-6F, -300, 0}, values);
+        for (int at = 0; at < 3; at++) {
+            qt_adam(momentum, at, 1, 0.1F * qt_adam_correction(step), gradients + at, values + at);
+        }
     }
     assert_float_equal(values[0], -5, 1e-3);
     assert_float_equal(values[1], 5, 1e-3);
     assert_float_equal(values[2], 0, 1e-3);
+}
+
+TEST(adam_holds_back_where_a_gradient_is_far_below_the_others) {
+    QT_SCRATCH(arena);
+    float values[3] = {0};
+    qt_adam(qt_momentum_create(&arena, 3), 0, 3, qt_adam_correction(0), (float[]){3, -3, 0.03F},
+            values);
+    assert_float_equal(values[0], -1 / sqrt(0.75), 1e-3);
+    assert_float_equal(values[1], 1 / sqrt(0.75), 1e-3);
+    assert_float_equal(values[2], -0.01 / sqrt(0.5), 1e-4);
 }
 
 int main(void) {

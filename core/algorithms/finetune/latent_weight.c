@@ -28,9 +28,6 @@ enum {
     FINE_STEPS = 100, /* a grid with so many has codes that can move as real numbers do */
 };
 
-/* The scales of narrow groups are many, and each does little. On distilgpt2 in 2 bits, this factor
- * on their rate gains 1 dB in 48 steps, and three times as much loses. */
-static const float GROUP_SCALES_FACTOR = 16;
 /* How far from its integer a code may start. */
 static const float LEAN = 0.49F;
 /* A sum with this has no bits left for a fraction. */
@@ -274,8 +271,8 @@ static void descend_scales(qt_latent_weight *latent, float rate, const float *va
 
 void qt_latent_weight_step(qt_latent_weight *latent, qt_weight_rates rates, const float *values,
                            const float *gradient) {
-    float factor = latent->weight->encoding.block ? GROUP_SCALES_FACTOR : 1;
-    descend_scales(latent, factor * rates.scales, values, gradient);
+    descend_scales(latent, latent->weight->encoding.block ? rates.group_scales : rates.scales,
+                   values, gradient);
     if (latent->code_momentum.means) {
         float rate =
             fmaxf(rates.codes * latent->magnitude, latent->was_nearest ? rates.nearest_codes : 0);

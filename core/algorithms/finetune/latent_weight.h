@@ -25,6 +25,7 @@ typedef struct {
     float nearest_codes; /* the least for codes that came as the nearest, in steps of the scale */
     float pull;          /* towards the nearest integer, as a share of that step */
     float scales;        /* as a share of each */
+    float group_scales;  /* in its place, for a weight in groups */
 } qt_weight_rates;
 
 /* Goes down the gradient of those values. */

@@ -15,6 +15,12 @@ static const float LAST_PULL = 0.6F;
 /* Adam's first steps go the whole way on any gradient, so the rates rise over this share. */
 static const float WARM_UP = 0.05F;
 
+/* The scales of groups are many, and each does little. They may move faster by the root of how many
+ * rows of outputs a step learns from. With 128 tokens, this factor gains distilgpt2 1 dB in 48
+ * steps at 2 bits, and three times as much loses. With one photo's classes, it costs ResNet-18 2
+ * dB. */
+static const double MOST_GROUP_FACTOR = 16;
+
 /* Of a weight or a bias. */
 typedef struct {
     float noise;       /* in the layer's result, at first: its root mean square */
@@ -30,16 +36,24 @@ typedef struct {
     qt_momentum range_momentum; /* by range and end */
     float pace;                 /* of this step, as a share of the rates */
     float pull;
+    float group_factor; /* on the rate of groups' scales */
 } training;
 
+static float group_factor_for(const qt_block_loss *loss, const qt_tape_run *run) {
+    const qt_shape *shape = &run->values[loss->terms.items[0].slot].shape;
+    double rows = (double)qt_shape_product(shape, 0, QT_MAX(shape->rank - 1, 0));
+    return (float)fmin(sqrt(2 * rows), MOST_GROUP_FACTOR);
+}
+
 /* One batch tells how far each layer's numbers may have to go. */
-static qt_status measure_noise(const training *work, qt_error *error) {
+static qt_status measure_noise(training *work, qt_error *error) {
     const qt_tape *tape = &work->block->tape;
     QT_SCRATCH(scratch);
     qt_tape_run float_run;
     qt_tape_run quantized_run;
     QT_TRY(qt_block_run(&scratch, work->block, 0, false, &float_run, error));
     QT_TRY(qt_block_run(&scratch, work->block, 0, true, &quantized_run, error));
+    work->group_factor = group_factor_for(&work->block->loss, &float_run);
     for (size_t index = 0; index < tape->slots.count; index++) {
         const qt_slot *slot = &tape->slots.items[index];
         parameter *item = &work->parameters[index];
@@ -73,7 +87,8 @@ static void descend(void *context, size_t place, const qt_tensor *value, const f
     if (slot->latent) {
         float pace = work->pace * item->noise_share;
         qt_weight_rates moves = {pace * rates.codes, work->pace * NEAREST_CODES_RATE, work->pull,
-                                 pace * rates.weight_scales};
+                                 pace * rates.weight_scales,
+                                 pace * rates.weight_scales * work->group_factor};
         qt_latent_weight_step(slot->latent, moves, value->data, gradient);
     } else if (slot->bias_of) {
         qt_adam(item->momentum, 0, qt_tensor_count(value), work->pace * rates.biases * item->noise,
