@@ -23,11 +23,26 @@ enum {
  * MobileNetV2 by under 0.4, on other photos than they are judged on. */
 static const double NOISE_SPENT = 1.5;
 static const double WIDEST_FACTOR = 2;
+/* The observer's own headroom knows nothing of importance, and is cut back where it costs more. */
+static const double ALLOWANCES_WITH_HEADROOM = 4;
 
 /* A model's inputs are bounded by what they are, such as pixels. */
 static bool may_widen(const qt_activation_quantizer *activation) {
     return activation->scale_owner == activation && qt_keeps_peaks(activation) &&
            activation->value->producer && qt_is_integer(activation->spec.dtype);
+}
+
+static qt_range times(qt_range range, double factor) {
+    return (qt_range){(float)(range.min * factor), (float)(range.max * factor)};
+}
+
+/* `allowance` is share mean(A) / A. */
+static void widen(const qt_plan *plan, qt_activation_quantizer *activation, double allowance) {
+    qt_range wider = times(activation->range, fmin(sqrt(1 + allowance), WIDEST_FACTOR));
+    qt_range seen = qt_range_with_zero(activation->seen);
+    wider = qt_range_clamp(wider, times(seen, sqrt(1 + ALLOWANCES_WITH_HEADROOM * allowance)));
+    qt_set_range(plan, activation,
+                 qt_range_clamp(wider, qt_range_with_zero(activation->clamp_range)));
 }
 
 qt_status qt_widen_cheap_ranges(const qt_sim_state *sim, qt_error *error) {
@@ -55,10 +70,7 @@ qt_status qt_widen_cheap_ranges(const qt_sim_state *sim, qt_error *error) {
         qt_activation_quantizer *activation = plan->activations.items[index];
         double noise = noises[activation->value->id];
         if (may_widen(activation) && noise > 0) {
-            float factor = (float)fmin(sqrt(1 + spent / noise), WIDEST_FACTOR);
-            qt_range wider = {activation->range.min * factor, activation->range.max * factor};
-            qt_set_range(plan, activation,
-                         qt_range_clamp(wider, qt_range_with_zero(activation->clamp_range)));
+            widen(plan, activation, spent / noise);
         }
     }
     qt_plan_share_scales(plan);
