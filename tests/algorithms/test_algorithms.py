@@ -85,14 +85,6 @@ def test_gptq_searches_signed_float16_scales(qtool, bits):
     assert after > before + 0.3
 
 
-def test_gptq_searches_the_scales_of_small_channels(qtool):
-    """On flat inputs only the sum of the taps counts, and one scale gets it to half a step."""
-    net = Builder()
-    net.output(net.Conv(net.input("x", [1, 32, 4, 4]), net.weight(32, 1, 3, 3), group=32), 4)
-    feeds = [{"x": net.normal(1, 32, 1, 1) + net.normal(1, 32, 4, 4) / 100} for _ in range(44)]
-    assert gain(qtool, net, feeds, "[gptq]", '"": {activation: null}') > 15
-
-
 def test_gptq_fits_a_narrow_tied_table_to_its_output_layer(qtool):
     net = Builder()
     table = net.constant(net.normal(80, 32))

@@ -16,10 +16,10 @@
  * 2025. Here H is never inverted, the shrinkage is fitted on the validation batches, and the inputs
  * are centred where a bias can take their mean. Inputs are rounded in order of falling energy
  * (act-order), and nothing is permuted at run time: narrow groups are kept together, and get their
- * scales when their turn comes, as do small channels (scale_search.c); other scales stay. A wide
- * layer's inputs are taken a block at a time, each against the residual that the blocks before it
- * leave, which makes the work linear in their number. A layer keeps its old codes unless the new
- * ones do better on the validation batches. */
+ * scales when their turn comes (scale_search.c); other scales stay as they are. A wide layer's
+ * inputs are taken a block at a time, each against the residual that the blocks before it leave,
+ * which makes the work linear in their number. A layer keeps its old codes unless the new ones do
+ * better on the validation batches. */
 #include "core/algorithms/gptq/gptq.h"
 
 #include "core/algorithms/gptq/scale_search.h"

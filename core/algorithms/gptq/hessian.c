@@ -168,7 +168,7 @@ qt_status qt_hessian_factor(qt_arena *arena, qt_hessian *hessian, const qt_linea
     /* The columns cannot tell how many more inputs than their own number go together. */
     max_block = QT_MIN(max_block, QT_MAX(2 * hessian->train.count, LEAST_BLOCK));
     int64_t block = qt_divide_up(linear->inputs, qt_divide_up(linear->inputs, max_block));
-    hessian->scale_group = qt_searched_group(linear);
+    hessian->scale_group = qt_searched_group(linear->layer->weight);
     if (hessian->scale_group) {
         block = qt_divide_up(block, hessian->scale_group) * hessian->scale_group;
     }

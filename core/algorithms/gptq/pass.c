@@ -73,8 +73,8 @@ static bool read_alike(const qt_linear *a, const qt_linear *b) {
     const qt_layer *first = a->layer;
     const qt_layer *second = b->layer;
     return first && a->inputs == b->inputs && first->input == second->input &&
-           qt_searched_group(a) == qt_searched_group(b) && first->mode == second->mode &&
-           first->node->graph == second->node->graph &&
+           qt_searched_group(first->weight) == qt_searched_group(second->weight) &&
+           first->mode == second->mode && first->node->graph == second->node->graph &&
            qt_node_input(first->node, first->data_index) ==
                qt_node_input(second->node, second->data_index) &&
            takes_mean(first) == takes_mean(second) && qt_layer_is(first, QT_LINEAR) &&
@@ -135,7 +135,7 @@ static qt_status round_shared(gptq_pass *work, const qt_linear *linear,
 static bool tied_head_of(const gptq_pass *work, const qt_node *node, qt_linear *linear) {
     qt_layer *layer = work->plan->steps[node->id].layer;
     if (!layer || !layer->tied || !qt_layer_is(layer, QT_GEMM) || layer->weight->is_from_qat ||
-        !layer->weight->encoding.block || work->is_fitted[layer->stored->id]) {
+        !qt_searched_group(layer->weight) || work->is_fitted[layer->stored->id]) {
         return false;
     }
     const int64_t *dims = layer->stored->constant.shape.dims;
@@ -144,7 +144,7 @@ static bool tied_head_of(const gptq_pass *work, const qt_node *node, qt_linear *
                           .outputs = dims[0],
                           .inputs = dims[1],
                           .outputs_come_first = layer->weight->arrangement != QT_SWAPPED};
-    return qt_searched_group(linear);
+    return true;
 }
 
 static qt_status visit(void *context, qt_sequential_pass *pass, const qt_node *node,

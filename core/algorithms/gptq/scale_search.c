@@ -4,10 +4,7 @@
  *     |R (Q - T)|^2
  *
  * to the layer's error, after all that the groups still open can do about it. So each of a few
- * ranges around T is rounded with error feedback, and each output takes the one that adds least.
- *
- * A channel with few weights is one such group. Its error lies in a few directions, so on a fine
- * grid the best of some nearly equal scales is far better than the usual one. */
+ * ranges around T is rounded with error feedback, and each output takes the one that adds least. */
 #include "core/algorithms/gptq/scale_search.h"
 
 #include "core/base/checked.h"
@@ -16,10 +13,6 @@
 
 #include <math.h>
 
-enum {
-    MOST_CHANNEL_INPUTS = 256 /* beyond, the errors of the candidates differ little */
-};
-
 /* Shares of the targets' range, for 4 bits. On distilgpt2's layers, six times as many candidates
  * gain 0.03 dB, and refitting the scales to the codes 0.1. */
 static const float SHARES[] = {0.99F, 0.97F, 1.01F, 0.95F, 1.03F, 0.93F, 1.06F, 0.91F,
@@ -27,8 +20,6 @@ static const float SHARES[] = {0.99F, 0.97F, 1.01F, 0.95F, 1.03F, 0.93F, 1.06F, 
 /* Factors on those. A signed scale's own range already clips one end. */
 static const float FOR_2_BITS = 0.85F;
 static const float FOR_SIGNED_SCALES = 1.05F;
-/* From one share to the next, with 8 bits or more. It moves the larger codes by about one. */
-static const float FINE_STEP = 0.01F;
 
 typedef struct {
     const qt_weight *weight;
@@ -41,30 +32,10 @@ typedef struct {
     float *errors;
 } scale_trial;
 
-static bool is_coarse(const qt_grid *grid) {
-    return qt_traits(grid->dtype)->bits < 8;
-}
-
-/* Kernels want one zero point for all channels, so only a symmetric grid's are searched. */
-int64_t qt_searched_group(const qt_linear *linear) {
-    const qt_weight *weight = linear->layer->weight;
-    if (!qt_is_integer(weight->grid.dtype) || weight->spec.observer == QT_OBSERVER_FIXED) {
-        return 0;
-    }
-    if (weight->encoding.block) {
-        return is_coarse(&weight->grid) ? weight->encoding.block : 0;
-    }
-    bool is_small_channel = weight->encoding.axis != QT_NO_AXIS && weight->grid.symmetric &&
-                            linear->inputs <= MOST_CHANNEL_INPUTS;
-    return is_small_channel ? linear->inputs : 0;
-}
-
-static float share_of(const qt_grid *grid, size_t candidate) {
-    if (!is_coarse(grid)) {
-        return 1 + FINE_STEP * (float)candidate;
-    }
-    return SHARES[candidate] * ((qt_traits(grid->dtype)->bits < 4 ? FOR_2_BITS : 1) *
-                                (grid->has_signed_scales ? FOR_SIGNED_SCALES : 1));
+int64_t qt_searched_group(const qt_weight *weight) {
+    qt_dtype dtype = weight->grid.dtype;
+    bool is_free = qt_is_integer(dtype) && weight->spec.observer != QT_OBSERVER_FIXED;
+    return is_free && qt_traits(dtype)->bits < 8 ? weight->encoding.block : 0;
 }
 
 /* `changes`, a row of Q - T, come as what would be best, and leave as what the codes allow. */
@@ -109,11 +80,12 @@ void qt_search_scales(const qt_weight *weight, qt_cholesky factor, const float *
                          .scales = QT_NEW_ARRAY(&scratch, float, count),
                          .zero_points = QT_NEW_ARRAY(&scratch, float, count),
                          .errors = QT_NEW_ARRAY(&scratch, float, count)};
+    float narrowing = qt_traits(weight->grid.dtype)->bits < 4 ? FOR_2_BITS : 1;
+    narrowing *= weight->grid.has_signed_scales ? FOR_SIGNED_SCALES : 1;
     for (size_t index = 0; index < QT_LENGTH(SHARES); index++) {
-        float share = share_of(&weight->grid, index);
         for (size_t output = 0; output < count; output++) {
-            qt_scale scale =
-                narrowed(&weight->grid, (qt_range){lows[output], highs[output]}, share);
+            qt_scale scale = narrowed(&weight->grid, (qt_range){lows[output], highs[output]},
+                                      SHARES[index] * narrowing);
             trial.scales[output] = scale.scale;
             trial.zero_points[output] = (float)scale.zero_point;
         }

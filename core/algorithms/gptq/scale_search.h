@@ -1,12 +1,12 @@
-/* Scales and zero points that are found during GPTQ; scale_search.c has the method. */
+/* The scales and zero points of narrow groups, found during GPTQ; scale_search.c has the method. */
 #ifndef QT_ALGORITHMS_GPTQ_SCALE_SEARCH_H
 #define QT_ALGORITHMS_GPTQ_SCALE_SEARCH_H
 
 #include "core/algorithms/gptq/cholesky.h"
-#include "core/sim/layerwise/linear.h"
+#include "core/plan/plan.h"
 
-/* How many inputs lie under each of the layer's scales if GPTQ searches them, or else 0. */
-int64_t qt_searched_group(const qt_linear *linear);
+/* The weight's group size if GPTQ searches its scales, or else 0. */
+int64_t qt_searched_group(const qt_weight *weight);
 
 /* `targets` are one group's, as [factor.size, width]. Fills in a scale and a zero point for each of
  * the `width` outputs. */

@@ -179,7 +179,8 @@ qt_clipping qt_clipping_create(qt_arena *arena, const qt_plan *plan) {
 static bool is_worth_clipping(const qt_plan *plan, const qt_node *node, qt_linear *linear) {
     return qt_linear_of(plan, node, linear) && qt_linear_readers(plan, linear) &&
            linear->layer->weight->spec.observer != QT_OBSERVER_FIXED &&
-           !(qt_searched_group(linear) && qt_lists_algorithm(&plan->qconfig->algorithms, QT_GPTQ));
+           !(qt_searched_group(linear->layer->weight) &&
+             qt_lists_algorithm(&plan->qconfig->algorithms, QT_GPTQ));
 }
 
 qt_status qt_clip_layer(void *context, qt_sequential_pass *pass, const qt_node *node,
