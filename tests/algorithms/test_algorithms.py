@@ -257,16 +257,16 @@ def test_range_search_leaves_room_where_rounding_costs_little(qtool):
 
 
 @pytest.mark.parametrize("algorithm", ["range_search", "finetune"])
-def test_the_headroom_of_a_small_tensor_stays(qtool, algorithm):
+def test_a_small_tensor_keeps_room_for_new_data(qtool, algorithm):
     net = Builder()
     hidden = net.Abs(net.MatMul(net.input("x", [1, 16]), net.weight(16, 8)))
-    net.output(net.MatMul(hidden, net.weight(8, 8), name="last"), 2)
-    feeds = net.feeds(16)
+    net.output(net.MatMul(hidden, net.weight(8, 8)), 2)
+    feeds = net.feeds(416)
     plain, searched = (
-        Quantized(qtool, net.model(), feeds, qconfig(listed, KEEPS_PEAKS)).operand("last", 0)[1]
+        Quantized(qtool, net.model(), feeds[:16], qconfig(listed, KEEPS_PEAKS)).sqnr(feeds[16:])
         for listed in ("[]", f"[{{name: {algorithm}, always: true}}]")
     )
-    assert searched >= plain
+    assert searched > plain - 1
 
 
 def test_an_algorithm_that_does_harm_is_undone(qtool):

@@ -19,12 +19,10 @@ enum {
     PROBES = 8
 };
 
-/* The share, times n + 1. With 16 photos this gains SqueezeNet 1.3 dB and moves FastestDet and
+/* The share, times n + 1. With 16 photos this gains SqueezeNet about 1 dB and moves FastestDet and
  * MobileNetV2 by under 0.4, on other photos than they are judged on. */
 static const double NOISE_SPENT = 1.5;
 static const double WIDEST_FACTOR = 2;
-/* The observer's own headroom knows nothing of importance, and is cut back where it costs more. */
-static const double ALLOWANCES_WITH_HEADROOM = 4;
 
 /* A model's inputs are bounded by what they are, such as pixels. */
 static bool may_widen(const qt_activation_quantizer *activation) {
@@ -32,17 +30,18 @@ static bool may_widen(const qt_activation_quantizer *activation) {
            activation->value->producer && qt_is_integer(activation->spec.dtype);
 }
 
-static qt_range times(qt_range range, double factor) {
-    return (qt_range){(float)(range.min * factor), (float)(range.max * factor)};
-}
-
-/* `allowance` is share mean(A) / A. */
-static void widen(const qt_plan *plan, qt_activation_quantizer *activation, double allowance) {
-    qt_range wider = times(activation->range, fmin(sqrt(1 + allowance), WIDEST_FACTOR));
-    qt_range seen = qt_range_with_zero(activation->seen);
-    wider = qt_range_clamp(wider, times(seen, sqrt(1 + ALLOWANCES_WITH_HEADROOM * allowance)));
+/* `cheapness` is mean(A) / A. The observer's own headroom knows nothing of importance, so a costly
+ * value keeps only that share of it. */
+static void widen(const qt_plan *plan, qt_activation_quantizer *activation, double share,
+                  double cheapness) {
+    qt_range range = activation->range;
+    qt_range used = qt_range_clamp(range, qt_range_with_zero(activation->seen));
+    float kept = (float)fmin(cheapness, 1);
+    float factor = (float)fmin(sqrt(1 + share * cheapness), WIDEST_FACTOR);
+    range = (qt_range){factor * (used.min + kept * (range.min - used.min)),
+                       factor * (used.max + kept * (range.max - used.max))};
     qt_set_range(plan, activation,
-                 qt_range_clamp(wider, qt_range_with_zero(activation->clamp_range)));
+                 qt_range_clamp(range, qt_range_with_zero(activation->clamp_range)));
 }
 
 qt_status qt_widen_cheap_ranges(const qt_sim_state *sim, qt_error *error) {
@@ -65,12 +64,12 @@ qt_status qt_widen_cheap_ranges(const qt_sim_state *sim, qt_error *error) {
         total += noise;
         owners += owner == activation;
     }
-    double spent = NOISE_SPENT / (double)(qt_stats_batch_count(sim->stats) + 1) * total / owners;
+    double share = NOISE_SPENT / (double)(qt_stats_batch_count(sim->stats) + 1);
     for (size_t index = 0; index < plan->activations.count; index++) {
         qt_activation_quantizer *activation = plan->activations.items[index];
         double noise = noises[activation->value->id];
         if (may_widen(activation) && noise > 0) {
-            widen(plan, activation, spent / noise);
+            widen(plan, activation, share, total / owners / noise);
         }
     }
     qt_plan_share_scales(plan);
