@@ -23,6 +23,7 @@
 enum {
     MAX_BATCHES = 4,
     MAX_TESTS = 8,
+    ENOUGH_VALIDATION = 2 * QT_LEAST_EVIDENCE,
     PEAKS = 8, /* at each end of a result, in each batch */
     ENDS = 2,
     ANYWHERE = ENDS,
@@ -93,7 +94,10 @@ bool qt_is_narrowed(const qt_activation_quantizer *activation) {
             activation->range.min > whole.min + activation->scale);
 }
 
-bool qt_has_headroom(const qt_activation_quantizer *activation) {
+bool qt_needs_headroom(const qt_activation_quantizer *activation, qt_split split) {
+    if (split.is_held_out && split.count - split.train_count >= ENOUGH_VALIDATION) {
+        return false;
+    }
     qt_range whole = whole_range(activation);
     return activation->range.max > whole.max + activation->scale ||
            activation->range.min < whole.min - activation->scale;

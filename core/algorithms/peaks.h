@@ -7,7 +7,7 @@
 #ifndef QT_ALGORITHMS_PEAKS_H
 #define QT_ALGORITHMS_PEAKS_H
 
-#include "core/calib/stats/stats.h"
+#include "core/sim/split.h"
 
 /* Among the activations without `clip_peaks`, gives the whole calibrated range back to those whose
  * clipping would harm the outputs' peaks, and to all if there are no retained samples to tell
@@ -17,8 +17,10 @@ qt_status qt_keep_peaks(qt_plan *plan, const qt_stats *stats, bool *has_changed,
 /* Whether it is one of those; and whether, besides, its range is less than the whole. */
 bool qt_keeps_peaks(const qt_activation_quantizer *activation);
 bool qt_is_narrowed(const qt_activation_quantizer *activation);
-/* Whether its range reaches past what was seen, to leave room for new data. */
-bool qt_has_headroom(const qt_activation_quantizer *activation);
 void qt_give_whole_range(const qt_plan *plan, qt_activation_quantizer *activation);
+
+/* Whether its range reaches past what was seen, to leave room for new data, and the validation
+ * batches are too few to notice the loss of that room. */
+bool qt_needs_headroom(const qt_activation_quantizer *activation, qt_split split);
 
 #endif

@@ -108,7 +108,7 @@ static bool is_free(const training *work, const qt_tape_range *range) {
 
 /* Moving an end changes what is clipped there, and the rounding errors of all the rest, as in
  * Bhalgat and others, "LSQ+", 2020. No end goes past a Clip's bound. Without `clip_peaks`, none
- * moves inwards: a few batches cannot tell what the rarest values are worth. */
+ * clips more of what was seen: a few batches cannot tell what the rarest values are worth. */
 static void descend_range(const training *work, size_t index) {
     qt_tape_range *range = work->block->tape.ranges.items[index];
     const qt_activation_quantizer *owner = range->scale_owner;
@@ -130,7 +130,9 @@ static void descend_range(const training *work, size_t index) {
     ends = qt_range_clamp((qt_range){ends.min * factors[0], ends.max * factors[1]},
                           qt_range_with_zero(owner->clamp_range));
     if (qt_keeps_peaks(owner)) {
-        ends = qt_range_join(ends, owner->range);
+        qt_range seen = qt_range_clamp(owner->seen, qt_range_with_zero(owner->range));
+        bool needs_room = qt_needs_headroom(owner, qt_pass_split(work->block->pass));
+        ends = qt_range_join(ends, needs_room ? owner->range : seen);
     }
     qt_set_range(work->block->tape.plan, &range->learned, ends);
     range->sums = (qt_level_gradients){0};

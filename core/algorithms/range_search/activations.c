@@ -92,8 +92,7 @@ typedef struct {
 static qt_status scale_range(line_search *search, qt_range factors, int max_steps,
                              qt_error *error) {
     qt_activation_quantizer *scale_owner = search->scale_owner;
-    qt_range widest = qt_range_join(qt_range_clamp(scale_owner->seen, scale_owner->clamp_range),
-                                    scale_owner->range);
+    qt_range widest = qt_range_clamp(scale_owner->seen, scale_owner->clamp_range);
     for (int step = 0; step < max_steps; step++) {
         qt_activation_quantizer before = *scale_owner;
         qt_range scaled = {before.range.min * factors.min, before.range.max * factors.max};
@@ -111,16 +110,18 @@ static qt_status scale_range(line_search *search, qt_range factors, int max_step
     return QT_OK;
 }
 
-static bool may_search(const qt_plan *plan, const qt_activation_quantizer *input) {
+static bool may_search(const qt_plan *plan, const qt_sequential_pass *pass,
+                       const qt_activation_quantizer *input) {
     const qt_activation_quantizer *scale_owner = input->scale_owner;
     return qt_activation_needs_data(scale_owner) && qt_range_reach(scale_owner->range) > 0 &&
+           !qt_needs_headroom(scale_owner, qt_pass_split(pass)) &&
            plan->qconfig->target.placement != QT_PLACE_EVERYWHERE; /* it prescribes some ranges */
 }
 
 static qt_status search_input(qt_arena *scratch, searcher *work, qt_sequential_pass *pass,
                               const qt_layer *layer, qt_error *error) {
     qt_activation_quantizer *scale_owner = layer->input->scale_owner;
-    if (work->is_searched[scale_owner->value->id] || !may_search(work->plan, layer->input)) {
+    if (work->is_searched[scale_owner->value->id] || !may_search(work->plan, pass, layer->input)) {
         return QT_OK;
     }
     work->is_searched[scale_owner->value->id] = true;
@@ -134,7 +135,7 @@ static qt_status search_input(qt_arena *scratch, searcher *work, qt_sequential_p
     QT_TRY(scale_range(&search, (qt_range){1 / STEP, 1 / STEP}, MAX_STEPS, error));
     /* What this layer can do without, another reader may need. */
     bool is_alone = layer->input->value->uses.count == 1 && scale_owner->value->uses.count == 1;
-    if (search.least != first || !is_alone || qt_has_headroom(scale_owner)) {
+    if (search.least != first || !is_alone) {
         return QT_OK;
     }
     return scale_range(&search, (qt_range){STEP, STEP}, MAX_STEPS, error);
@@ -189,7 +190,7 @@ static qt_status search_addend(qt_arena *scratch, const qt_plan *plan,
                                qt_error *error) {
     qt_quantizer_chain chain = qt_input_quantizers(qt_pass_runner(pass), add, side);
     qt_activation_quantizer *input = chain.count == 1 ? chain.items[0]->scale_owner : NULL;
-    if (!input || input != chain.items[0] || !may_search(plan, input) ||
+    if (!input || input != chain.items[0] || !may_search(plan, pass, input) ||
         qt_value_only_reader(input->value) != add || !qt_node_output(add, 0)) {
         return QT_OK;
     }
