@@ -15,5 +15,5 @@ modules:
 calibration: {keep_feeds: 128, work_bytes: 4 GiB}
 
 # The last layers have about as many inputs as 96 photos have positions, so gptq is given more.
-algorithms: [equalize, {name: gptq, augment: 320, damping: 0.03}, bias_correction, finetune]
+algorithms: [equalize, {name: gptq, augment: 320, damping: 0.03}, bias_correction]
 tune: null

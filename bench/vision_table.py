@@ -17,7 +17,7 @@ W4_QCONFIG = str(Path(__file__).resolve().with_name("resnet18-w4.yaml"))
 W4_BY_CHANNEL = {
     "extends": W4_QCONFIG,
     "modules": {"": {"weight": {"granularity": "per_channel"}}},
-    "algorithms": ["equalize", "range_search", {"name": "gptq", "augment": 320}, "finetune"],
+    "algorithms": ["equalize", "range_search", {"name": "gptq", "augment": 320}],
 }
 
 

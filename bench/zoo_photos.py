@@ -21,7 +21,7 @@ def for_fastestdet(photo: Image.Image) -> Array:
 
 
 # With the number of photos: FastestDet's output is large, and varies less.
-PREPROCESSORS = {"squeezenet": (for_squeezenet, 400), "fastestdet": (for_fastestdet, 48)}
+PREPROCESSORS = {"squeezenet": (for_squeezenet, 200), "fastestdet": (for_fastestdet, 48)}
 
 
 @functools.cache
