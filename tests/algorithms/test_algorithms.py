@@ -85,6 +85,22 @@ def test_gptq_searches_signed_float16_scales(qtool, bits):
     assert after > before + 0.3
 
 
+def test_awq_rescales_less_ahead_of_gptq(qtool):
+    net = Builder()
+    net.output(net.MatMul(net.input("x", [64, 32]), net.normal(32, 32)), 2)
+    sizes = np.float32([100] + [1] * 15 + [100] + [1] * 15)
+    feeds = [{"x": feed["x"] * sizes} for feed in net.feeds(8)]
+
+    def alpha(rest):
+        listed = f"[{{name: awq, always: true}}{rest}]"
+        result = Quantized(qtool, net.model(), feeds, qconfig(listed, GROUPS))
+        (factors,) = (value for name, value in result.constants.items() if "factors" in name)
+        return np.log(np.median(factors) / factors[0]) / np.log(100)
+
+    assert alpha(", gptq") == pytest.approx(0.3, abs=0.03)
+    assert alpha("") > 0.37
+
+
 def test_gptq_fits_a_narrow_tied_table_to_its_output_layer(qtool):
     net = Builder()
     table = net.constant(net.normal(80, 32))
