@@ -184,13 +184,19 @@ static qt_status check_portable(const qt_node *node, qt_error *error) {
     return QT_OK;
 }
 
+/* Older opsets differ in attributes and broadcasting, and in that Dropout trains by default. */
+static bool is_alike_in_old_opsets(const qt_node *node) {
+    return node->inputs.count == 1 && !node->attributes.count && !qt_node_is(node, "Dropout");
+}
+
 qt_status qt_op_for_node(const qt_node *node, const qt_op **op, qt_error *error) {
     int opset = qt_node_opset(node);
     *op = qt_op_find(node->domain, node->op_type);
     if (!*op) {
         return QT_FAIL(error, QT_UNSUPPORTED, "not implemented");
     }
-    if (!*node->domain && (opset < QT_OLDEST_OPSET || opset > QT_NEWEST_OPSET)) {
+    int oldest = is_alike_in_old_opsets(node) ? 1 : QT_OLDEST_OPSET;
+    if (!*node->domain && (opset < oldest || opset > QT_NEWEST_OPSET)) {
         return QT_FAIL(error, QT_UNSUPPORTED, "opset %d is outside %d to %d", opset,
                        QT_OLDEST_OPSET, QT_NEWEST_OPSET);
     }

@@ -140,11 +140,7 @@ static qt_status unpooled_shape(qt_call *call, qt_shape *shape) {
         QT_TRY(qt_call_ints(call, 2, &dims));
         return qt_call_shape_from(call, dims, shape);
     }
-    qt_window window;
-    QT_TRY(qt_window_under(call, qt_spatial_dims(input),
-                           qt_attribute_ints(call->node, "kernel_shape"), &window));
-    *shape = qt_image_shape(&window, input->dims[0], input->dims[1]);
-    return QT_OK;
+    return qt_shape_under(call, input, qt_attribute_ints(call->node, "kernel_shape"), shape);
 }
 
 static qt_status run_max_unpool(qt_call *call) {
@@ -177,6 +173,6 @@ const qt_op qt_col2im_ops[] = {
     {"Col2Im", run_col2im, 3, 3, QT_OP_FLOAT32, .refuses = QT_WINDOW_REFUSES "; integers",
      .attributes = "dilations pads strides"},
     {"MaxUnpool", run_max_unpool, 2, 3, QT_OP_FLOAT32, .infer = qt_infer_like_input,
-     .refuses = QT_WINDOW_REFUSES, .attributes = "kernel_shape pads strides"},
+     .attributes = "kernel_shape pads strides"},
     {0},
 };

@@ -182,6 +182,26 @@ qt_status qt_window_under(qt_call *call, qt_ints positions, qt_ints kernel, qt_w
     return find_totals(call, window);
 }
 
+qt_status qt_shape_under(qt_call *call, const qt_shape *positions, qt_ints kernel,
+                         qt_shape *image) {
+    size_t rank = qt_spatial_dims(positions).count;
+    int64_t strides[QT_MAX_RANK];
+    int64_t pads[2 * QT_MAX_RANK];
+    QT_TRY(check_list(call, "the kernel's shape", kernel, rank, 1));
+    QT_TRY(read_list(call, "strides", rank, 1, strides));
+    QT_TRY(read_list(call, "pads", 2 * rank, 0, pads));
+    *image = *positions;
+    for (size_t index = 0; index < rank; index++) {
+        qt_window_axis axis = {.positions = positions->dims[index + 2],
+                               .kernel = kernel.items[index],
+                               .stride = strides[index],
+                               .dilation = 1};
+        image->dims[index + 2] =
+            axis.positions ? reach(&axis) - pads[index] - pads[rank + index] : 0;
+    }
+    return qt_shape_check(image, call->error);
+}
+
 static int64_t padded_extent(const qt_window_axis *axis) {
     return QT_MAX(axis->before + axis->size, reach(axis));
 }

@@ -39,6 +39,9 @@ qt_status qt_window_over(qt_call *call, qt_ints image, qt_ints kernel, qt_window
 /* The reverse, with output_padding and output_shape too: finds the image from the positions. */
 qt_status qt_window_under(qt_call *call, qt_ints positions, qt_ints kernel, qt_window *window);
 
+/* Only the shape of that image, from strides and pads, for any number of axes. */
+qt_status qt_shape_under(qt_call *call, const qt_shape *positions, qt_ints kernel, qt_shape *image);
+
 /* Refuses a window that would take far too long over so many planes; see qt_call_check_work. */
 qt_status qt_window_check_work(qt_call *call, const qt_window *window, double planes,
                                double elements);
