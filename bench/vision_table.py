@@ -14,11 +14,6 @@ from tasks import CLASSES, Figures
 ALGORITHMS = ["equalize", "range_search", "gptq", "bias_correction", "finetune"]
 RACE_ROUNDS = 3
 W4_QCONFIG = str(Path(__file__).resolve().with_name("resnet18-w4.yaml"))
-W4_BY_CHANNEL = {
-    "extends": W4_QCONFIG,
-    "modules": {"": {"weight": {"granularity": "per_channel"}}},
-    "algorithms": ["equalize", "range_search", {"name": "gptq", "augment": 320}],
-}
 
 
 def plain(algorithms: list[str], base: str = "int8") -> dict[str, Any]:
@@ -36,7 +31,6 @@ STEPS = [Recipe("no-algorithms", "`int8` without algorithms or tuning", qconfig=
 FOUR_BITS = [
     Recipe("w4-nearest", "qtool, 4-bit weights rounded to nearest", qconfig=plain([], W4_QCONFIG)),
     Recipe("w4-groups", "qtool, 4-bit weights in groups of 64", qconfig={"extends": W4_QCONFIG}),
-    Recipe("w4-channels", "qtool, 4-bit weights by channel", qconfig=W4_BY_CHANNEL),
 ]
 MINMAX, ENTROPY = onnxruntime("MinMax"), onnxruntime("Entropy")
 RESNET18 = Subject(
