@@ -445,6 +445,7 @@ int main(void) {
         cmocka_unit_test(attention),
         cmocka_unit_test(fake_quantization_passes_gradients_except_where_it_clips),
         cmocka_unit_test(adam_moves_by_its_rate_under_a_steady_gradient),
+        cmocka_unit_test(adam_holds_back_where_a_gradient_is_far_below_the_others),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
